@@ -1,0 +1,26 @@
+list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
+
+find_package(Threads REQUIRED)
+find_package(CAF 0.17...<0.18 REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(tomlplusplus REQUIRED)
+find_package(ZLIB REQUIRED)
+# Only headers are used from these two, and neither always comes with a CMake config.
+find_path(BOOST_INCLUDE_DIR boost/pfr/core_name.hpp REQUIRED DOC "Boost 1.87 or later")
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
+include_directories(SYSTEM ${BOOST_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+
+# A conda environment's libraries need its libstdc++, which is newer than the compiler's.
+cmake_path(GET XXHASH_LIBRARY PARENT_PATH dependency_lib_dir)
+if(EXISTS ${dependency_lib_dir}/libstdc++.so)
+  link_directories(${dependency_lib_dir})
+endif()
+
+if(TROUPE_WITH_TORCH)
+  find_package(Torch 2.10 REQUIRED)
+  find_package(Python COMPONENTS Interpreter Development.Embed)
+  find_library(TORCH_PYTHON_LIBRARY torch_python HINTS ${TORCH_INSTALL_PREFIX}/lib)
+endif()

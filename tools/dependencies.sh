@@ -1,0 +1,78 @@
+# Sourced by ./dev: fetches the dependencies into .deps/ and puts them on the search paths.
+# shellcheck shell=bash disable=SC2154
+
+deps=$root/.deps
+
+fail() {
+  echo "dev: $*" >&2
+  exit 2
+}
+
+# make_environment NAME PREFIX: makes PREFIX hold the conda-forge packages of tools/envs/NAME.txt.
+make_environment() {
+  local wanted=$root/tools/envs/$1.txt prefix=$2 conda verb=create
+  cmp -s "$wanted" "$prefix/.troupe-packages" && return
+  conda=$(command -v micromamba || command -v mamba || command -v conda) ||
+    fail "install micromamba, mamba or conda and put it on PATH"
+  echo "dev: installing the $1 environment" >&2
+  [ ! -d "$prefix/conda-meta" ] || verb=install
+  "$conda" "$verb" --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge --file "$wanted" >&2
+  cp "$wanted" "$prefix/.troupe-packages"
+}
+
+# unpack_debian PACKAGE...: unpacks packages into .deps/debian. apt gets lists of its own, so this needs no root.
+unpack_debian() {
+  local package missing=() scratch=$deps/apt
+  for package; do [ -e "$deps/debian/.unpacked/$package" ] || missing+=("$package"); done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  echo "dev: unpacking ${missing[*]} from Debian" >&2
+  local apt=(apt-get -qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch/cache"
+    -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=1)
+  rm -rf "$scratch"
+  mkdir -p "$scratch/lists/partial" "$scratch/cache" "$deps/debian/.unpacked"
+  # One broken source should not matter when another has the packages.
+  "${apt[@]}" update >"$scratch/log" 2>&1 || true
+  (cd "$scratch" && "${apt[@]}" download "${missing[@]}") >>"$scratch/log" 2>&1 ||
+    fail "could not download ${missing[*]}; see $scratch/log, or set CAF_ROOT, FASHION_MNIST and CMUDICT"
+  for package in "${missing[@]}"; do
+    dpkg -x "$scratch/$package"_*.deb "$deps/debian"
+    touch "$deps/debian/.unpacked/$package"
+  done
+  rm -rf "$scratch"
+}
+
+fetch_dependencies() {
+  local packages=()
+  make_environment build "$deps/env"
+  [ -n "${CAF_ROOT:-}" ] || packages+=(libcaf-dev libcaf-core0.17 libcaf-io0.17)
+  [ -n "${FASHION_MNIST:-}" ] || packages+=(dataset-fashion-mnist)
+  [ -n "${CMUDICT:-}" ] || packages+=(pocketsphinx-en-us)
+  if command -v apt-get >/dev/null; then
+    unpack_debian "${packages[@]}"
+  else
+    [ -n "${CAF_ROOT:-}" ] || fail "away from Debian, set CAF_ROOT to an installation of CAF 0.17"
+  fi
+}
+
+enter_environment() {
+  command -v "${CXX:-c++}" >/dev/null || fail "install a C++20 compiler, such as Debian's g++"
+  mkdir -p "$deps"
+  (flock 9 && fetch_dependencies) 9>"$deps/.lock"
+  export FASHION_MNIST=${FASHION_MNIST:-$deps/debian/usr/share/datasets/fashion-mnist}
+  export CMUDICT=${CMUDICT:-$deps/debian/usr/share/pocketsphinx/model/en-us/cmudict-en-us.dict}
+  export TROUPE_EXAMPLE_PLUGIN=$root/build/example-plugin/libresidual.so
+  export CMAKE_PREFIX_PATH=$deps/env:${CAF_ROOT:-$deps/debian/usr}
+  export PATH=$root/build/bin:$deps/env/bin:$PATH
+  export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+}
+
+# The run-time environment is private to the installation, so PREFIX may be ~/.local without shadowing a Python.
+install_into() {
+  local prefix=$1 home=$1/lib/troupe-runtime
+  make_environment runtime "$home"
+  cmake --install "$root/build" --prefix "$home" >/dev/null
+  mkdir -p "$prefix/bin" "$prefix/lib/cmake"
+  ln -sfn ../lib/troupe-runtime/bin/troupe "$prefix/bin/troupe"
+  ln -sfn ../troupe-runtime/lib/cmake/troupe "$prefix/lib/cmake/troupe"
+  echo "installed $prefix/bin/troupe"
+}
