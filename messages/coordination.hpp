@@ -1,0 +1,150 @@
+// What the coordinator's actors say to each other.
+#pragma once
+
+#include <vector>
+
+#include "messages/events.hpp"
+
+namespace troupe {
+
+/// An actor's reminder to itself that a deadline has come.
+struct wake_up {};
+
+// -- Worker pool ------------------------------------------------------------------------------------------------------
+
+/// Start this many workers ahead of need.
+struct warm_up_workers {
+  int count = 0;
+};
+
+struct hire_worker {
+  attempt_id attempt;
+  std::string log_file;
+};
+
+struct worker_hired {
+  attempt_id attempt;
+  int pid = 0;
+  std::string node;
+};
+
+/// Each hired attempt gets exactly one `worker_gone`: now, or when the process has exited.
+struct release_worker {
+  attempt_id attempt;
+  bool kill = false;
+};
+
+/// The attempt can write nothing more: its worker was handed back, or its process has exited.
+struct worker_gone {
+  attempt_id attempt;
+  std::string reason;
+};
+
+struct worker_connected {
+  worker_id worker = 0;
+  int pid = 0;
+};
+
+struct process_exited {
+  worker_id worker = 0;
+  std::string reason;
+};
+
+// -- Recorder ---------------------------------------------------------------------------------------------------------
+
+struct file_move {
+  std::string from;
+  std::string to;
+};
+
+struct file_text {
+  std::string path;
+  std::string text;
+};
+
+/// One change to the run directory, made in the order of these fields. Paths are relative to the run.
+struct commit {
+  std::vector<std::string> directories;
+  std::vector<file_text> files;
+  std::vector<file_move> moves;
+  std::vector<event> events;
+  std::vector<std::string> removals;
+  std::vector<attempt_id> leftovers;  // Attempts whose temporary files are to go.
+};
+
+/// The sender's oldest unanswered commit is carried out.
+struct committed {};
+
+// -- Early stopper and pruning ----------------------------------------------------------------------------------------
+
+struct judge_result {
+  score result;
+};
+
+/// The trial may go on past this step.
+struct result_accepted {
+  step_number step = 0;
+};
+
+/// The trial ends as if training had ended at this step.
+struct stop_trial {
+  step_number step = 0;
+};
+
+struct judge_rung {
+  trial_id trial = 0;
+  score result;
+};
+
+struct rung_verdict {
+  score result;
+  bool promoted = false;
+};
+
+// -- Exporter ---------------------------------------------------------------------------------------------------------
+
+struct export_checkpoint {
+  trial_id trial = 0;
+  std::string name;
+  step_number step = 0;
+  json_text task;                       // The config's [task], for `troupe predict`.
+  std::vector<std::string> code_files;  // The task's own code, which travels with the weights.
+};
+
+/// Copy one of a trial's exports, with the trial's config, to the run's best/.
+struct export_winner {
+  trial_id trial = 0;
+  std::string name;
+};
+
+struct export_done {};
+
+struct export_failed {
+  failure_kind kind = failure_kind::storage;
+  std::string text;
+};
+
+// -- Scheduler --------------------------------------------------------------------------------------------------------
+
+struct start_run {};
+
+/// Save and stop.
+struct interrupt {};
+
+/// Nothing more can be stored, so stop at once.
+struct abort_run {
+  std::string reason;
+};
+
+/// A supervisor has nothing left to do and no worker.
+struct trial_finished {
+  trial_id trial = 0;
+  std::optional<events::trial_ended> ended;  // None if it was interrupted, or if `--jobs` left work undone.
+};
+
+struct run_finished {
+  run_outcome outcome = run_outcome::completed;
+  std::string reason;
+};
+
+}  // namespace troupe

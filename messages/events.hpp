@@ -1,0 +1,187 @@
+// The facts that the journal holds. Struct and field names are the stored format: see docs/run-directory.md.
+#pragma once
+
+#include <optional>
+#include <variant>
+
+#include "messages/vocabulary.hpp"
+
+namespace troupe::events {
+
+inline constexpr int journal_format = 1;
+
+struct run_started {
+  int format = journal_format;
+  bool resumed = false;
+  int pid = 0;
+  std::map<std::string, std::string> data;  // Data set to fingerprint.
+  std::string code;                         // Fingerprint of the task's own code.
+  std::string platform;                     // What the bits of a result depend on.
+  int trials = 1;
+};
+
+struct config_changed {
+  std::string key;
+  json_text old;
+  json_text new_;  // A trailing underscore is not stored.
+};
+
+struct trial_started {
+  json_text params;
+  step_number last_step = 0;
+  std::optional<step_number> decay_steps;
+};
+
+/// A trial that had ended goes on, because the config now allows it or because it had failed.
+struct trial_reopened {};
+
+struct job_started {
+  std::string job;
+  int attempt = 0;
+  int pid = 0;
+  std::string node;
+  step_number step = 0;
+  int rank = 0;
+};
+
+struct job_status {
+  std::string job;
+  std::string text;
+};
+
+struct job_lost {
+  std::string job;
+  int attempt = 0;
+  std::string reason;
+  step_number step = 0;
+  std::string action;
+};
+
+struct progress {
+  step_number step = 0;
+  std::int64_t epoch = 0;
+  double loss = 0;
+  double learning_rate = 0;
+  double steps_per_sec = 0;
+  step_number last_step = 0;
+};
+
+struct checkpoint_saved {
+  step_number step = 0;
+  checkpoint_kind kind = checkpoint_kind::scheduled;
+  std::string path;
+  double stall_ms = 0;
+};
+
+struct checkpoint_removed {
+  step_number step = 0;
+};
+
+struct checkpoint_damaged {
+  step_number step = 0;
+  std::string reason;
+};
+
+struct checkpoint_skipped {
+  std::string job;
+  step_number step = 0;
+};
+
+struct eval_started {
+  std::string job;
+  step_number step = 0;
+};
+
+struct eval_done {
+  std::string job;
+  step_number step = 0;
+  metric_map metrics;
+  std::int64_t examples = 0;
+};
+
+struct decode_done {
+  std::string job;
+  step_number step = 0;
+  metric_map metrics;
+  std::int64_t examples = 0;
+};
+
+struct rolled_back {
+  step_number from_step = 0;
+  step_number to_step = 0;
+  batch_number next_batch = 0;
+  std::string reason;
+};
+
+/// A bad step with no rollback left. The trial diverges, unless an earlier checkpoint stops it first.
+struct halted {
+  step_number step = 0;
+  std::string reason;
+};
+
+struct rung_judged {
+  step_number step = 0;
+  double value = 0;
+  bool promoted = false;
+};
+
+struct discarded {
+  step_number after_step = 0;
+  trial_outcome outcome = trial_outcome::early_stopped;
+};
+
+struct exported {
+  std::string name;
+  step_number step = 0;
+  std::string path;
+};
+
+struct export_removed {
+  std::string name;
+};
+
+struct trial_ended {
+  trial_outcome outcome = trial_outcome::completed;
+  step_number step = 0;
+  std::optional<score> best;
+  std::string reason;
+};
+
+struct run_ended {
+  run_outcome outcome = run_outcome::completed;
+  std::optional<trial_id> best_trial;
+  std::string reason;
+};
+
+/// An event that a later release wrote.
+struct unknown {};
+
+}  // namespace troupe::events
+
+namespace troupe {
+
+using event_body =
+    std::variant<events::unknown, events::progress, events::run_started, events::config_changed, events::trial_started,
+                 events::trial_reopened, events::job_started, events::job_status, events::job_lost,
+                 events::checkpoint_saved, events::checkpoint_removed, events::checkpoint_damaged,
+                 events::checkpoint_skipped, events::eval_started, events::eval_done, events::decode_done,
+                 events::rolled_back, events::halted, events::rung_judged, events::discarded, events::exported,
+                 events::export_removed, events::trial_ended, events::run_ended>;
+
+struct event {
+  event_body body;
+  std::optional<trial_id> trial;
+  double time = 0;  // Unix seconds. Zero lets the journal fill it in.
+  std::int64_t seq = 0;
+
+  template <class Body>
+  const Body* as() const {
+    return std::get_if<Body>(&body);
+  }
+
+  std::string_view name() const {
+    return std::visit([]<class Body>(const Body&) { return type_name<Body>(); }, body);
+  }
+};
+
+}  // namespace troupe

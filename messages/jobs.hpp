@@ -1,0 +1,168 @@
+// What a supervisor and its jobs say to each other.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "messages/events.hpp"
+
+namespace troupe {
+
+// -- Supervisor to job ------------------------------------------------------------------------------------------------
+
+/// Where a trainer takes up its work.
+struct training_start {
+  std::optional<step_number> checkpoint;  // None: fresh weights, to be saved as step 0.
+  jump_map jumps;
+};
+
+struct start_job {
+  attempt_id attempt;
+  std::string run_directory;
+  std::string config;  // The trial's config.toml.
+  data_facts data;     // As they were when the run started.
+  training_start start;
+  double hang_timeout_secs = 0;
+};
+
+/// The trainer may go as far as this step. It bounds the backlog and holds a trial at a rung.
+struct train_until {
+  attempt_id attempt;
+  step_number step = 0;
+};
+
+struct roll_back {
+  attempt_id attempt;
+  training_start start;
+};
+
+struct save_resume_checkpoint {
+  attempt_id attempt;
+};
+
+/// A checkpoint to evaluate or decode. The receiver holds a lease on the file until it answers or is gone.
+struct checkpoint_saved {
+  attempt_id attempt;
+  step_number step = 0;
+};
+
+struct stop_job {
+  attempt_id attempt;
+  bool save = false;
+};
+
+// -- Job to supervisor ------------------------------------------------------------------------------------------------
+
+/// Data and model are loaded.
+struct job_ready {
+  attempt_id attempt;
+};
+
+/// Sent now and then, but only by a job that has made progress or is waiting for troupe.
+struct job_alive {
+  attempt_id attempt;
+  step_number step = 0;
+};
+
+struct training_progress {
+  attempt_id attempt;
+  double time = 0;
+  events::progress progress;
+};
+
+/// The trainer has reached the step of its last `train_until`.
+struct training_paused {
+  attempt_id attempt;
+  step_number step = 0;
+};
+
+/// A whole, finite checkpoint is synced under this attempt's temporary name.
+struct checkpoint_written {
+  attempt_id attempt;
+  std::int64_t serial = 0;  // Counts this attempt's saves: after a rollback a step may come twice.
+  step_number step = 0;
+  checkpoint_kind kind = checkpoint_kind::scheduled;
+  double stall_ms = 0;
+};
+
+/// A bad step. The trainer waits for `roll_back` or `stop_job`.
+struct loss_out_of_bounds {
+  attempt_id attempt;
+  step_number step = 0;
+  batch_number next_batch = 0;
+  std::string reason;
+};
+
+struct eval_started {
+  attempt_id attempt;
+  double time = 0;
+  step_number step = 0;
+};
+
+struct eval_done {
+  attempt_id attempt;
+  double time = 0;
+  step_number step = 0;
+  metric_map metrics;
+  std::int64_t examples = 0;
+};
+
+/// The predictions are synced under this attempt's temporary name.
+struct decode_done {
+  attempt_id attempt;
+  double time = 0;
+  step_number step = 0;
+  metric_map metrics;
+  std::int64_t examples = 0;
+};
+
+struct job_failed {
+  attempt_id attempt;
+  failure_kind kind = failure_kind::task_error;
+  step_number step = 0;
+  std::string text;
+};
+
+/// The job has let go of its model and files, and its worker is free.
+struct job_stopped {
+  attempt_id attempt;
+};
+
+// -- Trainer and checkpointer -----------------------------------------------------------------------------------------
+
+/// The kept buffer holds this step. It is the checkpointer's until `snapshot_released`.
+struct save_checkpoint {
+  std::int64_t serial = 0;
+  step_number step = 0;
+  checkpoint_kind kind = checkpoint_kind::scheduled;
+  double stall_ms = 0;
+};
+
+struct snapshot_released {
+  std::string non_finite_tensor;  // If not empty, nothing was written.
+};
+
+// -- Before a run starts ----------------------------------------------------------------------------------------------
+
+/// Load this config's data and model, and say what was found.
+struct inspect_task {
+  attempt_id attempt;
+  std::string config;
+  double hang_timeout_secs = 0;
+};
+
+struct task_inspected {
+  attempt_id attempt;
+  data_facts data;
+  std::int64_t parameters = 0;
+  std::int64_t checkpoint_bytes = 0;
+  std::int64_t export_bytes = 0;
+  std::map<std::string, std::vector<std::string>> groups;   // Optimizer group to its tensors.
+  std::map<std::string, std::vector<std::string>> metrics;  // Job to what it will report, where that is known.
+  std::vector<std::string> code_files;
+  std::string code_fingerprint;
+  std::string platform;
+  std::vector<std::string> notes;
+};
+
+}  // namespace troupe
