@@ -1,0 +1,21 @@
+#include "runtime/base/checksum.hpp"
+
+#include <fmt/format.h>
+#include <xxhash.h>
+
+namespace troupe {
+
+checksum::checksum() : state_{XXH3_createState(), [](XXH3_state_s* state) { XXH3_freeState(state); }} {
+  if (!state_) throw std::bad_alloc{};
+  XXH3_64bits_reset(state_.get());
+}
+
+void checksum::add(std::string_view bytes) { XXH3_64bits_update(state_.get(), bytes.data(), bytes.size()); }
+
+std::string checksum::hex() const { return fmt::format("{:016x}", XXH3_64bits_digest(state_.get())); }
+
+std::uint64_t hash_of(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
+std::string checksum_of(std::string_view bytes) { return fmt::format("{:016x}", hash_of(bytes)); }
+
+}  // namespace troupe

@@ -1,0 +1,30 @@
+// Text files as editors and spreadsheets save them.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace troupe {
+
+enum class text_encoding { utf8, utf16_little, utf16_big, utf32_little, utf32_big };
+
+struct detected_encoding {
+  text_encoding encoding = text_encoding::utf8;
+  std::size_t mark_bytes = 0;
+};
+
+/// From the byte-order mark or, without one, from where the zero bytes are.
+detected_encoding detect_encoding(std::string_view start);
+
+/// Appends the whole characters of `bytes` to `utf8`, and returns how many bytes those were.
+std::size_t append_as_utf8(std::string_view bytes, text_encoding encoding, std::string& utf8);
+
+bool is_utf8(std::string_view text);
+
+/// `text` if it is UTF-8. Otherwise it is read as Windows-1252, which is what Excel's plain CSV is in the West.
+std::string repaired_utf8(std::string_view text);
+
+/// A whole file's bytes as UTF-8 without a byte-order mark.
+std::string decode_text(std::string_view bytes);
+
+}  // namespace troupe

@@ -1,0 +1,127 @@
+#include "runtime/storage/journal.hpp"
+
+#include <fmt/format.h>
+
+#include "messages/json.hpp"
+#include "runtime/base/checksum.hpp"
+#include "runtime/base/clock.hpp"
+#include "runtime/base/errors.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::string_view check_opening = R"(,"check":")";
+constexpr std::string_view check_closing = R"("})";
+constexpr std::size_t check_digits = 8;
+constexpr std::size_t longest_line = 4 << 20;
+
+/// Nothing is done on the strength of the other events, so losing them in a power cut is harmless.
+bool is_decision(const event& fact) {
+  return fact.as<events::progress>() == nullptr && fact.as<events::job_status>() == nullptr &&
+         fact.as<events::eval_started>() == nullptr;
+}
+
+std::string check_of(std::string_view covered) { return checksum_of(covered).substr(0, check_digits); }
+
+std::string line_for(const event& fact, std::int64_t synced) {
+  std::string line = to_text(event_to_json(fact));
+  line.pop_back();
+  line += fmt::format(R"(,"synced":{})", synced);
+  return fmt::format("{}{}{}{}\n", line, check_opening, check_of(line), check_closing);
+}
+
+struct parsed_line {
+  event fact;
+  std::int64_t synced = 0;
+};
+
+/// Lines that another program wrote may lack `check` and `synced`.
+std::optional<parsed_line> parse_line(std::string_view line) {
+  try {
+    const json object = json::parse(line);
+    if (const auto check = object.find("check"); check != object.end())
+      if (*check != check_of(line.substr(0, line.rfind(check_opening)))) return std::nullopt;
+    event fact = event_from_json(object);
+    const std::int64_t synced = object.value("synced", fact.seq - 1);
+    return parsed_line{std::move(fact), synced};
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+/// Calls `visit` with each line that ends in a line break, and with its length in the file.
+void for_each_line(const readable_file& file, std::int64_t offset,
+                   const std::function<void(std::string_view, std::int64_t)>& visit) {
+  constexpr std::int64_t chunk_bytes = 1 << 18;
+  std::string chunk;
+  std::string line;
+  std::int64_t line_start = offset;
+  for (; offset < file.size(); offset += std::ssize(chunk)) {
+    chunk.resize(static_cast<std::size_t>(std::min(chunk_bytes, file.size() - offset)));
+    file.read(offset, chunk);
+    for (std::size_t start = 0; start < chunk.size();) {
+      const std::size_t end = std::min(chunk.find('\n', start), chunk.size());
+      if (line.size() < longest_line) line.append(chunk, start, end - start);
+      start = end + 1;
+      if (end == chunk.size()) break;
+      const std::int64_t line_end = offset + static_cast<std::int64_t>(start);
+      visit(line, line_end - std::exchange(line_start, line_end));
+      line.clear();
+    }
+  }
+}
+
+}  // namespace
+
+journal_end read_journal(file_system& files, const path& file, const std::function<void(const event&)>& visit,
+                         journal_end from) {
+  journal_end end = from;
+  bool broken = false;
+  for_each_line(*files.open_for_reading(file), from.bytes, [&](std::string_view line, std::int64_t bytes) {
+    const auto parsed = parse_line(line);
+    broken = broken || !parsed || (end.lines > 0 && parsed->fact.seq != end.last_seq + 1);
+    if (broken) {
+      if (parsed && parsed->synced > end.last_seq)
+        throw damaged_file{
+            fmt::format("{}:{}: this line of the journal is damaged or missing\n"
+                        "  fix: restore the file from a backup, or start again in another --dir",
+                        file.string(), end.lines + 1)};
+      return;
+    }
+    const auto* started = parsed->fact.as<events::run_started>();
+    if (started != nullptr && started->format > events::journal_format)
+      throw input_error{fmt::format("{}:{}", file.string(), end.lines + 1),
+                        fmt::format("this run has format {}, which a later troupe wrote", started->format),
+                        "upgrade troupe"};
+    end = {.bytes = end.bytes + bytes, .lines = end.lines + 1, .last_seq = parsed->fact.seq};
+    visit(parsed->fact);
+  });
+  return end;
+}
+
+journal_writer::journal_writer(file_system& files, const path& file, journal_end end)
+    : file_{files.open_for_writing(file, end.bytes)}, last_seq_{end.last_seq}, synced_seq_{end.last_seq} {
+  // A killed coordinator may have left lines that were read back but never synced.
+  file_->sync();
+  files.sync_directory(file.parent_path());
+}
+
+void journal_writer::append(std::vector<event>& facts) {
+  if (facts.empty()) return;
+  std::string lines;
+  for (event& fact : facts) {
+    fact.seq = ++last_seq_;
+    if (fact.time == 0) fact.time = unix_time();
+    lines += line_for(fact, synced_seq_);
+  }
+  try {
+    file_->append(lines);
+    if (std::ranges::none_of(facts, is_decision)) return;
+    file_->sync();
+    synced_seq_ = last_seq_;
+  } catch (const storage_error& error) {
+    throw storage_error{fmt::format("{} ({} bytes needed)", error.what(), lines.size())};
+  }
+}
+
+}  // namespace troupe
