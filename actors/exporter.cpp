@@ -1,0 +1,44 @@
+#include "actors/exporter.hpp"
+
+#include "actors/behaviour.hpp"
+#include "runtime/base/errors.hpp"
+#include "runtime/storage/exports.hpp"
+
+namespace troupe {
+namespace {
+
+class exporter {
+public:
+  exporter(file_system& files, path run, executor& disk) : files_{files}, run_{std::move(run)}, disk_{disk} {}
+
+  void on(const export_checkpoint& order, const export_listener_actor& sender) { post(write_export, order, sender); }
+  void on(const export_winner& order, const export_listener_actor& sender) { post(write_winner, order, sender); }
+
+private:
+  template <class Order>
+  void post(void (*write)(file_system&, const path&, const Order&), const Order& order,
+            const export_listener_actor& sender) {
+    disk_.post([write, &files = files_, run = run_, order, sender] {
+      try {
+        write(files, run, order);
+        caf::anon_send(sender, export_done{});
+      } catch (const std::exception& error) {
+        caf::anon_send(sender, export_failed{kind_of(error), error.what()});
+      }
+    });
+  }
+
+  file_system& files_;
+  path run_;
+  executor& disk_;
+};
+
+}  // namespace
+
+exporter_actor spawn_exporter(caf::actor_system& system, file_system& files, const path& run_directory,
+                              executor& disk) {
+  auto state = std::make_shared<exporter>(files, run_directory, disk);
+  return spawn_with_state<exporter_actor>(system, [state](auto* /*self*/) { return state; });
+}
+
+}  // namespace troupe

@@ -1,0 +1,122 @@
+#include "actors/scheduler.hpp"
+
+#include "actors/behaviour.hpp"
+#include "runtime/base/errors.hpp"
+#include "runtime/control/trial_queue.hpp"
+
+namespace troupe {
+namespace {
+
+class scheduler {
+public:
+  scheduler(scheduler_actor::pointer self, std::shared_ptr<const run_plan> plan, run_state state, run_services services,
+            std::function<void(run_finished)> on_finished)
+      : self_{self},
+        plan_{std::move(plan)},
+        queue_{*plan_, std::move(state)},
+        services_{std::move(services)},
+        on_finished_{std::move(on_finished)} {}
+
+  void on(const start_run& /*request*/) { fill_slots(); }
+
+  void on(const interrupt& /*request*/) {
+    queue_.interrupt();
+    fill_slots();
+  }
+
+  void on(const judge_rung& request, const rung_listener_actor& supervisor) {
+    self_->send(supervisor, rung_verdict{request.result, queue_.promotes(request.trial, request.result)});
+  }
+
+  void on(const trial_finished& finished) {
+    supervisors_.erase(finished.trial);
+    queue_.on_finished(finished);
+    fill_slots();
+  }
+
+  void on(const export_done& /*done*/) { record_end(); }
+  void on(const export_failed& failure) { on(abort_run{failure.text}); }
+
+  /// The first time, the journal may still work: a worker's write may be all that failed.
+  void on(const abort_run& request) {
+    if (ending_) {
+      finish({run_outcome::failed, aborted_ ? conclusion_->reason : request.reason});
+      return;
+    }
+    aborted_ = true;
+    conclusion_ = {.outcome = run_outcome::failed, .reason = request.reason};
+    for (const auto& [trial, supervisor] : supervisors_) self_->send_exit(supervisor, caf::exit_reason::kill);
+    record_end();
+  }
+
+  void on(const committed& /*done*/) {
+    if (--uncommitted_ == 0 && ending_) finish({conclusion_->outcome, conclusion_->reason});
+  }
+
+private:
+  void fill_slots() {
+    if (conclusion_) return;
+    while (auto next = queue_.next()) start_trial(next->id, std::move(next->state));
+    if (queue_.closed() && !std::exchange(interrupted_trials_, true))
+      for (const auto& [trial, supervisor] : supervisors_) self_->send(supervisor, interrupt{});
+    if (!queue_.idle()) return;
+    conclusion_ = queue_.conclusion();
+    if (const auto winner = queue_.winner(*conclusion_)) {
+      self_->send(services_.exporter, *winner, as<export_listener_actor>(self_));
+    } else {
+      record_end();
+    }
+  }
+
+  void start_trial(trial_id id, trial_state state) {
+    try {
+      trial_plan plan = plan_->trial(id, state.started);
+      supervisors_[id] =
+          spawn_supervisor(self_->system(), std::move(plan), std::move(state), services_, scheduler_actor{self_});
+    } catch (const input_error& error) {
+      const events::trial_ended ended{.outcome = trial_outcome::failed, .reason = error.what()};
+      record({{events::trial_started{.params = {to_text(plan_->config.params(id))}}, id}, {ended, id}});
+      queue_.on_finished({id, ended});
+    }
+  }
+
+  void record(std::vector<event> facts) {
+    ++uncommitted_;
+    self_->send(services_.recorder, commit{.events = std::move(facts)}, as<commit_listener_actor>(self_),
+                as<abort_listener_actor>(self_));
+  }
+
+  void record_end() {
+    if (!std::exchange(ending_, true)) record({{*conclusion_}});
+  }
+
+  void finish(const run_finished& result) {
+    on_finished_(result);
+    self_->quit();
+  }
+
+  scheduler_actor::pointer self_;
+  std::shared_ptr<const run_plan> plan_;
+  trial_queue queue_;
+  run_services services_;
+  std::function<void(run_finished)> on_finished_;
+  std::map<trial_id, supervisor_actor> supervisors_;
+  std::optional<events::run_ended> conclusion_;
+  int uncommitted_ = 0;
+  bool interrupted_trials_ = false;
+  bool aborted_ = false;
+  bool ending_ = false;
+};
+
+}  // namespace
+
+scheduler_actor spawn_scheduler(caf::actor_system& system, std::shared_ptr<const run_plan> plan, run_state state,
+                                run_services services, std::function<void(run_finished)> on_finished) {
+  return spawn_with_state<scheduler_actor>(
+      system, [plan = std::move(plan), state = std::move(state), services = std::move(services),
+               on_finished = std::move(on_finished)](auto* self) mutable {
+        return std::make_shared<scheduler>(self, plan, std::move(state), services, on_finished);
+      });
+}
+
+}  // namespace troupe

@@ -1,0 +1,115 @@
+#include "actors/supervisor.hpp"
+
+#include "actors/behaviour.hpp"
+#include "actors/early_stopper.hpp"
+#include "runtime/control/trial_control.hpp"
+#include "runtime/storage/run_store.hpp"
+
+namespace troupe {
+namespace {
+
+class supervisor {
+public:
+  supervisor(supervisor_actor::pointer self, trial_plan plan, trial_state state, run_services services,
+             scheduler_actor scheduler)
+      : self_{self},
+        services_{std::move(services)},
+        scheduler_{std::move(scheduler)},
+        stopper_{stopper_for(self->system(), plan.config, state)},
+        control_{std::move(plan), std::move(state), now()} {
+    act();
+  }
+
+  template <class Message>
+  void on(const Message& message) {
+    control_.on(message, now());
+    act();
+  }
+
+  void on(const worker_hired& hired, const worker_actor& worker) {
+    workers_[hired.attempt.job] = worker;
+    on(hired);
+  }
+
+  void on(const wake_up& /*reminder*/) { act(); }
+
+  void on(const committed& /*done*/) {
+    const std::vector<order> orders = std::move(awaiting_commit_.front());
+    awaiting_commit_.pop_front();
+    deliver_all(orders);
+  }
+
+private:
+  static early_stopper_actor stopper_for(caf::actor_system& system, const trial_config& config,
+                                         const trial_state& state) {
+    if (!config.early_stop || !config.objective) return {};
+    return spawn_early_stopper(system, {*config.objective, *config.early_stop}, state.results);
+  }
+
+  instant now() const { return self_->clock().now(); }
+
+  /// Nobody hears of a decision before it, and every decision before it, is in the journal.
+  void act() {
+    auto [record, orders] = control_.decide(now());
+    if (!is_empty(record)) {
+      self_->send(services_.recorder, std::move(record), as<commit_listener_actor>(self_),
+                  abort_listener_actor{scheduler_});
+      awaiting_commit_.push_back(std::move(orders));
+    } else if (awaiting_commit_.empty()) {
+      deliver_all(orders);
+    } else {
+      std::ranges::move(orders, std::back_inserter(awaiting_commit_.back()));
+    }
+    alarm_.set(self_, control_.deadline());
+  }
+
+  void deliver_all(const std::vector<order>& orders) {
+    for (const order& each : orders) std::visit([this](const auto& message) { deliver(message); }, each);
+  }
+
+  void deliver(const hire_worker& request) { self_->send(services_.pool, request, as<employer_actor>(self_)); }
+  void deliver(const release_worker& request) { self_->send(services_.pool, request, as<employer_actor>(self_)); }
+  void deliver(const judge_result& request) { self_->send(stopper_, request, as<verdict_listener_actor>(self_)); }
+  void deliver(const judge_rung& request) { self_->send(scheduler_, request, as<rung_listener_actor>(self_)); }
+  void deliver(const abort_run& request) { self_->send(scheduler_, request); }
+
+  void deliver(const export_checkpoint& request) {
+    self_->send(services_.exporter, request, as<export_listener_actor>(self_));
+  }
+
+  void deliver(const start_job& command) {
+    self_->send(workers_.at(command.attempt.job), command, as<job_listener_actor>(self_));
+  }
+
+  template <class Command>
+  void deliver(const Command& command) {
+    self_->send(workers_.at(command.attempt.job), command);
+  }
+
+  void deliver(const trial_finished& finished) {
+    self_->send(scheduler_, finished);
+    self_->quit();
+  }
+
+  supervisor_actor::pointer self_;
+  run_services services_;
+  scheduler_actor scheduler_;
+  early_stopper_actor stopper_;
+  trial_control control_;
+  std::map<std::string, worker_actor> workers_;
+  std::deque<std::vector<order>> awaiting_commit_;
+  alarm alarm_;
+};
+
+}  // namespace
+
+supervisor_actor spawn_supervisor(caf::actor_system& system, trial_plan plan, trial_state state, run_services services,
+                                  scheduler_actor scheduler) {
+  return spawn_with_state<supervisor_actor>(
+      system, [plan = std::move(plan), state = std::move(state), services = std::move(services),
+               scheduler = std::move(scheduler)](auto* self) mutable {
+        return std::make_shared<supervisor>(self, std::move(plan), std::move(state), services, scheduler);
+      });
+}
+
+}  // namespace troupe

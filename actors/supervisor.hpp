@@ -1,0 +1,20 @@
+#pragma once
+
+#include "messages/interfaces.hpp"
+#include "runtime/control/run_plan.hpp"
+#include "runtime/policy/trial_state.hpp"
+
+namespace troupe {
+
+/// The actors that all of a run's trials share.
+struct run_services {
+  worker_pool_actor pool;
+  recorder_actor recorder;
+  exporter_actor exporter;
+};
+
+/// Starts or continues the trial at once, and ends after telling the scheduler `trial_finished`.
+supervisor_actor spawn_supervisor(caf::actor_system& system, trial_plan plan, trial_state state, run_services services,
+                                  scheduler_actor scheduler);
+
+}  // namespace troupe

@@ -1,0 +1,30 @@
+// Starting a run and continuing one are the same thing: replay the journal, of which there may be none yet.
+#pragma once
+
+#include "runtime/control/run_plan.hpp"
+#include "runtime/control/run_state.hpp"
+#include "runtime/storage/run_store.hpp"
+
+namespace troupe {
+
+/// The resolved config of the run in `directory`, or none if a new run may start there.
+/// Throws `input_error` if the directory holds anything else. Writes nothing.
+std::optional<json> stored_config(file_system& files, const path& directory);
+
+struct opened_run {
+  run_state state;
+  std::unique_ptr<run_store> store;  // Null if the run is finished and nothing has changed.
+  std::vector<event> opening;        // What was journalled just now.
+  std::vector<std::string> warnings;
+};
+
+/// Replays the journal, checks the plan against what is stored, deletes what was never journalled, and journals the
+/// start. If the plan is refused, with an `input_error`, nothing has been touched.
+opened_run open_run(file_system& files, const run_plan& plan);
+
+void remove_temporary_files(file_system& files, const path& directory, const run_state& state);
+
+/// Deletes temporary files, and the checkpoints, decodes and exports that the journal does not know.
+void remove_unjournalled(file_system& files, const path& directory, const run_state& state);
+
+}  // namespace troupe

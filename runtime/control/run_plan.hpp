@@ -1,0 +1,48 @@
+// What is fixed for one invocation of a run: its config, what was found in its data, and the command's options.
+#pragma once
+
+#include "messages/jobs.hpp"
+#include "runtime/config/run_config.hpp"
+
+namespace troupe {
+
+struct trial_plan {
+  trial_id id = 0;
+  trial_config config;
+  std::string config_text;
+  events::trial_started start;
+  std::vector<step_number> rungs;
+  std::optional<double> timeout_secs;
+  std::set<std::string> jobs;  // Those that this invocation runs.
+  path run_directory;
+  data_facts data;
+  std::vector<std::string> code_files;
+};
+
+/// Trials with the same key load the same files and code, so one inspection serves them all.
+std::string inspection_key(const trial_config& config);
+
+/// The first few trials of each inspection key, in the order of the trials.
+std::vector<std::vector<trial_id>> trials_to_inspect(const run_config& config);
+
+struct run_plan {
+  run_config config;
+  path directory;
+  std::map<std::string, task_inspected> inspections;  // By inspection key.
+  std::vector<std::string> jobs;                      // Empty: all.
+  int slots = 1;
+
+  /// `earlier` is how the trial first started, whose derived values stay. Throws `input_error`.
+  trial_plan trial(trial_id id, const std::optional<events::trial_started>& earlier = {}) const;
+
+  /// The run's config.toml.
+  json resolved() const;
+
+  /// With the fingerprints of the data and code.
+  events::run_started start_event(bool resumed) const;
+};
+
+/// Throws `input_error` if the config has no such job.
+void check_jobs(const std::vector<std::string>& jobs, const trial_config& config);
+
+}  // namespace troupe
