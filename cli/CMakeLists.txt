@@ -1,0 +1,12 @@
+add_executable(troupe check.cpp coordinator.cpp init.cpp main.cpp run.cpp status.cpp stop.cpp)
+troupe_target(troupe)
+troupe_embed(troupe starter_config starter/config.toml)
+troupe_embed(troupe starter_model starter/model.py)
+target_link_libraries(troupe PRIVATE troupe_actors CLI11::CLI11)
+
+if(TROUPE_WITH_TORCH)
+  add_executable(troupe-worker worker_main.cpp)
+  troupe_target(troupe-worker)
+  target_compile_definitions(troupe-worker PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(troupe-worker PRIVATE troupe_actors troupe_engine CLI11::CLI11)
+endif()

@@ -1,0 +1,18 @@
+#include "cli/coordinator.hpp"
+#include "cli/exit_status.hpp"
+#include "runtime/report/plan_report.hpp"
+
+namespace troupe {
+
+int check_command(const config_arguments& arguments) {
+  coordinator::host([&](coordinator& host) {
+    run_plan plan{.config = load_config(arguments, std::nullopt)};
+    plan.slots = default_slots(plan.config);
+    host.inspect(plan);
+    print_result(plan_report(plan));
+    std::ranges::for_each(plan_warnings(plan), print_warning);
+    return exit_done;
+  });
+}
+
+}  // namespace troupe

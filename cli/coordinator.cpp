@@ -1,0 +1,144 @@
+#include "cli/coordinator.hpp"
+
+#include <caf/send.hpp>
+
+#include <future>
+
+#include "actors/exporter.hpp"
+#include "actors/inspector.hpp"
+#include "actors/scheduler.hpp"
+#include "cli/exit_status.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/net/installation.hpp"
+
+namespace troupe {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Hands `start` a callback, and waits for what it is called with.
+template <class Result, class Start>
+Result await(Start start) {
+  const auto promise = std::make_shared<std::promise<Result>>();
+  std::future<Result> future = promise->get_future();
+  const auto keep_alive = start([promise](Result result) { promise->set_value(std::move(result)); });
+  return future.get();
+}
+
+void drain(executor& thread) {
+  await<bool>([&](const auto& done) {
+    thread.post([done] { done(true); });
+    return true;
+  });
+}
+
+void check_objective(const run_config& config, const task_inspected& found) {
+  const std::optional<objective_config>& objective = config.first().objective;
+  if (!objective) return;
+  const std::vector<std::string>& known = found.metrics.at(objective->job);
+  if (!known.empty() && std::ranges::count(known, objective->metric) == 0)
+    throw input_error{config.document().origin({"objective", "metric"}) + ": objective.metric",
+                      objective->job + " does not report " + quoted_value(objective->metric),
+                      suggestion(objective->metric, known)};
+}
+
+/// A worker knows keys but not lines, so an error that starts with a key gets its line here.
+std::string with_origin(const std::string& error, const config_document& document) {
+  const key_path key = split(error.substr(0, error.find(": ")), '.');
+  return document.tree().contains(key.front()) ? document.origin(key) + ": " + error : error;
+}
+
+}  // namespace
+
+coordinator::coordinator()
+    : processes_{[this](int number) { on_stop_signal(number); }},
+      launcher_{system_, processes_, installed_file("troupe-worker")},
+      pool_{spawn_worker_pool(system_, launcher_)} {}
+
+void coordinator::host(const std::function<int(coordinator&)>& use) {
+  coordinator self;
+  int status = exit_failed;
+  try {
+    status = use(self);
+  } catch (const std::exception& error) {
+    status = report_error(error);
+  }
+  self.processes_.kill_and_wait(false);
+  exit_now(status);
+}
+
+void coordinator::on_stop_signal(int number) {
+  const std::scoped_lock lock{mutex_};
+  const instant now = std::chrono::steady_clock::now();
+  // `timeout` and some shells send one signal twice: to the process, and to its group.
+  if (stop_signal_ != 0 && now - stop_signal_at_ < 10ms) return;
+  if (stop_signal_ != 0 || !scheduler_) {
+    processes_.kill_and_wait(false);
+    exit_now(exit_for_signal(number));
+  }
+  stop_signal_ = number;
+  stop_signal_at_ = now;
+  caf::anon_send(scheduler_, interrupt{});
+  print_line("saving and stopping; a second signal stops at once");
+}
+
+void coordinator::warm_up(int workers) { caf::anon_send(pool_, warm_up_workers{workers}); }
+
+task_inspected coordinator::inspect_one_of(const run_plan& plan, const std::vector<trial_id>& trials) {
+  std::optional<job_failed> first_failure;
+  for (const trial_id id : trials) {
+    const auto result = await<inspection_result>(
+        [&](const auto& done) { return spawn_inspector(system_, pool_, plan.config.trial(id), done); });
+    if (const auto* found = std::get_if<task_inspected>(&result)) return *found;
+    if (!first_failure) first_failure = std::get<job_failed>(result);
+    if (std::get<job_failed>(result).kind != failure_kind::task_error) break;
+  }
+  throw input_error{with_origin(first_failure.value().text, plan.config.document())};
+}
+
+void coordinator::inspect(run_plan& plan) {
+  for (const std::vector<trial_id>& trials : trials_to_inspect(plan.config)) {
+    const task_inspected found = inspect_one_of(plan, trials);
+    check_objective(plan.config, found);
+    plan.inspections[inspection_key(plan.config.trial(trials.front()))] = found;
+  }
+  try {
+    plan.trial(0);
+  } catch (const input_error& error) {
+    throw input_error{with_origin(error.what(), plan.config.document())};
+  }
+}
+
+run_finished coordinator::run(std::shared_ptr<const run_plan> plan, opened_run opened, event_view view) {
+  const run_services services{
+      .pool = pool_,
+      .recorder = spawn_recorder(system_, std::move(opened.store), journal_thread_, std::move(view)),
+      .exporter = spawn_exporter(system_, real_file_system(), plan->directory, export_thread_),
+  };
+  run_finished result = await<run_finished>([&](const auto& done) {
+    const std::scoped_lock lock{mutex_};
+    scheduler_ = spawn_scheduler(system_, plan, std::move(opened.state), services, done);
+    caf::anon_send(scheduler_, start_run{});
+    return scheduler_;
+  });
+  processes_.kill_and_wait(true);
+  drain(export_thread_);
+  drain(journal_thread_);
+  return result;
+}
+
+run_config load_config(const config_arguments& arguments, const std::optional<json>& previous) {
+  config_document document = config_document::load(arguments.file);
+  for (const std::string& assignment : arguments.assignments) document.assign(assignment);
+  run_config config{std::move(document), {.cores = available_cores(), .previous = previous ? &*previous : nullptr}};
+  if (config.first().train.replicas > 1)
+    throw input_error{config.document().origin({"train", "replicas"}) + ": train.replicas",
+                      "troupe trains each trial in one process", "set `replicas = 1`"};
+  return config;
+}
+
+int default_slots(const run_config& config) {
+  return config.first().train.place.device == "cpu" ? available_cores() : 1;
+}
+
+}  // namespace troupe

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <caf/actor_system.hpp>
+
+#include "actors/process_launcher.hpp"
+#include "actors/recorder.hpp"
+#include "actors/worker_link.hpp"
+#include "cli/commands.hpp"
+#include "runtime/control/run_opening.hpp"
+
+namespace troupe {
+
+/// This process's actor system, children and signals: what `run` and `check` both need.
+class coordinator {
+public:
+  /// Calls `use`, ends every child, and exits with the status that `use` returned or that its exception stands for.
+  [[noreturn]] static void host(const std::function<int(coordinator&)>& use);
+
+  /// Has workers load the data and the task, and stay warm. Throws `input_error` if they cannot.
+  void inspect(run_plan& plan);
+  void warm_up(int workers);
+
+  /// Returns once the run has ended and no worker is left.
+  run_finished run(std::shared_ptr<const run_plan> plan, opened_run opened, event_view view);
+
+  process_table& processes() { return processes_; }
+  /// The signal that interrupted the run, or zero.
+  int stop_signal() const { return stop_signal_; }
+
+private:
+  coordinator();
+  void on_stop_signal(int number);
+  task_inspected inspect_one_of(const run_plan& plan, const std::vector<trial_id>& trials);
+
+  std::mutex mutex_;
+  scheduler_actor scheduler_;
+  std::atomic<int> stop_signal_ = 0;
+  instant stop_signal_at_;
+  linked_system_config config_;
+  caf::actor_system system_{config_};
+  process_table processes_;
+  process_launcher launcher_;
+  worker_pool_actor pool_;
+  thread_executor journal_thread_;
+  thread_executor export_thread_;
+};
+
+/// The config file with `--set` applied. `previous` is the stored config of a run that is being continued.
+run_config load_config(const config_arguments& arguments, const std::optional<json>& previous);
+
+/// The cores, or one where the trials share a GPU.
+int default_slots(const run_config& config);
+
+}  // namespace troupe

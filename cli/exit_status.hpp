@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "runtime/base/errors.hpp"
+#include "runtime/report/console.hpp"
+
+namespace troupe {
+
+inline constexpr int exit_done = 0;
+inline constexpr int exit_failed = 1;
+inline constexpr int exit_bad_input = 2;
+
+inline int exit_for_signal(int number) { return 128 + number; }
+
+inline int report_error(const std::exception& error) {
+  print_line(std::string{"error: "} + error.what());
+  return kind_of(error) == failure_kind::bad_input ? exit_bad_input : exit_failed;
+}
+
+/// Without destructors: CAF's waits for every actor and peer, and Python cannot be shut down under LibTorch.
+[[noreturn]] inline void exit_now(int status) {
+  std::fflush(nullptr);
+  std::_Exit(status);
+}
+
+}  // namespace troupe

@@ -1,0 +1,102 @@
+// troupe: the coordinator and the other subcommands. It does not link LibTorch.
+#include <unistd.h>
+
+#include <csignal>
+
+#include "cli/commands.hpp"
+#include "cli/exit_status.hpp"
+#include "cli/predict_options.hpp"
+#include "runtime/base/descriptor.hpp"
+#include "runtime/net/installation.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr const char* examples = R"(Examples:
+  troupe init demo && troupe run demo/config.toml
+  troupe run net.toml --set optimizer.learning_rate=3e-4 --dir runs/slow
+  troupe status runs/slow
+
+Exit status: 0 finished, 1 failed or diverged, 2 bad usage, config or data, 130 and 143 interrupted and saved.)";
+
+void add_config_options(CLI::App& command, config_arguments& config) {
+  command.add_option("CONFIG", config.file, "A TOML config")->required();
+  command.add_option("--set", config.assignments, "Override a key of the config")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+}
+
+/// Replaces this process with the worker, for what only LibTorch can answer.
+[[noreturn]] void hand_to_worker(char** arguments) {
+  const path worker = installed_file("troupe-worker");
+  std::signal(SIGPIPE, SIG_DFL);
+  ::execv(worker.c_str(), arguments);
+  throw std::runtime_error{"cannot start " + worker.string() + ": " + error_text()};
+}
+
+int dispatch(int count, char** arguments) {
+  CLI::App app{"Trains PyTorch models with evaluation beside training, rollback, and exact continuation.", "troupe"};
+  app.footer(examples);
+  app.require_subcommand(0, 1);
+  bool version = false;
+  app.add_flag("--version", version, "Name this troupe and its LibTorch");
+
+  run_arguments run;
+  CLI::App* run_app = app.add_subcommand("run", "Start a run, or continue the one in DIR");
+  add_config_options(*run_app, run.config);
+  run_app->add_option("--dir", run.directory, "The run directory [runs/<config name>]")->type_name("DIR");
+  run_app->add_option("--slots", run.slots, "Trials to run at a time [the cores]")->check(CLI::Range(1, 4096));
+  run_app->add_option("--jobs", run.jobs, "Only these jobs, e.g. trainer,evaler.test")
+      ->type_name("LIST")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  run_app->footer(
+      "Examples:\n  troupe run net.toml\n  troupe run net.toml --set train.max_steps=20000\n  troupe run net.toml "
+      "--jobs trainer");
+
+  CLI::App* check_app =
+      app.add_subcommand("check", "Validate a config, its data and its task, and say what a run would do");
+  add_config_options(*check_app, run.config);
+
+  bool as_json = false;
+  CLI::App* status_app = app.add_subcommand("status", "Show a live, finished or killed run");
+  status_app->add_option("DIR", run.directory, "The run directory")->required();
+  status_app->add_flag("--json", as_json, "For scripts");
+
+  CLI::App* stop_app = app.add_subcommand("stop", "Have a run save and stop, and wait until it has");
+  stop_app->add_option("DIR", run.directory, "The run directory")->required();
+
+  predict_request predict;
+  const CLI::App* predict_app = add_predict_command(app, predict);
+
+  CLI::App* init_app = app.add_subcommand("init", "Write a small starter project that runs as it is");
+  init_app->add_option("DIR", run.directory, "Where to write it")->required();
+
+  try {
+    app.parse(count, arguments);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? exit_done : exit_bad_input;
+  }
+  if (version || predict_app->parsed()) hand_to_worker(arguments);
+  if (run_app->parsed()) return run_command(run);
+  if (check_app->parsed()) return check_command(run.config);
+  if (status_app->parsed()) return status_command(run.directory, as_json);
+  if (stop_app->parsed()) return stop_command(run.directory);
+  if (init_app->parsed()) return init_command(run.directory);
+  print_line(app.help());
+  return exit_bad_input;
+}
+
+}  // namespace
+}  // namespace troupe
+
+int main(int count, char** arguments) {
+  // A closed pipe or a file size limit then comes as an error that can be handled.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    troupe::exit_now(troupe::dispatch(count, arguments));
+  } catch (const std::exception& error) {
+    troupe::exit_now(troupe::report_error(error));
+  }
+}

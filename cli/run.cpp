@@ -1,0 +1,99 @@
+#include "cli/coordinator.hpp"
+#include "cli/exit_status.hpp"
+#include "runtime/net/hook_runner.hpp"
+#include "runtime/report/event_lines.hpp"
+#include "runtime/report/plan_report.hpp"
+#include "runtime/report/summary.hpp"
+#include "runtime/storage/run_layout.hpp"
+#include "runtime/storage/run_lock.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t trials_in_summary = 30;
+
+path directory_for(const run_arguments& arguments) {
+  const path chosen =
+      arguments.directory.empty() ? "runs" / path{arguments.config.file}.stem() : path{arguments.directory};
+  if (std::filesystem::exists(chosen) && !std::filesystem::is_directory(chosen))
+    throw input_error{chosen.string(), "this is a file", "choose a directory with --dir"};
+  return chosen.has_filename() ? chosen : chosen.parent_path();
+}
+
+/// Loading LibTorch takes a while, so the first workers start while the data is checked, as far as there are cores.
+int workers_to_warm(const run_plan& plan) {
+  const auto jobs = static_cast<int>(plan.jobs.empty() ? plan.config.first().jobs().size() : plan.jobs.size());
+  return std::min(available_cores(), jobs * std::min(plan.slots, plan.config.trials()));
+}
+
+int exit_status_for(run_outcome outcome, int stop_signal) {
+  if (outcome == run_outcome::interrupted) return exit_for_signal(stop_signal);
+  return outcome == run_outcome::failed ? exit_failed : exit_done;
+}
+
+int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, opened_run opened,
+              const path& shown_directory) {
+  event_lines lines{plan->config.sweep().has_value()};
+  hook_runner hooks{plan->config.first().hooks, host.processes(), plan->directory / layout::hook_log, print_warning};
+  const event_view view = [&](const event& fact) {
+    if (const auto line = lines.line_for(fact)) print_line(*line);
+    hooks.on(fact);
+  };
+  std::ranges::for_each(opened.opening, view);
+  const run_finished result = host.run(plan, std::move(opened), view);
+  hooks.finish();
+  host.processes().kill_and_wait(false);
+
+  const run_overview overview = run_overview::read(shown_directory);
+  if (!overview.state.ended) {
+    // The journal's tail may not be durable, so only what is certainly temporary goes.
+    remove_temporary_files(real_file_system(), plan->directory, overview.state);
+    throw storage_error{result.reason + "\n  fix: make room, and run the same command to continue"};
+  }
+  remove_unjournalled(real_file_system(), plan->directory, overview.state);
+  print_result(summary_text(overview, trials_in_summary));
+  if (result.outcome == run_outcome::failed && overview.state.ends().size() < overview.state.trials.size())
+    print_line("error: " + result.reason);
+  return exit_status_for(result.outcome, host.stop_signal());
+}
+
+int run_with(coordinator& host, const run_arguments& arguments) {
+  file_system& files = real_file_system();
+  const path directory = directory_for(arguments);
+  std::optional<run_lock> lock;
+  if (run_lock::holder(directory)) lock.emplace(directory);
+  const std::optional<json> stored = stored_config(files, directory);
+  // A new directory is made only once the config and the data have passed.
+  if (stored && !lock) lock.emplace(directory);
+
+  const auto plan = std::make_shared<run_plan>(
+      run_plan{.config = load_config(arguments.config, stored), .directory = directory, .jobs = arguments.jobs});
+  plan->slots = arguments.slots.value_or(default_slots(plan->config));
+  check_jobs(plan->jobs, plan->config.first());
+  host.warm_up(workers_to_warm(*plan));
+  host.inspect(*plan);
+  const std::string headline = plan_headline(*plan);
+  if (!lock) lock.emplace(directory);
+  // A task may change its worker's working directory.
+  plan->directory = std::filesystem::absolute(directory);
+
+  opened_run opened = open_run(files, *plan);
+  if (!opened.store) {
+    print_line(
+        "this run has already finished; to train on, raise train.max_steps, and to start anew, choose another --dir");
+    print_result(summary_text(run_overview::read(directory), trials_in_summary));
+    return exit_status_for(opened.state.ended.value().outcome, 0);
+  }
+  print_line(headline);
+  std::ranges::for_each(plan_warnings(*plan), print_warning);
+  std::ranges::for_each(opened.warnings, print_warning);
+  return carry_out(host, plan, std::move(opened), directory);
+}
+
+}  // namespace
+
+int run_command(const run_arguments& arguments) {
+  coordinator::host([&](coordinator& host) { return run_with(host, arguments); });
+}
+
+}  // namespace troupe

@@ -1,0 +1,39 @@
+file(GLOB sources CONFIGURE_DEPENDS
+     base/*.cpp config/*.cpp control/*.cpp data/*.cpp jobs/*.cpp net/*.cpp policy/*.cpp report/*.cpp storage/*.cpp)
+add_library(troupe_runtime STATIC ${sources})
+troupe_target(troupe_runtime)
+target_link_libraries(troupe_runtime PUBLIC troupe_messages fmt::fmt Threads::Threads
+                                     PRIVATE tomlplusplus::tomlplusplus ZLIB::ZLIB ${XXHASH_LIBRARY})
+target_precompile_headers(troupe_runtime PRIVATE <boost/pfr/core_name.hpp> <chrono> <deque> <filesystem> <fmt/format.h>
+                          <functional> <nlohmann/json.hpp> <set> <thread> <variant>)
+troupe_hot_loops(data/array.cpp data/cell_text.cpp data/record_reader.cpp data/table.cpp storage/element_type.cpp)
+
+if(NOT TROUPE_WITH_TORCH)
+  return()
+endif()
+
+add_library(troupe_task INTERFACE)
+add_library(troupe::task ALIAS troupe_task)
+set_target_properties(troupe_task PROPERTIES EXPORT_NAME task)
+target_include_directories(troupe_task INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/tasks/include>
+                                                 $<INSTALL_INTERFACE:include>)
+target_compile_features(troupe_task INTERFACE cxx_std_20)
+target_link_libraries(troupe_task INTERFACE torch)
+
+file(GLOB sources CONFIGURE_DEPENDS engine/*.cpp tasks/*.cpp)
+add_library(troupe_engine STATIC ${sources})
+troupe_target(troupe_engine)
+target_link_libraries(troupe_engine PUBLIC troupe_runtime PRIVATE troupe_task ${CMAKE_DL_LIBS})
+target_compile_definitions(troupe_engine PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
+target_precompile_headers(troupe_engine PRIVATE <ATen/ATen.h> <boost/pfr/core_name.hpp> <filesystem> <fmt/format.h>
+                          <nlohmann/json.hpp>)
+
+if(Python_Development.Embed_FOUND AND TORCH_PYTHON_LIBRARY)
+  add_library(troupe-python MODULE tasks/python/bridge.cpp)
+  troupe_target(troupe-python)
+  troupe_embed(troupe-python bridge_source tasks/python/bridge.py)
+  target_link_libraries(troupe-python PRIVATE troupe_task Python::Python ${TORCH_PYTHON_LIBRARY} ${CMAKE_DL_LIBS})
+  set_target_properties(troupe-python PROPERTIES CXX_VISIBILITY_PRESET hidden)
+else()
+  message(STATUS "Python or libtorch_python was not found, so Python tasks are left out")
+endif()

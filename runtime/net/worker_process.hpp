@@ -1,0 +1,30 @@
+// What a worker process does to itself.
+#pragma once
+
+#include "runtime/base/clock.hpp"
+#include "runtime/storage/file_system.hpp"
+
+namespace troupe {
+
+/// Dies with the coordinator, and leaves the stop signals to it: a batch system sends them to every process of a job.
+void bind_to_coordinator(int coordinator_pid);
+
+/// With glibc's defaults, every step would pay page faults for its activations.
+void keep_freed_memory();
+
+/// Appends standard output and standard error to `file` from now on.
+void log_to(const path& file);
+
+/// Tells slow loading from a hang.
+class activity_probe {
+public:
+  /// Whether the process has done more since the last call than its own heartbeats account for.
+  bool operator()();
+
+private:
+  instant looked_at_ = std::chrono::steady_clock::now();
+  double cpu_seconds_ = 0;
+  std::int64_t bytes_read_ = 0;
+};
+
+}  // namespace troupe

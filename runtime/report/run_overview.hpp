@@ -1,0 +1,38 @@
+#pragma once
+
+#include "runtime/control/run_state.hpp"
+#include "runtime/storage/journal.hpp"
+
+namespace troupe {
+
+/// What only people care about: no decision rests on it.
+struct trial_activity {
+  std::optional<events::progress> progress;
+  std::map<std::string, std::string> statuses;      // By job, while the trial runs.
+  std::map<std::string, events::eval_done> latest;  // By job.
+  int restarts = 0;
+};
+
+/// A run as its directory shows it, whether it is live, finished or killed.
+struct run_overview {
+  path directory;
+  bool sweep = false;
+  bool live = false;
+  run_state state;
+  std::map<trial_id, trial_activity> activity;
+
+  /// Throws `input_error` if the directory holds no run.
+  static run_overview read(const path& directory);
+
+  void apply(const event& fact);
+
+  /// "running", "killed", or how the run ended.
+  std::string condition() const;
+  /// Ended trials by rank, then the others.
+  std::vector<trial_id> trial_order() const;
+  /// "completed", "running", ...
+  std::string condition(trial_id trial) const;
+  step_number step(trial_id trial) const;
+};
+
+}  // namespace troupe
