@@ -40,11 +40,10 @@ public:
   /// The first time, the journal may still work: a worker's write may be all that failed.
   void on(const abort_run& request) {
     if (ending_) {
-      finish({run_outcome::failed, aborted_ ? conclusion_->reason : request.reason});
+      finish({run_outcome::failed, conclusion_->aborted ? conclusion_->reason : request.reason});
       return;
     }
-    aborted_ = true;
-    conclusion_ = {.outcome = run_outcome::failed, .reason = request.reason};
+    conclusion_ = {.outcome = run_outcome::failed, .reason = request.reason, .aborted = true};
     for (const auto& [trial, supervisor] : supervisors_) self_->send_exit(supervisor, caf::exit_reason::kill);
     record_end();
   }
@@ -104,7 +103,6 @@ private:
   std::optional<events::run_ended> conclusion_;
   int uncommitted_ = 0;
   bool interrupted_trials_ = false;
-  bool aborted_ = false;
   bool ending_ = false;
 };
 

@@ -40,7 +40,7 @@ void offer_pool(caf::actor_system& system, const worker_pool_actor& pool, descri
 
 worker_pool_actor connect_to_pool(caf::actor_system& system, descriptor socket) {
   // Long, because the coordinator may have been suspended. If it has died, the kernel ends this process anyway.
-  constexpr std::chrono::hours patience{1};
+  constexpr std::chrono::seconds patience{3600};
   worker_pool_actor pool;
   const caf::scoped_actor self{system};
   self->request(broker_of(system), patience, caf::connect_atom_v, scribe_for(system, std::move(socket)), no_port)

@@ -21,7 +21,7 @@ template <class Result, class Start>
 Result await(Start start) {
   const auto promise = std::make_shared<std::promise<Result>>();
   std::future<Result> future = promise->get_future();
-  const auto keep_alive = start([promise](Result result) { promise->set_value(std::move(result)); });
+  [[maybe_unused]] const auto keep_alive = start([promise](Result result) { promise->set_value(std::move(result)); });
   return future.get();
 }
 

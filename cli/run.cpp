@@ -11,6 +11,7 @@ namespace troupe {
 namespace {
 
 constexpr std::size_t trials_in_summary = 30;
+constexpr const char* disk_fix = "\n  fix: make room or mend the disk, and run the same command to continue";
 
 path directory_for(const run_arguments& arguments) {
   const path chosen =
@@ -48,12 +49,11 @@ int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, op
   if (!overview.state.ended) {
     // The journal's tail may not be durable, so only what is certainly temporary goes.
     remove_temporary_files(real_file_system(), plan->directory, overview.state);
-    throw storage_error{result.reason + "\n  fix: make room, and run the same command to continue"};
+    throw storage_error{result.reason + disk_fix};
   }
   remove_unjournalled(real_file_system(), plan->directory, overview.state);
   print_result(summary_text(overview, trials_in_summary));
-  if (result.outcome == run_outcome::failed && overview.state.ends().size() < overview.state.trials.size())
-    print_line("error: " + result.reason);
+  if (overview.state.ended->aborted) print_line("error: " + result.reason + disk_fix);
   return exit_status_for(result.outcome, host.stop_signal());
 }
 

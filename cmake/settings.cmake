@@ -17,7 +17,7 @@ set(TROUPE_WARNINGS -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${TRO
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 reports these, wrongly, from inside std::string and std::optional.
-  list(APPEND TROUPE_WARNINGS -Wno-array-bounds -Wno-restrict -Wno-maybe-uninitialized)
+  list(APPEND TROUPE_WARNINGS -Wno-array-bounds -Wno-restrict -Wno-stringop-overflow -Wno-maybe-uninitialized)
 endif()
 
 function(troupe_target name)

@@ -151,6 +151,7 @@ struct run_ended {
   run_outcome outcome = run_outcome::completed;
   std::optional<trial_id> best_trial;
   std::string reason;
+  bool aborted = false;  // The disk failed, not the trials, so the run is not over.
 };
 
 /// An event that a later release wrote.

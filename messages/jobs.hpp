@@ -33,6 +33,7 @@ struct train_until {
 
 struct roll_back {
   attempt_id attempt;
+  batch_number next_batch = 0;  // Of the `loss_out_of_bounds` that this answers.
   training_start start;
 };
 

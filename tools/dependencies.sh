@@ -60,7 +60,7 @@ enter_environment() {
   (flock 9 && fetch_dependencies) 9>"$deps/.lock"
   export FASHION_MNIST=${FASHION_MNIST:-$deps/debian/usr/share/datasets/fashion-mnist}
   export CMUDICT=${CMUDICT:-$deps/debian/usr/share/pocketsphinx/model/en-us/cmudict-en-us.dict}
-  export TROUPE_EXAMPLE_PLUGIN=$root/build/example-plugin/libresidual.so
+  export troupe_ROOT=$root/build
   export CMAKE_PREFIX_PATH=$deps/env:${CAF_ROOT:-$deps/debian/usr}
   export PATH=$root/build/bin:$deps/env/bin:$PATH
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime

@@ -12,7 +12,8 @@ namespace troupe {
 /// Owns a file descriptor.
 class descriptor {
 public:
-  explicit descriptor(int number = -1) : number_{number} {}
+  descriptor() = default;
+  explicit descriptor(int number) : number_{number} {}
   descriptor(descriptor&& other) noexcept : number_{other.release()} {}
   descriptor& operator=(descriptor&& other) noexcept {
     std::swap(number_, other.number_);
@@ -27,7 +28,7 @@ public:
   int release() { return std::exchange(number_, -1); }
 
 private:
-  int number_;
+  int number_ = -1;
 };
 
 inline std::string error_text(int code = errno) { return std::generic_category().message(code); }

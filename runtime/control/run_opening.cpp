@@ -169,14 +169,15 @@ opened_run open_run(file_system& files, const run_plan& plan) {
 
   const std::optional<events::run_ended>& ended = run.state.ended;
   // A sweep that is continued after a kill does not repeat its failed trials, but a lone trial always gets another go.
-  const bool had_failed = !plan.config.sweep() || (ended && ended->outcome == run_outcome::failed);
+  const bool had_failed = !plan.config.sweep() || (ended && ended->outcome == run_outcome::failed && !ended->aborted);
   commit opening{.events = {{start}}};
   for (const auto& [id, trial] : run.state.trials)
     if (may_go_on(trial, changes, had_failed)) opening.events.push_back({events::trial_reopened{}, id});
   for (const events::config_changed& change : changes) opening.events.push_back({change});
 
   make_directories(files, plan.directory);
-  const bool finished = ended && (ended->outcome == run_outcome::completed || ended->outcome == run_outcome::failed);
+  const bool finished =
+      ended && (ended->outcome == run_outcome::completed || (ended->outcome == run_outcome::failed && !ended->aborted));
   if (finished && opening.events.size() == 1) {
     remove_unjournalled(files, plan.directory, run.state);
     return run;

@@ -138,7 +138,7 @@ void trial_control::on_report(const loss_out_of_bounds& bad, job_life& job, inst
   }
   training_.saved_step = *start.checkpoint;
   training_.paused_at = -1;
-  ledger_.send(roll_back{bad.attempt, start});
+  ledger_.send(roll_back{bad.attempt, bad.next_batch, start});
 }
 
 std::string trial_control::halt_reason(const loss_out_of_bounds& bad) const {

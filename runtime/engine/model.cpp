@@ -1,5 +1,6 @@
 #include "runtime/engine/model.hpp"
 
+#include <ATen/core/grad_mode.h>
 #include <fmt/format.h>
 
 #include "runtime/base/random.hpp"
@@ -28,7 +29,7 @@ std::unique_ptr<task> make_task(const task_config& config, const task_schema& sc
                                 at::Device device) {
   std::unique_ptr<task> model = construct(config, schema, seed_for(seed, random_use::weights, {}));
   if (!device.is_cpu()) {
-    const c10::NoGradGuard no_grad;
+    const at::NoGradGuard no_grad;
     model->move_to(device);
   }
   return model;

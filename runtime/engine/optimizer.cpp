@@ -1,6 +1,7 @@
 #include "runtime/engine/optimizer.hpp"
 
 #include <ATen/ATen.h>
+#include <ATen/core/grad_mode.h>
 #include <fmt/format.h>
 
 #include "runtime/base/errors.hpp"
@@ -55,7 +56,7 @@ struct flushed_denormals {
 }  // namespace
 
 optimizer::optimizer(const optimizer_config& config, const named_tensors& parameters) {
-  const c10::NoGradGuard no_grad;
+  const at::NoGradGuard no_grad;
   for (const optimizer_group& named : config.groups)
     groups_.push_back({named.rule, make_update_kernel(named.rule), {}});
   groups_.push_back({config.rule, make_update_kernel(config.rule), {}});
@@ -94,7 +95,7 @@ tensor_list optimizer::gradients() {
 }
 
 void optimizer::step(double rate) {
-  const c10::NoGradGuard no_grad;
+  const at::NoGradGuard no_grad;
   for (group& members : groups_) {
     if (!has_penalty(members.rule) || members.rule.decouple_regularization) continue;
     for (weight& member : members.weights) {

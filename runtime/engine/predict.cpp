@@ -1,5 +1,6 @@
 #include "runtime/engine/predict.hpp"
 
+#include <ATen/core/grad_mode.h>
 #include <fmt/format.h>
 
 #include "runtime/base/errors.hpp"
@@ -60,7 +61,7 @@ void predict(const predict_request& request, const std::function<void(std::strin
   load_first_weights(request.export_folder / layout::weights, *model);
   model->set_training(false);
 
-  const c10::NoGradGuard no_grad;
+  const at::NoGradGuard no_grad;
   for (std::int64_t first = 0; first < source->rows(); first += request.batch_size) {
     std::vector<std::int64_t> rows = first_numbers(std::min(request.batch_size, source->rows() - first));
     for (std::int64_t& row : rows) row += first;

@@ -1,6 +1,7 @@
 #include "runtime/engine/tensors.hpp"
 
 #include <ATen/ATen.h>
+#include <ATen/core/grad_mode.h>
 #include <fmt/format.h>
 
 #include <set>
@@ -45,7 +46,7 @@ named_tensors state_of(task& model, std::string_view prefix) {
 }
 
 void copy_into_snapshot(const named_tensors& tensors, snapshot& into) {
-  const c10::NoGradGuard no_grad;
+  const at::NoGradGuard no_grad;
   into.index.tensors.clear();
   for (const auto& [name, tensor] : tensors) {
     const auto type = element_type_of(tensor);
@@ -63,7 +64,7 @@ void copy_into_snapshot(const named_tensors& tensors, snapshot& into) {
 }
 
 void load_tensors(const safetensors_reader& file, const named_tensors& tensors) {
-  const c10::NoGradGuard no_grad;
+  const at::NoGradGuard no_grad;
   const std::string fix = "use weights that were saved from this model";
   std::set<const void*> loaded;
   for (const auto& [name, tensor] : tensors) {

@@ -1,5 +1,7 @@
 #include "runtime/engine/torch_examiner.hpp"
 
+#include <ATen/core/grad_mode.h>
+
 #include "runtime/base/random.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/tokens.hpp"
@@ -75,7 +77,7 @@ void torch_examiner::load(const checkpoint_reader& from) {
 }
 
 batch_result torch_examiner::examine(std::int64_t first_row, std::int64_t count) {
-  const c10::NoGradGuard no_grad;
+  const at::NoGradGuard no_grad;
   seed_generators(seed_for(setup_.config.seed, random_use::scoring, {first_row}), device_);
   const row_list rows = row_list{rows_}.subspan(static_cast<std::size_t>(first_row), static_cast<std::size_t>(count));
   const batch examples = source_->gather(rows, device_);

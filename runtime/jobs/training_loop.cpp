@@ -40,7 +40,8 @@ void training_loop::restore(const training_start& start) {
 }
 
 void training_loop::on(const roll_back& order) {
-  if (!std::exchange(awaiting_roll_back_, false)) return;
+  if (!awaiting_roll_back_ || order.next_batch != bad_.value().next_batch) return;
+  awaiting_roll_back_ = false;
   bad_.reset();
   error_ = nullptr;
   stalled_since_.reset();

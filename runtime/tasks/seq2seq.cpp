@@ -1,6 +1,7 @@
 // A bidirectional LSTM encoder and an LSTM decoder, with multiplicative attention (Luong et al., 2015). The attention
 // is not fed back into the decoder, so training runs each LSTM over a whole sequence in one fused call.
 #include <ATen/ATen.h>
+#include <ATen/core/grad_mode.h>
 #include <fmt/format.h>
 
 #include "runtime/base/text.hpp"
@@ -26,7 +27,7 @@ struct lstm_layer {
     at::Tensor outputs;
     std::tie(outputs, state.hidden, state.cell) =
         at::lstm(inputs, {state.hidden.to(inputs.dtype()), state.cell.to(inputs.dtype())}, weights, true, 1, 0.0,
-                 c10::GradMode::is_enabled(), false, false);
+                 at::GradMode::is_enabled(), false, false);
     return outputs;
   }
 };

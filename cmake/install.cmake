@@ -1,0 +1,35 @@
+# An installation is relocatable: it finds its libraries in its own prefix, which may be a conda environment.
+include(CMakePackageConfigHelpers)
+
+set(programs troupe troupe-worker)
+set_target_properties(${programs} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/troupe;$ORIGIN/../lib"
+                                             INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS ${programs} RUNTIME DESTINATION bin)
+if(TARGET troupe-python)
+  set_target_properties(troupe-python PROPERTIES INSTALL_RPATH "$ORIGIN/.." INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS troupe-python LIBRARY DESTINATION lib/troupe)
+endif()
+
+# CAF is not on conda-forge, so it comes along, with its licence.
+foreach(library ${CAF_CORE_LIBRARY} ${CAF_IO_LIBRARY})
+  file(REAL_PATH ${library} real_library)
+  install(FILES ${real_library} DESTINATION lib/troupe)
+endforeach()
+install(FILES ${CAF_INCLUDE_DIR}/../share/doc/libcaf-dev/copyright DESTINATION share/troupe RENAME CAF-copyright OPTIONAL)
+install(FILES tools/envs/runtime.txt DESTINATION share/troupe)
+
+install(TARGETS troupe_task EXPORT troupe-targets)
+install(DIRECTORY runtime/tasks/include/ DESTINATION include)
+install(EXPORT troupe-targets NAMESPACE troupe:: DESTINATION lib/cmake/troupe)
+set(package_dir ${PROJECT_BINARY_DIR}/lib/cmake/troupe)
+write_basic_package_version_file(${package_dir}/troupe-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/troupe-config.cmake ${package_dir}/troupe-config-version.cmake DESTINATION lib/cmake/troupe)
+
+# A plugin can be built against the build folder too.
+export(EXPORT troupe-targets NAMESPACE troupe:: FILE ${package_dir}/troupe-targets.cmake)
+configure_file(cmake/troupe-config.cmake ${package_dir}/troupe-config.cmake COPYONLY)
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_PACKAGE_FILE_NAME troupe-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_INCLUDE_TOPLEVEL_DIRECTORY OFF)
+include(CPack)

@@ -1,0 +1,165 @@
+#include <catch2/generators/catch_generators.hpp>
+
+#include "runtime/base/errors.hpp"
+#include "tests/support/run_fixture.hpp"
+
+namespace troupe::testing {
+namespace {
+
+/// Killed once step 20 has its result.
+struct killed_run : run_fixture {
+  killed_run() {
+    set({"train.max_steps=40", "checkpoint.keep=1"});
+    start();
+    run_to<events::checkpoint_saved>(20);
+    run->hold("trainer");
+    run->settle();
+    run.reset();
+  }
+
+  std::map<std::string, std::string> everything() {
+    std::map<std::string, std::string> files;
+    for (const std::string& name : disk.all_files()) files[name] = disk.contents(name);
+    return files;
+  }
+};
+
+TEST_CASE_METHOD(killed_run, "continuing replays no batch") {
+  steps made;
+  lines.loss = [&](const step_plan& plan, const job_setup&) {
+    return static_cast<double>(made.emplace_back(plan.step));
+  };
+  finish();
+  CHECK(made.front() == 21);
+  CHECK(made.size() == 20);
+  CHECK(last<events::run_started>().resumed);
+}
+
+TEST_CASE_METHOD(killed_run,
+                 "if the newest checkpoint is damaged or gone, the one before is used, and its results stay") {
+  REQUIRE(on_disk() == steps{10, 20});
+  SECTION("damaged") { damage(20); }
+  SECTION("gone") { disk.remove(in_run(layout::checkpoint(0, 20))); }
+  CHECK(finish() == run_outcome::completed);
+  CHECK(steps_of<events::checkpoint_damaged>() == steps{20});
+  CHECK(steps_of<events::checkpoint_saved>() == steps{0, 10, 20, 20, 30, 40});
+  CHECK(steps_of<events::eval_done>() == steps{10, 20, 30, 40});
+  CHECK(weights() == undisturbed_weights());
+}
+
+TEST_CASE_METHOD(killed_run, "with no whole checkpoint the run fails, and goes on once one is restored") {
+  damage(10);
+  damage(20);
+  CHECK(finish() == run_outcome::failed);
+  CHECK_THAT(run->result()->reason, ContainsSubstring("every checkpoint"));
+  damage(10);
+  CHECK(finish() == run_outcome::completed);
+}
+
+TEST_CASE_METHOD(run_fixture, "a damaged checkpoint that an evaler still needs is trained again") {
+  start().hold("evaler.test");
+  run->settle();
+  damage(20);
+  run->release("evaler.test");
+  CHECK(run->run() == run_outcome::completed);
+  CHECK(steps_of<events::eval_done>() == steps{10, 20, 30});
+  CHECK(weights() == undisturbed_weights());
+}
+
+TEST_CASE_METHOD(killed_run,
+                 "a torn tail of the journal is dropped, and damage before it is an error that names the line") {
+  std::string& journal = disk.contents(in_run(layout::journal));
+  SECTION("torn") {
+    journal += R"({"seq":99,"event":"checkpoint_sa)";
+    CHECK(finish() == run_outcome::completed);
+    CHECK(weights() == undisturbed_weights());
+  }
+  SECTION("damaged") {
+    journal[journal.find('\n') + 30] ^= 1;
+    const auto before = everything();
+    CHECK_THROWS_WITH(start(), ContainsSubstring("events.jsonl:2:"));
+    CHECK(everything() == before);
+  }
+  SECTION("emptied") {
+    journal.clear();
+    CHECK_THROWS_AS(start(), damaged_file);
+    CHECK(on_disk() == steps{10, 20});
+  }
+}
+
+TEST_CASE_METHOD(run_fixture, "a directory that holds something else is refused and left alone") {
+  const std::string name = GENERATE("notes.txt", "config.toml", "events.jsonl");
+  make_directories(disk, run_directory);
+  write_atomically(disk, in_run(name), "mine\n");
+  CHECK_THROWS_AS(start(), input_error);
+  CHECK(disk.all_files() == std::vector<std::string>{"run/" + name});
+  CHECK(disk.contents(in_run(name)) == "mine\n");
+}
+
+TEST_CASE_METHOD(killed_run, "changes that leave it the same run are accepted and journalled") {
+  const auto [change, key] = GENERATE(table<std::string, std::string>({
+      {"train.max_steps=50", "train.max_steps"},
+      {"recovery.max_trials=9", "recovery.max_trials"},
+      {"early_stop.window=1000", "early_stop.window"},
+      {"checkpoint.keep=all", "checkpoint.keep"},
+      {"train.log_every=7", "train.log_every"},
+      {"hook=[{on='trial_ended', command=['true']}]", "hook"},
+      {"evaler.test.threads=2", "evaler.test.threads"},
+      {"decoder.test={}", "decoder.test"},
+      {"evaler.second.data=test", "evaler.second"},
+      {"data.train.inputs=moved/x", "data.train.inputs"},
+  }));
+  set({change});
+  CHECK(finish() == run_outcome::completed);
+  CHECK(all<events::config_changed>().at(0).key == key);
+  CHECK(start().was_already_finished());
+}
+
+TEST_CASE_METHOD(killed_run, "any other change is refused, naming the key and both values, and nothing is touched") {
+  const auto [change, message] = GENERATE(table<std::string, std::string>({
+      {"optimizer.learning_rate=0.5", "optimizer.learning_rate: was 0.001 when this run started, and is now 0.5"},
+      {"task.hidden=[8]", "task.hidden: was [256, 128] when this run started, and is now [8]"},
+      {"seed=1", "seed: was 0"},
+      {"train.max_steps=35", "train.max_steps: was 40"},
+      {"train.max_epochs=0.3", "would shorten the run"},
+      {"checkpoint.every_steps=5", "checkpoint.every_steps: was 10"},
+      {"objective.goal=max", "objective.goal"},
+      {"data.valid.holdout={from='train', fraction=0.1}", "data.valid: was not set"},
+  }));
+  set({change});
+  const auto before = everything();
+  CHECK_THROWS_WITH(start(), ContainsSubstring(message));
+  CHECK(everything() == before);
+}
+
+TEST_CASE_METHOD(killed_run, "changed data is refused; edited code and other hardware warn") {
+  lines.code = "edited";
+  lines.platform = "other";
+  CHECK(start().warnings().size() == 2);
+  lines.fingerprint = "changed";
+  CHECK_THROWS_WITH(start(), ContainsSubstring("the fingerprint was data, and is now changed"));
+}
+
+TEST_CASE_METHOD(killed_run, "a finished run that is run again changes nothing") {
+  finish();
+  const auto before = everything();
+  CHECK(start().was_already_finished());
+  CHECK(run->result()->outcome == run_outcome::completed);
+  CHECK(everything() == before);
+}
+
+TEST_CASE_METHOD(run_fixture,
+                 "a finished trial goes on with a higher limit, and what was derived at the first start stays") {
+  set({"optimizer.schedule.kind=cosine"});
+  finish();
+  set({"train.max_steps=50", "evaler.second.data=test"});
+  CHECK(finish() == run_outcome::completed);
+  CHECK(exported("final") == steps{30, 50});
+  CHECK_THAT(disk.contents(in_run(layout::config)),
+             ContainsSubstring("decay_steps = 30") && ContainsSubstring("evaler.test/loss"));
+  set({"optimizer.schedule.decay_steps=30", "objective.metric=evaler.test/loss"});
+  CHECK(weights() == undisturbed_weights());
+}
+
+}  // namespace
+}  // namespace troupe::testing

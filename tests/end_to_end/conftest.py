@@ -1,0 +1,82 @@
+import os
+import textwrap
+
+import numpy as np
+import pytest
+from harness import Run
+
+ARRAYS = """
+[data.train]
+inputs = "x.npy"
+targets = "y.npy"
+[data.test]
+holdout = { from = "train", fraction = 0.2 }
+[train]
+max_steps = 60
+batch_size = 16
+log_every = 5
+threads = 1
+[checkpoint]
+every_steps = 20
+[evaler.test]
+"""
+
+
+class Project:
+    """A folder with a small data set of three classes, and a config that trains on it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.runs = []
+        generator = np.random.default_rng(0)
+        self.x = generator.standard_normal((500, 8), dtype=np.float32)
+        self.y = (self.x @ generator.standard_normal((8, 3))).argmax(1)
+        self.save(x=self.x, y=self.y)
+        self.config = self.write("config.toml", ARRAYS)
+
+    def save(self, **arrays):
+        for name, array in arrays.items():
+            np.save(self.folder / f"{name}.npy", array)
+
+    def write(self, name, text):
+        (self.folder / name).write_text(textwrap.dedent(text))
+        return self.folder / name
+
+    def run(self, *sets, config=None):
+        self.runs.append(Run(config or self.config, self.folder / f"run{len(self.runs)}", *sets))
+        return self.runs[-1]
+
+    def python_task(self, source, *sets):
+        imports = "import os, random, time\nfrom pathlib import Path\nimport numpy as np, torch\nfrom torch import nn\n"
+        self.write("model.py", imports + "HERE = Path(__file__).parent\n" + textwrap.dedent(source))
+        return self.run("task={kind='python', file='model.py', class='Net'}", *sets)
+
+    def twin(self, run):
+        """The same command, left alone."""
+        twin = self.run(*run.sets, config=run.config)
+        twin.finish()
+        return twin
+
+
+@pytest.fixture
+def project(tmp_path):
+    made = Project(tmp_path)
+    yield made
+    for run in made.runs:
+        run.kill()
+
+
+def _needs(variable):
+    if not os.path.exists(os.environ.get(variable, "")):
+        pytest.skip(f"{variable} does not name the data")
+    return os.environ[variable]
+
+
+@pytest.fixture
+def fashion_mnist():
+    return _needs("FASHION_MNIST")
+
+
+@pytest.fixture
+def cmudict():
+    return _needs("CMUDICT")

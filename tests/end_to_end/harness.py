@@ -1,0 +1,154 @@
+"""Drives the real binaries. Every wait is for an event: a change in a directory, or the end of a process."""
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TROUPE_BUILD", SOURCE / "build"))
+TROUPE = BUILD / "bin" / "troupe"
+PATIENCE_SECS = 180
+
+
+def troupe(*arguments, status=0, **options):
+    done = subprocess.run([TROUPE, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+class Watch:
+    """Wakes when something in a directory is created or written."""
+
+    def __init__(self, directory):
+        libc = ctypes.CDLL(None, use_errno=True)
+        self.descriptor = libc.inotify_init1(os.O_CLOEXEC)
+        modified_or_created = 0x2 | 0x100
+        assert libc.inotify_add_watch(self.descriptor, bytes(directory), modified_or_created) >= 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        os.close(self.descriptor)
+
+    def until(self, look, process):
+        """Returns what `look` finds, and fails if the process ends or time runs out first."""
+        deadline = time.monotonic() + PATIENCE_SECS
+        ended = os.pidfd_open(process.pid)
+        try:
+            while not (found := look()):
+                ready, _, _ = select.select([self.descriptor, ended], [], [], max(0, deadline - time.monotonic()))
+                assert self.descriptor in ready, "the run ended, or stood still, before the event came"
+                os.read(self.descriptor, 1 << 16)
+            return found
+        finally:
+            os.close(ended)
+
+
+def is_gone(pid, within=0):
+    try:
+        handle = os.pidfd_open(pid)
+    except OSError:
+        return True
+    try:
+        return bool(select.select([handle], [], [], within)[0])
+    finally:
+        os.close(handle)
+
+
+class Run:
+    """One run directory, and the commands on it."""
+
+    def __init__(self, config, directory, *sets):
+        self.config, self.directory, self.sets = config, Path(directory), list(sets)
+        self.process = None
+        self.errors = self.directory.with_suffix(".stderr")
+        self._events, self._offset = [], 0
+
+    def arguments(self, *more):
+        return ["run", self.config, "--dir", self.directory, *(f"--set={each}" for each in self.sets), *more]
+
+    def finish(self, *more, status=0, **options):
+        done = troupe(*self.arguments(*more), status=status, **options)
+        assert not self.living_workers()
+        return done
+
+    def start(self, *more):
+        self.directory.mkdir(exist_ok=True)
+        self.seen = len(self.events())
+        with self.errors.open("a") as errors:
+            command = [TROUPE, *map(str, self.arguments(*more))]
+            self.process = subprocess.Popen(command, stdout=errors, stderr=errors, start_new_session=True)
+        return self
+
+    def wait(self, status=0):
+        assert self.process.wait(PATIENCE_SECS) == status, self.errors.read_text()
+
+    def kill(self):
+        if self.process and self.process.poll() is None:
+            self.process.kill()
+            self.process.wait()
+
+    def events(self, name=None, **fields):
+        with contextlib.suppress(FileNotFoundError), (self.directory / "events.jsonl").open("rb") as journal:
+            journal.seek(self._offset)
+            whole = journal.read().rpartition(b"\n")
+            self._events += [json.loads(line) for line in whole[0].splitlines()]
+            self._offset += len(whole[0]) + len(whole[1])
+        return [
+            event
+            for event in self._events
+            if name in (None, event["event"]) and all(event.get(key) == value for key, value in fields.items())
+        ]
+
+    def next(self, name, where=lambda _: True, **fields):
+        """The first such event since the start, or since the last one that was waited for."""
+
+        def look():
+            return next((e for e in self.events(name, **fields) if e["seq"] > self.seen and where(e)), None)
+
+        with Watch(self.directory) as watch:
+            found = watch.until(look, self.process)
+        self.seen = found["seq"]
+        return found
+
+    def pid_of(self, job):
+        return self.events("job_started", job=job)[-1]["pid"]
+
+    def signal(self, job, number=signal.SIGKILL):
+        self.seen = len(self.events())
+        os.kill(self.pid_of(job), number)
+
+    def living_workers(self, within=0):
+        return [e["pid"] for e in self.events("job_started") if not is_gone(e["pid"], within)]
+
+    def steps(self, name, **fields):
+        return [event["step"] for event in self.events(name, **fields)]
+
+    def export(self, name="final", trial=0):
+        return self.directory / "trials" / str(trial) / "exports" / name
+
+    def weights(self, name="final", trial=0):
+        return (self.export(name, trial) / "model.safetensors").read_bytes()
+
+    def tensors(self, name="final"):
+        from safetensors.torch import load
+
+        return load(self.weights(name))
+
+    def files(self):
+        return {str(file.relative_to(self.directory)): file for file in self.directory.rglob("*") if file.is_file()}
+
+    def decoded(self, name, step):
+        text = (self.directory / f"trials/0/decodes/{name}/step-{step:08}.jsonl").read_text()
+        return [json.loads(line) for line in text.splitlines()]
+
+
+def predictions(export, file, *more):
+    return [json.loads(line)["prediction"] for line in troupe("predict", export, file, *more).stdout.splitlines()]

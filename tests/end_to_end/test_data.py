@@ -1,0 +1,92 @@
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import SOURCE, predictions, troupe
+
+
+def test_npy_of_any_type_byte_order_and_memory_order_is_read_as_numpy_reads_it(project):
+    """A regressor with no hidden layer shows its inputs: its predictions are a known function of them."""
+    x = np.random.default_rng(0).integers(0, 100, (6, 2, 4))
+    project.save(x=x.astype("f4"), y=np.zeros(6))
+    run = project.run("task={kind='regressor', hidden=[]}", "train.max_steps=1")
+    run.finish()
+    weight, bias = (run.tensors()[f"fc0.{name}"].numpy() for name in ("weight", "bias"))
+    forms = [
+        x.astype(code) for code in ("?", "u1", "i1", ">u2", "<i2", "<u4", ">i4", ">u8", "<i8", ">f2", ">f4", "<f8")
+    ]
+    for index, array in enumerate(forms):
+        file = project.folder / "form.npy"
+        with gzip.open(file, "wb") if index % 3 == 0 else file.open("wb") as out:
+            stored = np.asfortranarray(array) if index % 2 else array
+            np.lib.format.write_array(out, stored, version=(1 + index % 3, 0))
+        inputs = array.reshape(6, 8) / (255 if array.dtype == np.uint8 else 1)
+        assert predictions(run.export(), file) == pytest.approx(inputs @ weight[0] + bias, abs=1e-3), array.dtype
+
+
+def test_npy_files_are_mapped_not_copied(project):
+    run = project.run("train.max_steps=1000000").start()
+    run.next("eval_done")
+    for job in ("trainer", "evaler.test"):
+        assert str(project.folder / "x.npy") in Path(f"/proc/{run.pid_of(job)}/maps").read_text()
+
+
+def test_a_table_keeps_its_labels_and_scaling_through_the_export(project):
+    labels = ['=say "hi"', "<b>,é"]
+    quoted = ['"=say ""hi"""', '"<b>,é"']
+    rows = [f"{1000 + value},{'uv'[row % 2]},{quoted[int(value > 0)]}" for row, value in enumerate(project.x[:, 0])]
+    project.write("t.csv", "\n".join(["size,kind,label", *rows, f",u,{quoted[0]}"]))
+    run = project.run("data.train={file='t.csv', target='label'}", "decoder.test={}", "train.max_steps=200")
+    assert "1 missing cell filled in" in run.finish().stderr
+    assert {row["reference"] for row in run.decoded("test", 200)} == set(labels)
+    schema = json.loads((run.export() / "model.json").read_text())["schema"][""]
+    assert schema["columns"][1]["mean"] == pytest.approx(1000, abs=0.2)
+
+    export = shutil.move(run.export(), project.folder / "moved")
+    (project.folder / "t.csv").unlink()
+    new = project.write("new.csv", "Kind;Note;SIZE\nu;x;998,5\nv;y;1001,5\n")
+    assert predictions(export, new) == labels
+    assert "no column `size`" in troupe("predict", export, project.write("bad.csv", "kind\nu\n"), status=2).stderr
+
+
+def test_a_spreadsheets_copy_of_a_table_trains_to_the_same_bytes(project):
+    example = SOURCE / "examples/table"
+    text = (example / "deliveries.csv").read_text().replace(",", ";").replace(".", ",").replace("_k", " K")
+    (project.folder / "saved.csv").write_bytes(("Deliveries;;;;;\n\n" + text).replace("\n", "\r\n").encode("utf-16"))
+    clean = project.run("train.max_epochs=5", config=example / "table.toml")
+    saved = project.run(*clean.sets, f"data.train.file={project.folder / 'saved.csv'}", config=clean.config)
+    clean.finish()
+    saved.finish()
+    assert saved.weights() == clean.weights()
+
+
+def test_seq2seq_learns_to_reverse_and_its_error_rates_are_those_of_its_decodes(project):
+    generator = np.random.default_rng(0)
+    words = sorted({"".join(generator.choice(list("abcé"), generator.integers(2, 7))) for _ in range(1500)})
+    project.write("pairs.tsv", "".join(f"{word}\t{' '.join(reversed(word))}\n" for word in words))
+    task = "task={kind='seq2seq', width=32, source_tokens='characters'}"
+    sets = ["data.train={file='pairs.tsv'}", "decoder.test={}", "train.max_steps=400", "optimizer.learning_rate=0.01"]
+    run = project.run(task, *sets, "checkpoint={every_steps=400, at_steps=[30]}")
+    run.finish()
+
+    def distance(one, other):
+        costs = list(range(len(other) + 1))
+        for token in one:
+            previous, costs = costs, [costs[0] + 1]
+            for column, rival in enumerate(other):
+                costs.append(min(previous[column] + (token != rival), previous[column + 1] + 1, costs[-1] + 1))
+        return costs[-1]
+
+    early, late = run.events("decode_done")
+    pairs = [(row["reference"].split(), row["prediction"].split()) for row in run.decoded("test", 30)]
+    assert early["metrics"] == pytest.approx(
+        {
+            "token_error_rate": sum(distance(*pair) for pair in pairs) / sum(len(pair[0]) for pair in pairs),
+            "sequence_error_rate": np.mean([pair[0] != pair[1] for pair in pairs]),
+        }
+    )
+    assert late["metrics"]["token_error_rate"] < 0.1 < early["metrics"]["token_error_rate"]
+    assert predictions(run.export(), project.write("new.txt", "abcé\n")) == ["é c b a"]

@@ -1,0 +1,118 @@
+// Sends one of every message to a second process and back, over the link that workers use.
+#include <caf/all.hpp>
+#include <catch2/catch_session.hpp>
+#include <catch2/catch_test_macros.hpp>
+#include <sys/socket.h>
+
+#include <future>
+
+#include "actors/worker_link.hpp"
+#include "messages/json.hpp"
+#include "runtime/net/process_table.hpp"
+
+namespace troupe::testing {
+namespace {
+
+using namespace std::chrono_literals;
+using limits = std::numeric_limits<double>;
+
+constexpr std::array awkward_numbers{limits::quiet_NaN(), limits::infinity(), -limits::infinity(), limits::denorm_min(),
+                                     0.1};
+
+/// Gives every field a value other than its default, and every float the value `number`.
+template <class T>
+void fill(T& value, double number) {
+  if constexpr (std::is_same_v<T, event>) {
+    value = {events::eval_done{.metrics = {{"loss", number}}}, 1, 1.5, 2};
+  } else if constexpr (std::is_same_v<T, json_text>) {
+    value.text = R"({"a":[1]})";
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    value = std::string{"é\n\0\"", 5};
+  } else if constexpr (std::is_floating_point_v<T>) {
+    value = number;
+  } else if constexpr (std::is_enum_v<T>) {
+    value = static_cast<T>(names_of(T{}).size() - 1);
+  } else if constexpr (std::is_integral_v<T>) {
+    value = std::numeric_limits<T>::max();
+  } else if constexpr (detail::is_a<T, std::optional>) {
+    fill(value.emplace(), number);
+  } else if constexpr (detail::is_a<T, std::vector>) {
+    fill(value.emplace_back(), number);
+  } else if constexpr (detail::is_a<T, std::map>) {
+    typename T::key_type key{};
+    fill(key, number);
+    fill(value[key], number);
+  } else {
+    detail::for_each_field(value, [&](const std::string&, auto& field) { fill(field, number); });
+  }
+}
+
+[[noreturn]] void serve_echoes() {
+  linked_system_config config;
+  caf::actor_system system{config};
+  const auto echo = system.spawn([](caf::event_based_actor* self) -> caf::behavior {
+    self->set_default_handler(caf::reflect);
+    return {[](caf::unit_t) {}};
+  });
+  caf::anon_send(connect_to_pool(system, descriptor{channel_descriptor}), worker_connected{},
+                 caf::actor_cast<worker_actor>(echo));
+  system.await_all_actors_done();
+  std::_Exit(0);
+}
+
+template <class Message>
+void check_round_trip(const caf::scoped_actor& self, const caf::actor& echo) {
+  for (const double number : awkward_numbers) {
+    Message sent;
+    fill(sent, number);
+    INFO(describe(sent));
+    self->request(echo, 30s, sent)
+        .receive([&](const Message& back) { CHECK(encode(back) == encode(sent)); },
+                 [&](const caf::error& problem) { FAIL(self->system().render(problem)); });
+  }
+}
+
+template <class... Messages>
+void check_all(const caf::scoped_actor& self, const caf::actor& echo, type_list<Messages...> /*all*/) {
+  (check_round_trip<Messages>(self, echo), ...);
+}
+
+TEST_CASE("every message survives a round trip between processes, NaN and infinities included") {
+  linked_system_config config;
+  caf::actor_system system{config};
+  system.await_actors_before_shutdown(false);
+  process_table processes{[](int) { std::_Exit(1); }};
+  const caf::scoped_actor self{system};
+  std::array<int, 2> ends{};
+  REQUIRE(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0);
+  offer_pool(system, caf::actor_cast<worker_pool_actor>(self->address()), descriptor{ends[0]});
+  processes.start(
+      {.command = {std::filesystem::read_symlink("/proc/self/exe"), "--echo"}, .channel = descriptor{ends[1]}},
+      [](const process_end&) {});
+  caf::actor echo;
+  self->receive(
+      [&](const worker_connected&, const worker_actor& worker) { echo = caf::actor_cast<caf::actor>(worker); },
+      caf::after(60s) >> [] {});
+  REQUIRE(echo);
+  check_all(self, echo, message_types{});
+
+  // The comparison above is of encodings, so the numbers themselves are looked at once.
+  const eval_done awkward{
+      .metrics = {{"nan", limits::quiet_NaN()}, {"low", -limits::infinity()}, {"tiny", limits::denorm_min()}}};
+  self->request(echo, 30s, awkward)
+      .receive(
+          [](const eval_done& back) {
+            CHECK(std::isnan(back.metrics.at("nan")));
+            CHECK(back.metrics.at("low") == -limits::infinity());
+            CHECK(back.metrics.at("tiny") == limits::denorm_min());
+          },
+          [](const caf::error&) { FAIL("no reply"); });
+}
+
+}  // namespace
+}  // namespace troupe::testing
+
+int main(int count, char** arguments) {
+  if (count == 2 && std::string_view{arguments[1]} == "--echo") troupe::testing::serve_echoes();
+  return Catch::Session{}.run(count, arguments);
+}

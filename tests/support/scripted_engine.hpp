@@ -1,0 +1,36 @@
+#pragma once
+
+#include "runtime/jobs/engine.hpp"
+
+namespace troupe::testing {
+
+/// What a scripted model does. Its "weights" are a hash of every batch and rate that it has been trained on, so two
+/// runs end with the same bytes only if they took the same path.
+struct script {
+  struct examination {
+    const job_setup& setup;
+    step_number step;
+    std::uint64_t weights;
+  };
+
+  std::int64_t rows = 100;
+  std::string fingerprint = "data";
+  std::string code;
+  std::string platform;
+  /// Outcomes are kept back until they are waited for, as on a GPU.
+  bool lags = false;
+
+  /// These may throw, as a user's task may.
+  std::function<double(const step_plan&, const job_setup&)> loss = [](const step_plan&, const job_setup&) {
+    return 0.1;
+  };
+  std::function<metric_map(const examination&)> metrics = [](const examination& seen) {
+    return metric_map{{"loss", 1.0 / static_cast<double>(seen.step)}};
+  };
+  /// Whether this step leaves a weight infinite, without any sign in the loss.
+  std::function<bool(const step_plan&)> poisons = [](const step_plan&) { return false; };
+};
+
+std::unique_ptr<engine> make_scripted_engine(const script& lines);
+
+}  // namespace troupe::testing

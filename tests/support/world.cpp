@@ -1,0 +1,228 @@
+#include "tests/support/world.hpp"
+
+#include <caf/all.hpp>
+#include <caf/scheduler/test_coordinator.hpp>
+
+#include "actors/exporter.hpp"
+#include "actors/recorder.hpp"
+#include "actors/scheduler.hpp"
+#include "actors/worker_pool.hpp"
+#include "runtime/control/run_opening.hpp"
+#include "runtime/storage/run_layout.hpp"
+#include "tests/support/simulated_worker.hpp"
+
+namespace troupe::testing {
+namespace {
+
+struct deterministic_config : caf::actor_system_config {
+  deterministic_config() { set("scheduler.policy", caf::atom("testing")); }
+};
+
+std::shared_ptr<run_plan> plan_for(file_system& disk, const script& lines, const invocation& command) {
+  const std::optional<json> stored = stored_config(disk, run_directory);
+  config_document document = config_document::parse(command.config, "/config.toml");
+  for (const std::string& assignment : command.sets) document.assign(assignment);
+  auto plan =
+      std::make_shared<run_plan>(run_plan{.config = run_config{document, {.previous = stored ? &*stored : nullptr}},
+                                          .directory = run_directory,
+                                          .jobs = command.jobs,
+                                          .slots = command.slots});
+  check_jobs(plan->jobs, plan->config.first());
+  for (const std::vector<trial_id>& trials : trials_to_inspect(plan->config)) {
+    const trial_config config = plan->config.trial(trials.front());
+    plan->inspections[inspection_key(config)] = make_scripted_engine(lines)->inspect(config);
+  }
+  return plan;
+}
+
+}  // namespace
+
+class world::state final : public worker_launcher {
+public:
+  state(memory_file_system& files, const script& script_lines, const invocation& options)
+      : disk{files}, lines{script_lines}, command{options}, lanes{options.disorder} {
+    system.await_actors_before_shutdown(false);
+    const std::shared_ptr<run_plan> plan = plan_for(disk, lines, command);
+    opened_run opened = open_run(disk, *plan);
+    warnings = opened.warnings;
+    journalled = opened.opening;
+    if (!opened.store) {
+      already_finished = true;
+      result = {opened.state.ended.value().outcome, opened.state.ended->reason};
+      return;
+    }
+    pool = spawn_worker_pool(system, *this);
+    const run_services services{
+        pool, spawn_recorder(system, std::move(opened.store), lanes.add(), [this](const event& fact) { see(fact); }),
+        spawn_exporter(system, disk, run_directory, lanes.add())};
+    scheduler = spawn_scheduler(system, plan, std::move(opened.state), services,
+                                [this](const run_finished& end) { result = end; });
+    caf::anon_send(scheduler, start_run{});
+    actors().run();
+  }
+  state(const state&) = delete;
+  state& operator=(const state&) = delete;
+
+  ~state() override {
+    for (auto& [id, worker] : workers) worker.die();
+    lanes.close_all();
+    if (scheduler) caf::anon_send_exit(scheduler, caf::exit_reason::kill);
+    if (pool) caf::anon_send_exit(pool, caf::exit_reason::kill);
+    actors().run();
+    actors().clock().cancel_all();
+    actors().run();
+  }
+
+  void launch(worker_id id, const worker_pool_actor& owner) override {
+    const simulated_worker::surroundings around{system,
+                                                lanes,
+                                                disk,
+                                                lines,
+                                                command.disorder,
+                                                command.keeps_history ? &messages : nullptr,
+                                                [this](simulated_worker& worker) { apply_holds(worker); }};
+    workers.try_emplace(id, around, id, owner);
+  }
+
+  void kill(worker_id id) override { workers.at(id).die(); }
+  void follow_log(worker_id /*worker*/, const std::string& /*log_file*/) override {}
+
+  caf::scheduler::test_coordinator& actors() {
+    return dynamic_cast<caf::scheduler::test_coordinator&>(system.scheduler());
+  }
+
+  void see(const event& fact) {
+    if (!command.keeps_history) return;
+    journalled.push_back(fact);
+    const auto* removed = fact.as<events::checkpoint_removed>();
+    for (const auto& [id, worker] : workers)
+      if (removed != nullptr && worker.lease() == removed->step && worker.attempt()->trial == fact.trial)
+        violations.push_back(
+            fmt::format("step {} was removed while {} held its lease", removed->step, worker.attempt()->job));
+  }
+
+  void apply_holds(simulated_worker& worker) const {
+    worker.compute().hold(worker.attempt() && held_jobs.contains(worker.attempt()->job));
+    worker.disk().hold(writes_held);
+  }
+
+  void apply_holds() {
+    for (auto& [id, worker] : workers) apply_holds(worker);
+  }
+
+  simulated_worker& worker_of(const std::string& job, trial_id trial) {
+    for (auto& [id, worker] : workers)
+      if (worker.attempt() && worker.attempt()->job == job && worker.attempt()->trial == trial) return worker;
+    throw std::logic_error{"no worker has the job " + job};
+  }
+
+  memory_file_system& disk;
+  const script& lines;
+  invocation command;
+  deterministic_config config;
+  caf::actor_system system{config};
+  task_lanes lanes;
+  std::map<worker_id, simulated_worker> workers;
+  worker_pool_actor pool;
+  scheduler_actor scheduler;
+  std::set<std::string> held_jobs;
+  bool writes_held = false;
+
+  std::optional<run_finished> result;
+  bool already_finished = false;
+  std::vector<std::string> warnings;
+  std::vector<event> journalled;
+  std::vector<std::string> messages;
+  std::vector<std::string> violations;
+};
+
+world::world(memory_file_system& disk, const script& lines, const invocation& command)
+    : state_{std::make_unique<state>(disk, lines, command)} {}
+
+world::~world() = default;
+
+bool world::step() {
+  if (result()) return false;
+  random_stream* disorder = state_->command.disorder;
+  if (disorder != nullptr && !state_->workers.empty() && disorder->below(30) == 0)
+    std::next(state_->workers.begin(), static_cast<std::ptrdiff_t>(disorder->below(state_->workers.size())))
+        ->second.repeat_old_report();
+  const bool ran = state_->actors().has_job() || state_->lanes.run_one();
+  state_->actors().run();
+  return ran;
+}
+
+bool world::skip_to_timer() { return !result() && state_->actors().trigger_timeout(); }
+
+void world::settle() {
+  while (step()) {
+  }
+}
+
+void world::pass(duration span) {
+  auto& clock = state_->actors().clock();
+  const instant end = clock.now() + span;
+  for (settle(); !clock.schedule().empty() && clock.schedule().begin()->first <= end && skip_to_timer();) settle();
+  clock.current_time = end;
+}
+
+void world::run_until(const std::function<bool()>& done) {
+  constexpr int most_timers = 200'000;
+  for (int timers = 0; !done();)
+    if (!step() && (++timers > most_timers || !skip_to_timer()))
+      throw std::runtime_error{"the run came to a standstill"};
+}
+
+run_outcome world::run() {
+  run_until([this] { return result().has_value(); });
+  return result()->outcome;
+}
+
+const std::optional<run_finished>& world::result() const { return state_->result; }
+bool world::was_already_finished() const { return state_->already_finished; }
+const std::vector<std::string>& world::warnings() const { return state_->warnings; }
+const std::vector<event>& world::journalled() const { return state_->journalled; }
+const std::vector<std::string>& world::messages() const { return state_->messages; }
+const std::vector<std::string>& world::violations() const { return state_->violations; }
+int world::processes_started() const { return static_cast<int>(state_->workers.size()); }
+
+double world::worker_seconds() const {
+  double seconds = 0;
+  for (const auto& [id, worker] : state_->workers) seconds += worker.compute_seconds();
+  return seconds;
+}
+
+std::vector<attempt_id> world::attempts() const {
+  std::vector<attempt_id> running;
+  for (const auto& [id, worker] : state_->workers)
+    if (worker.attempt()) running.push_back(*worker.attempt());
+  return running;
+}
+
+void world::interrupt() { caf::anon_send(state_->scheduler, troupe::interrupt{}); }
+void world::kill(const std::string& job, trial_id trial) { state_->worker_of(job, trial).die(); }
+void world::freeze(const std::string& job, trial_id trial) { state_->worker_of(job, trial).freeze(); }
+
+void world::hold(const std::string& job) {
+  state_->held_jobs.insert(job);
+  state_->apply_holds();
+}
+
+void world::release(const std::string& job) {
+  state_->held_jobs.erase(job);
+  state_->apply_holds();
+}
+
+void world::hold_writes(bool held) {
+  state_->writes_held = held;
+  state_->apply_holds();
+}
+
+void world::tell_supervisor(const std::string& job, const job_report& report) {
+  state_->worker_of(job, 0).forge(report);
+}
+void world::tell_worker(const std::string& job, const checkpoint_saved& offer) {
+  state_->worker_of(job, 0).forge(offer);
+}
+
+}  // namespace troupe::testing
