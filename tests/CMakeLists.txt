@@ -10,7 +10,6 @@ file(GLOB sources CONFIGURE_DEPENDS actors/*.cpp runtime/*.cpp)
 add_executable(troupe-tests ${sources})
 target_link_libraries(troupe-tests PRIVATE troupe_test_support Catch2::Catch2WithMain)
 target_compile_definitions(troupe-tests PRIVATE TROUPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_compile_options(troupe-tests PRIVATE -O0)
 target_precompile_headers(troupe-tests PRIVATE <boost/pfr/core_name.hpp> <catch2/catch_all.hpp> <filesystem>
                           <fmt/format.h> <nlohmann/json.hpp>)
 add_test(NAME unit COMMAND troupe-tests ~[simulation]~[storage_faults])

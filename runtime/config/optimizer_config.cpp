@@ -141,8 +141,6 @@ schedule_config read_schedule(const section& table) {
   schedule.warmup_steps = table.value<std::int64_t>("warmup_steps", 0, at_least(0));
   if (kind == "inverse_sqrt" && schedule.warmup_steps == 0)
     table.refuse("warmup_steps", "inverse_sqrt needs a warm-up", "add `warmup_steps = 100`");
-  schedule.decay_steps = table.when(schedule.decays(), "an exponential, polynomial or cosine schedule")
-                             .derived<std::int64_t>("decay_steps", std::nullopt, at_least(1));
   schedule.milestones = table.when(kind == "multi_step", "a multi_step schedule")
                             .required<std::vector<std::int64_t>>("milestones", "[1000, 2000]", at_least(0));
   schedule.factor = table.when(kind == "multi_step" || kind == "exponential", "a multi_step or exponential schedule")
@@ -151,6 +149,9 @@ schedule_config read_schedule(const section& table) {
   schedule.power = table.when(kind == "polynomial", "a polynomial schedule").value("power", 1.0, above(0));
   schedule.end_rate = table.when(kind == "polynomial" || kind == "cosine", "a polynomial or cosine schedule")
                           .value("end_rate", 0.0, at_least(0));
+  // Last, because that is where it is added once the length of the run is known.
+  schedule.decay_steps = table.when(schedule.decays(), "an exponential, polynomial or cosine schedule")
+                             .derived<std::int64_t>("decay_steps", std::nullopt, at_least(1));
   return schedule;
 }
 

@@ -140,7 +140,7 @@ TEST_CASE("whatever happens, a run ends as it would have undisturbed", "[simulat
     REQUIRE_NOTHROW(troubled = drawn.in_trouble());
     REQUIRE(calm.faults == std::vector<std::string>{});
     REQUIRE(troubled.faults == std::vector<std::string>{});
-    REQUIRE(troubled.digest == calm.digest);
+    REQUIRE(differences(troubled.digest, calm.digest) == run_digest{});
   }
 }
 

@@ -22,7 +22,7 @@ struct eventful_run : run_fixture {
     start();  // Clears what the power cut brought back after the run had ended.
     const audit report = audit_run(disk);
     REQUIRE(report.faults == std::vector<std::string>{});
-    REQUIRE(report.digest == expected);
+    REQUIRE(differences(report.digest, expected) == run_digest{});
   }
 };
 
@@ -75,12 +75,13 @@ TEST_CASE_METHOD(eventful_run, "after a failure of any operation, the run says s
       const int number = count++;
       if (number == failing || (lasting && number > failing)) throw storage_error{target.string() + ": injected"};
     };
+    std::string reason;
     try {
-      REQUIRE(faulty.finish() == run_outcome::failed);
-      REQUIRE_THAT(faulty.run->result()->reason, ContainsSubstring("injected"));
+      if (faulty.finish() == run_outcome::failed) reason = faulty.run->result()->reason;
     } catch (const storage_error& before_the_start) {
-      REQUIRE_THAT(before_the_start.what(), ContainsSubstring("injected"));
+      reason = before_the_start.what();
     }
+    REQUIRE_THAT(reason, ContainsSubstring("injected"));
     faulty.check_that_it_ends_as(expected);
   }
 }

@@ -14,6 +14,8 @@ SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TROUPE_BUILD", SOURCE / "build"))
 TROUPE = BUILD / "bin" / "troupe"
 PATIENCE_SECS = 180
+LIBC = ctypes.CDLL(None, use_errno=True)
+PIDFD_OPEN = 434
 
 
 def troupe(*arguments, status=0, **options):
@@ -22,14 +24,21 @@ def troupe(*arguments, status=0, **options):
     return done
 
 
+def process_handle(pid):
+    """Readable once the process has ended. conda-forge's Python has no os.pidfd_open."""
+    handle = LIBC.syscall(PIDFD_OPEN, pid, 0)
+    if handle < 0:
+        raise OSError(ctypes.get_errno(), f"pidfd_open({pid})")
+    return handle
+
+
 class Watch:
     """Wakes when something in a directory is created or written."""
 
     def __init__(self, directory):
-        libc = ctypes.CDLL(None, use_errno=True)
-        self.descriptor = libc.inotify_init1(os.O_CLOEXEC)
+        self.descriptor = LIBC.inotify_init1(os.O_CLOEXEC)
         modified_or_created = 0x2 | 0x100
-        assert libc.inotify_add_watch(self.descriptor, bytes(directory), modified_or_created) >= 0
+        assert LIBC.inotify_add_watch(self.descriptor, bytes(directory), modified_or_created) >= 0
 
     def __enter__(self):
         return self
@@ -40,7 +49,7 @@ class Watch:
     def until(self, look, process):
         """Returns what `look` finds, and fails if the process ends or time runs out first."""
         deadline = time.monotonic() + PATIENCE_SECS
-        ended = os.pidfd_open(process.pid)
+        ended = process_handle(process.pid)
         try:
             while not (found := look()):
                 ready, _, _ = select.select([self.descriptor, ended], [], [], max(0, deadline - time.monotonic()))
@@ -53,8 +62,8 @@ class Watch:
 
 def is_gone(pid, within=0):
     try:
-        handle = os.pidfd_open(pid)
-    except OSError:
+        handle = process_handle(pid)
+    except ProcessLookupError:
         return True
     try:
         return bool(select.select([handle], [], [], within)[0])

@@ -56,8 +56,9 @@ TEST_CASE_METHOD(scratch_folder, "no damage to an array file gets further than a
   random_stream random{seed};
   std::string file = npy(">i2", "2, 3", std::string(12, '\1'), true);
   file[random.below(file.size())] = static_cast<char>(random.next());
-  const std::string error = input_error_of([&] { CHECK(numbers_in(array{write("a", file)}).size() == 6); });
-  CHECK((error.empty() || error.find("fix: ") != std::string::npos));
+  std::size_t count = 0;
+  const std::string error = input_error_of([&] { count = numbers_in(array{write("a", file)}).size(); });
+  CHECK((count == 6 || error.find("fix: ") != std::string::npos));
 }
 
 TEST_CASE_METHOD(scratch_folder,

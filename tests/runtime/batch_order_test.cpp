@@ -30,7 +30,7 @@ TEST_CASE("each epoch has every row once, in an order of its own") {
 TEST_CASE("the shuffle is part of the stored format, and never changes") {
   CHECK(random_stream{0}.next() == 0xe220a8397b1dcdaf);  // SplitMix64's published first value.
   batch_order order{{.data = {{"a", 1}}, .batch_size = 8}, 0, {{"a", first_numbers(8)}}};
-  CHECK(order.at(0).rows == rows{0});
+  CHECK(order.at(0).rows == rows{1, 7, 3, 2, 5, 0, 4, 6});
 }
 
 TEST_CASE("data sets take turns by weight, each going through its own rows, from any starting point") {

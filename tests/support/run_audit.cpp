@@ -95,6 +95,14 @@ private:
 
 }  // namespace
 
+run_digest differences(run_digest one, run_digest other) {
+  std::ranges::sort(one);
+  std::ranges::sort(other);
+  run_digest lines;
+  std::ranges::set_symmetric_difference(one, other, std::back_inserter(lines));
+  return lines;
+}
+
 audit audit_run(memory_file_system& disk) {
   audit report;
   std::map<trial_id, trial_audit> trials;

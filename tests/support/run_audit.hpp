@@ -8,6 +8,9 @@ namespace troupe::testing {
 /// checksum of every file that does not hold times.
 using run_digest = std::vector<std::string>;
 
+/// The lines that only one of the two has.
+run_digest differences(run_digest one, run_digest other);
+
 struct audit {
   run_digest digest;
   std::vector<std::string> faults;

@@ -130,8 +130,10 @@ struct plugin_entry {
 }  // namespace troupe
 
 /// Write this once in a plugin. `Task` is constructed from a `const troupe::task_options&`.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
 #define TROUPE_PLUGIN(Task)                                                                    \
   extern "C" __attribute__((visibility("default"))) const troupe::plugin_entry troupe_plugin { \
     troupe::task_interface_version, TORCH_VERSION_MAJOR, TORCH_VERSION_MINOR,                  \
         [](const troupe::task_options& options) -> troupe::task* { return new Task{options}; } \
   }
+// NOLINTEND(bugprone-macro-parentheses)
