@@ -24,6 +24,7 @@ public:
 private:
   void save(const save_checkpoint& request, const trainer_actor& trainer) {
     try {
+      if (buffer_->await_copy) buffer_->await_copy();
       const std::string non_finite = find_non_finite(*buffer_);
       if (non_finite.empty()) {
         write_checkpoint(tools_.files,

@@ -15,19 +15,24 @@ constexpr trial_id no_trial = -1;
 class inspector {
 public:
   inspector(inspector_actor::pointer self, worker_pool_actor pool, std::string config, double hang_timeout_secs,
-            std::function<void(inspection_result)> on_done)
+            bool all_local, std::function<void(inspection_result)> on_done)
       : self_{self},
         pool_{std::move(pool)},
         config_{std::move(config)},
         hang_timeout_secs_{hang_timeout_secs},
+        all_local_{all_local},
         on_done_{std::move(on_done)} {
     hire();
   }
 
   void on(const worker_hired& hired, const worker_actor& worker) {
-    self_->send(worker, inspect_task{hired.attempt, config_, hang_timeout_secs_}, as<inspection_listener_actor>(self_));
+    self_->send(worker, inspect_task{hired.attempt, config_, hang_timeout_secs_, all_local_},
+                as<inspection_listener_actor>(self_));
     wait(hang_timeout_secs_);
   }
+
+  // This machine is always there, and an inspection takes no slot.
+  void on(const worker_awaited& /*never*/) {}
 
   void on(const job_alive& alive) {
     if (alive.attempt == attempt_ && deadline_) wait(hang_timeout_secs_);
@@ -54,7 +59,7 @@ public:
 private:
   void hire() {
     ++attempt_.number;
-    self_->send(pool_, hire_worker{attempt_, ""}, as<employer_actor>(self_));
+    self_->send(pool_, hire_worker{.attempt = attempt_, .node = local_node}, as<employer_actor>(self_));
     wait(std::max(hang_timeout_secs_, shortest_start_secs));
   }
 
@@ -68,7 +73,7 @@ private:
     if (result.attempt != attempt_ || result_) return;
     result_ = result;
     deadline_.reset();
-    self_->send(pool_, release_worker{attempt_, kill}, as<employer_actor>(self_));
+    self_->send(pool_, release_worker{attempt_, kill});
   }
 
   job_failed lost(const std::string& reason) const {
@@ -79,6 +84,7 @@ private:
   worker_pool_actor pool_;
   std::string config_;
   double hang_timeout_secs_;
+  bool all_local_;
   std::function<void(inspection_result)> on_done_;
   // Named after the trainer, so that the pool gives this worker that job next.
   attempt_id attempt_{no_trial, std::string{trainer_job}, 0};
@@ -90,11 +96,11 @@ private:
 }  // namespace
 
 inspector_actor spawn_inspector(caf::actor_system& system, const worker_pool_actor& pool, const trial_config& config,
-                                std::function<void(inspection_result)> on_done) {
+                                bool all_local, std::function<void(inspection_result)> on_done) {
   return spawn_with_state<inspector_actor>(
-      system, [pool, text = to_toml(config.resolved), timeout = config.recovery.hang_timeout_secs,
+      system, [pool, all_local, text = to_toml(config.resolved), timeout = config.recovery.hang_timeout_secs,
                on_done = std::move(on_done)](auto* self) {
-        return std::make_shared<inspector>(self, pool, text, timeout, on_done);
+        return std::make_shared<inspector>(self, pool, text, timeout, all_local, on_done);
       });
 }
 

@@ -9,6 +9,6 @@ using inspection_result = std::variant<task_inspected, job_failed>;
 
 /// Borrows a worker, which keeps the data that it loads, and calls `on_done` once the worker is back in the pool.
 inspector_actor spawn_inspector(caf::actor_system& system, const worker_pool_actor& pool, const trial_config& config,
-                                std::function<void(inspection_result)> on_done);
+                                bool all_local, std::function<void(inspection_result)> on_done);
 
 }  // namespace troupe

@@ -1,11 +1,11 @@
 #include "actors/process_launcher.hpp"
 
 #include <caf/send.hpp>
-#include <sys/socket.h>
 
 #include <fstream>
 
 #include "actors/worker_link.hpp"
+#include "runtime/base/errors.hpp"
 #include "runtime/base/text.hpp"
 
 namespace troupe {
@@ -28,40 +28,84 @@ std::string last_words(const path& log, std::uintmax_t start) {
 
 }  // namespace
 
-void process_launcher::launch(worker_id worker, const worker_pool_actor& pool) {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    caf::anon_send(pool, process_exited{worker, "its process could not be started: " + error_text()});
-    return;
+void process_launcher::listen(descriptor socket, const credentials& own, const run_plan& plan,
+                              const worker_pool_actor& pool, const scheduler_actor& scheduler) {
+  const auto tell_both = [pool, scheduler](const auto& news) {
+    caf::anon_send(scheduler, news);
+    caf::anon_send(pool, news);
+  };
+  const std::scoped_lock lock{hub_mutex_};
+  hub_.emplace(
+      std::move(socket), own, plan,
+      node_hub::handlers{.on_joined = tell_both,
+                         .on_lost = tell_both,
+                         .on_link = [this, pool](descriptor link) { offer_pool(system_, pool, std::move(link)); },
+                         .on_exit = [this, pool](const process_exited& exit) { report_exit(pool, exit); }});
+}
+
+void process_launcher::stop_listening(bool over) {
+  const std::scoped_lock lock{hub_mutex_};
+  if (hub_ && over) hub_->dismiss_nodes();
+  hub_.reset();
+}
+
+void process_launcher::launch(worker_id worker, const std::string& node, const worker_pool_actor& pool) {
+  {
+    const std::scoped_lock lock{mutex_};
+    children_[worker] = {};
   }
-  offer_pool(system_, pool, descriptor{ends[0]});
-  const std::scoped_lock lock{mutex_};
-  children_[worker].ticket =
-      processes_.start({.command = {program_, "serve", std::to_string(worker), std::to_string(::getpid())},
-                        .channel = descriptor{ends[1]},
-                        .is_worker = true},
-                       [this, worker, pool](const process_end& end) {
-                         caf::anon_send(pool, process_exited{worker, reason_for(worker, end)});
-                       });
+  if (node == local_node) return launch_here(worker, pool);
+  const std::scoped_lock lock{hub_mutex_};
+  if (hub_) hub_->launch(worker, node);
+}
+
+void process_launcher::launch_here(worker_id worker, const worker_pool_actor& pool) {
+  const auto on_end = [this, worker, pool](const process_end& end) {
+    report_exit(pool, {worker, "its process " + end.text});
+  };
+  try {
+    auto [ours, theirs] = socket_pair();
+    offer_pool(system_, pool, std::move(ours));
+    const std::scoped_lock lock{mutex_};
+    children_.at(worker).ticket =
+        processes_.start({.command = {program_, "serve", std::to_string(worker), std::to_string(::getpid())},
+                          .channel = std::move(theirs),
+                          .is_worker = true},
+                         on_end);
+  } catch (const link_error& error) {
+    on_end({false, std::string{"could not be started: "} + error.what()});
+  }
 }
 
 void process_launcher::kill(worker_id worker) {
-  const std::scoped_lock lock{mutex_};
-  if (const auto found = children_.find(worker); found != children_.end()) processes_.kill(found->second.ticket);
+  {
+    const std::scoped_lock lock{mutex_};
+    if (const auto found = children_.find(worker); found != children_.end() && found->second.ticket)
+      return processes_.kill(*found->second.ticket);
+  }
+  const std::scoped_lock lock{hub_mutex_};
+  if (hub_) hub_->kill(worker);
 }
 
-void process_launcher::follow_log(worker_id worker, const std::string& log_file) {
-  const std::scoped_lock lock{mutex_};
-  if (const auto found = children_.find(worker); found != children_.end())
-    found->second = {found->second.ticket, log_file, size_of_file(log_file)};
+void process_launcher::assign(worker_id worker, const hire_worker& job) {
+  {
+    const std::scoped_lock lock{mutex_};
+    const auto found = children_.find(worker);
+    if (found == children_.end()) return;
+    found->second = {found->second.ticket, job.log_file, size_of_file(job.log_file)};
+    if (found->second.ticket) return;
+  }
+  const std::scoped_lock lock{hub_mutex_};
+  if (hub_) hub_->assign(worker, job);
 }
 
-std::string process_launcher::reason_for(worker_id worker, const process_end& end) {
+void process_launcher::report_exit(const worker_pool_actor& pool, process_exited exit) {
   std::unique_lock lock{mutex_};
-  const child gone = std::move(children_.extract(worker).mapped());
+  const child gone = std::move(children_.extract(exit.worker).mapped());
   lock.unlock();
-  const std::string words = last_words(gone.log, gone.log_start);
-  return "its process " + end.text + (words.empty() ? "" : "; its log ends:\n" + words);
+  if (const std::string words = last_words(gone.log, gone.log_start); !words.empty() && !exit.with_its_node)
+    exit.reason += "; its log ends:\n" + words;
+  caf::anon_send(pool, std::move(exit));
 }
 
 }  // namespace troupe

@@ -3,34 +3,44 @@
 #include <mutex>
 
 #include "actors/worker_pool.hpp"
+#include "runtime/cluster/node_hub.hpp"
 #include "runtime/net/process_table.hpp"
 
 namespace troupe {
 
-/// Starts each worker as a process on this machine.
+/// Starts each worker as a process: on this machine, or through the hub on a node.
 class process_launcher final : public worker_launcher {
 public:
   process_launcher(caf::actor_system& system, process_table& processes, path program)
       : system_{system}, processes_{processes}, program_{std::move(program)} {}
 
-  void launch(worker_id worker, const worker_pool_actor& pool) override;
+  /// Starts taking nodes, of whose coming and going the pool and the scheduler hear.
+  void listen(descriptor socket, const credentials& own, const run_plan& plan, const worker_pool_actor& pool,
+              const scheduler_actor& scheduler);
+  /// Unless the run is `over`, the nodes wait for it to be continued.
+  void stop_listening(bool over);
+
+  void launch(worker_id worker, const std::string& node, const worker_pool_actor& pool) override;
   void kill(worker_id worker) override;
-  void follow_log(worker_id worker, const std::string& log_file) override;
+  void assign(worker_id worker, const hire_worker& job) override;
 
 private:
   struct child {
-    process_table::ticket ticket = 0;
+    std::optional<process_table::ticket> ticket;  // None on a node.
     path log;
     std::uintmax_t log_start = 0;
   };
 
-  std::string reason_for(worker_id worker, const process_end& end);
+  void launch_here(worker_id worker, const worker_pool_actor& pool);
+  void report_exit(const worker_pool_actor& pool, process_exited exit);
 
   caf::actor_system& system_;
   process_table& processes_;
   path program_;
   std::mutex mutex_;
   std::map<worker_id, child> children_;
+  std::mutex hub_mutex_;  // Apart from the other, which the hub's own threads take.
+  std::optional<node_hub> hub_;
 };
 
 }  // namespace troupe

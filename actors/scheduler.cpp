@@ -34,6 +34,9 @@ public:
     fill_slots();
   }
 
+  void on(const node_joined& joined) { on_node(joined.offer); }
+  void on(const node_lost& lost) { on_node(lost.loss); }
+
   void on(const export_done& /*done*/) { record_end(); }
   void on(const export_failed& failure) { on(abort_run{failure.text}); }
 
@@ -53,6 +56,14 @@ public:
   }
 
 private:
+  template <class Change>
+  void on_node(const Change& change) {
+    if (conclusion_) return;
+    record({{change}});
+    queue_.on_node(change);
+    fill_slots();
+  }
+
   void fill_slots() {
     if (conclusion_) return;
     while (auto next = queue_.next()) start_trial(next->id, std::move(next->state));

@@ -27,7 +27,9 @@ public:
   }
 
   void on(const worker_hired& hired, const worker_actor& worker) {
-    workers_[hired.attempt.job] = worker;
+    std::vector<replica>& replicas = workers_[hired.attempt.job];
+    replicas.resize(static_cast<std::size_t>(hired.place.rank));
+    replicas.push_back({worker, hired.place});
     on(hired);
   }
 
@@ -40,6 +42,11 @@ public:
   }
 
 private:
+  struct replica {
+    worker_actor handle;
+    seat place;
+  };
+
   static early_stopper_actor stopper_for(caf::actor_system& system, const trial_config& config,
                                          const trial_state& state) {
     if (!config.early_stop || !config.objective) return {};
@@ -68,7 +75,7 @@ private:
   }
 
   void deliver(const hire_worker& request) { self_->send(services_.pool, request, as<employer_actor>(self_)); }
-  void deliver(const release_worker& request) { self_->send(services_.pool, request, as<employer_actor>(self_)); }
+  void deliver(const release_worker& request) { self_->send(services_.pool, request); }
   void deliver(const judge_result& request) { self_->send(stopper_, request, as<verdict_listener_actor>(self_)); }
   void deliver(const judge_rung& request) { self_->send(scheduler_, request, as<rung_listener_actor>(self_)); }
   void deliver(const abort_run& request) { self_->send(scheduler_, request); }
@@ -77,13 +84,21 @@ private:
     self_->send(services_.exporter, request, as<export_listener_actor>(self_));
   }
 
-  void deliver(const start_job& command) {
-    self_->send(workers_.at(command.attempt.job), command, as<job_listener_actor>(self_));
+  void deliver(start_job command) {
+    for (const replica& each : workers_.at(command.attempt.job)) {
+      command.place = each.place;
+      self_->send(each.handle, command, as<job_listener_actor>(self_));
+    }
   }
 
+  void deliver(const rendezvous_entry& entry) {
+    for (const replica& each : workers_.at(entry.attempt.job)) self_->send(each.handle, entry);
+  }
+
+  /// Rank 0 passes on to the other replicas what they need to know.
   template <class Command>
   void deliver(const Command& command) {
-    self_->send(workers_.at(command.attempt.job), command);
+    self_->send(workers_.at(command.attempt.job).front().handle, command);
   }
 
   void deliver(const trial_finished& finished) {
@@ -96,7 +111,7 @@ private:
   scheduler_actor scheduler_;
   early_stopper_actor stopper_;
   trial_control control_;
-  std::map<std::string, worker_actor> workers_;
+  std::map<std::string, std::vector<replica>> workers_;
   std::deque<std::vector<order>> awaiting_commit_;
   alarm alarm_;
 };

@@ -3,7 +3,6 @@
 #include "actors/behaviour.hpp"
 #include "actors/scorer.hpp"
 #include "actors/trainer.hpp"
-#include "runtime/storage/run_layout.hpp"
 
 namespace troupe {
 namespace {
@@ -11,7 +10,7 @@ namespace {
 /// A hang is noticed at most one beat late.
 duration heartbeat_interval(double hang_timeout_secs) { return from_seconds(std::min(hang_timeout_secs / 8, 5.0)); }
 
-/// All of an inspection happens while it is being made.
+/// For a job that does all of its work while it is being made.
 class no_more_work final : public job_work {
 public:
   bool advance() override { return false; }
@@ -24,15 +23,20 @@ public:
 
   void on(const start_job& start, const job_listener_actor& supervisor) {
     if (start.attempt == attempt_) return;
-    const report_sink report = [supervisor](const job_report& any) {
-      std::visit([&](const auto& message) { caf::anon_send(supervisor, message); }, any);
+    // Rank 0 speaks for a job's replicas. The others only find each other, and say why they failed.
+    const report_sink report = [supervisor, leads = start.place.rank == 0](const job_report& any) {
+      if (leads || std::holds_alternative<job_failed>(any) || std::holds_alternative<rendezvous_entry>(any))
+        std::visit([&](const auto& message) { caf::anon_send(supervisor, message); }, any);
     };
     begin(start.attempt, start.hang_timeout_secs, supervisor, report);
-    services_.compute.post([log_to = services_.log_to, run = path{start.run_directory}, attempt = attempt_] {
-      log_to(run / layout::log(attempt.trial, attempt.job));
-    });
-    const job_tools tools{services_.learning, services_.files, report};
-    if (attempt_.job == trainer_job) {
+    meeting_ = std::make_shared<rendezvous>(
+        [report, attempt = attempt_](const std::string& key, const rendezvous::bytes& value) {
+          report(rendezvous_entry{attempt, key, value});
+        });
+    const job_tools tools{services_.learning, services_.files, report, services_.settle_in, meeting_};
+    if (start.place.rank > 0) {
+      follow(start, tools);
+    } else if (attempt_.job == trainer_job) {
       trainer_ = spawn_trainer(self_->system(), start, tools, thread_, services_.disk);
     } else {
       scorer_ = spawn_scorer(self_->system(), start, tools, thread_);
@@ -44,7 +48,7 @@ public:
       if (const auto* failure = std::get_if<job_failed>(&any)) caf::anon_send(inspector, *failure);
     });
     thread_->start([&learning = services_.learning, request, inspector](job_vitals& /*vitals*/) {
-      task_inspected found = learning.inspect(parse_trial_config(request.config));
+      task_inspected found = learning.inspect(parse_trial_config(request.config), request.all_local);
       found.attempt = request.attempt;
       caf::anon_send(inspector, std::move(found));
       return std::make_unique<no_more_work>();
@@ -55,6 +59,10 @@ public:
   void on(const roll_back& command) { pass_on(trainer_, command); }
   void on(const save_resume_checkpoint& command) { pass_on(trainer_, command); }
   void on(const checkpoint_saved& command) { pass_on(scorer_, command); }
+
+  void on(const rendezvous_entry& entry) {
+    if (entry.attempt == attempt_) meeting_->deliver(entry.key, entry.value);
+  }
 
   void on(const stop_job& command) {
     pass_on(trainer_, command);
@@ -84,6 +92,16 @@ private:
     alarm_.set(self_, next_beat_);
   }
 
+  /// It sends heartbeats only while it loads. After that, rank 0 moves only if it does too.
+  void follow(const start_job& start, const job_tools& tools) {
+    thread_->start([start, tools](job_vitals& vitals) {
+      const std::unique_ptr<learner> replica = tools.learning.make_learner(setup_for(start, tools), false);
+      vitals.loading = false;
+      replica->follow([&](step_number step) { vitals.step = step; });
+      return std::make_unique<no_more_work>();
+    });
+  }
+
   template <class Job, class Command>
   void pass_on(const Job& job, const Command& command) {
     if (job && command.attempt == attempt_) self_->send(job, command);
@@ -96,6 +114,7 @@ private:
   trainer_actor trainer_;
   scorer_actor scorer_;
   std::shared_ptr<job_thread> thread_;
+  std::shared_ptr<rendezvous> meeting_;
   duration interval_{};
   instant next_beat_;
   alarm alarm_;

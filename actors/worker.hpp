@@ -8,13 +8,13 @@ namespace troupe {
 /// What a worker process has, for as long as it lives.
 struct worker_services {
   engine& learning;
-  file_system& files;
+  job_files& files;
   executor& compute;
   executor& disk;
   /// Whether the process has used CPU time or read bytes since the last call.
   std::function<bool()> process_busy;
-  /// Sends the process's own output to a file.
-  std::function<void(const path&)> log_to;
+  /// Readies the process for a job: sends its output to the job's log, or on a node fetches the job's files.
+  std::function<void(job_setup&)> settle_in;
 };
 
 worker_actor spawn_worker(caf::actor_system& system, worker_services services);

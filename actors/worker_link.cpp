@@ -1,10 +1,17 @@
 #include "actors/worker_link.hpp"
 
 #include <caf/all.hpp>
+#include <caf/detail/get_root_uuid.hpp>
 #include <caf/io/basp_broker.hpp>
 #include <caf/io/middleman.hpp>
 #include <caf/io/network/native_socket.hpp>
 #include <caf/io/scribe.hpp>
+
+#include "runtime/cluster/credentials.hpp"
+
+// CAF names a process by its machine's MAC addresses, its root disk and its pid, which cloned containers share. Two
+// live workers with one name would have their messages mixed up. This takes the place of CAF's own function.
+std::string caf::detail::get_root_uuid() { return troupe::random_token(); }
 
 namespace troupe {
 namespace {

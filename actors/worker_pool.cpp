@@ -1,84 +1,151 @@
 #include "actors/worker_pool.hpp"
 
 #include "actors/behaviour.hpp"
-#include "runtime/control/worker_roster.hpp"
 
 namespace troupe {
 namespace {
 
 class worker_pool {
 public:
-  worker_pool(worker_pool_actor::pointer self, worker_launcher& launcher) : self_{self}, launcher_{launcher} {}
+  worker_pool(worker_pool_actor::pointer self, worker_launcher& launcher, worker_roster roster)
+      : self_{self}, launcher_{launcher}, roster_{std::move(roster)} {}
 
   void on(const warm_up_workers& request) {
-    for (int started = 0; started < request.count; ++started) launch(roster_.add_idle());
+    for (int started = 0; started < request.count; ++started) launch(roster_.add_idle_here(), local_node);
   }
 
   void on(const hire_worker& request, const employer_actor& employer) {
-    const auto [id, is_new] = roster_.assign(request.attempt);
-    if (is_new) launch(id);
-    launcher_.follow_log(id, request.log_file);
-    workers_.at(id).employer = employer;
-    introduce(id);
+    const job_key key = key_of(request.attempt);
+    if (staff(crews_[key] = {.request = request, .employer = employer})) return;
+    waiting_.push_back(key);
+    self_->send(employer, worker_awaited{request.attempt, roster_.why_waiting(request)});
   }
 
-  void on(const release_worker& request, const employer_actor& employer) {
-    // Without a worker, `worker_gone` is already on its way.
-    const std::optional<worker_id> id = roster_.worker_of(request.attempt);
-    if (!id) return;
-    if (request.kill) {
-      launcher_.kill(*id);
-      return;
+  void on(const release_worker& request) {
+    // Without a crew, `worker_gone` is already on its way.
+    const auto found = crews_.find(key_of(request.attempt));
+    if (found == crews_.end() || found->second.request.attempt != request.attempt || found->second.loss) return;
+    crew& leaving = found->second;
+    // Replicas are bound to each other, so they are not kept.
+    if (!leaving.members.empty() && (request.kill || leaving.members.size() > 1))
+      return disband(leaving, {request.attempt});
+    for (const worker_roster::assignment& member : leaving.members) {
+      roster_.make_idle(member.worker);
+      workers_.at(member.worker).job.reset();
     }
-    roster_.make_idle(*id);
-    workers_.at(*id).employer = nullptr;
-    self_->send(employer, worker_gone{request.attempt, ""});
+    std::erase(waiting_, found->first);
+    leaving.loss = {request.attempt};
+    dismiss(found->first);
   }
 
   void on(const worker_connected& connected, const worker_actor& handle) {
-    const auto worker = workers_.find(connected.worker);
-    if (worker == workers_.end()) return;
-    worker->second.handle = handle;
-    worker->second.pid = connected.pid;
-    introduce(connected.worker);
+    const auto found = workers_.find(connected.worker);
+    if (found == workers_.end()) return;
+    found->second.handle = handle;
+    found->second.pid = connected.pid;
+    if (found->second.job) introduce(crews_.at(*found->second.job));
   }
 
   void on(const process_exited& exited) {
-    if (const auto attempt = roster_.attempt_of(exited.worker))
-      self_->send(workers_.at(exited.worker).employer, worker_gone{*attempt, exited.reason});
+    const std::optional<job_key> job = workers_.extract(exited.worker).mapped().job;
     roster_.remove(exited.worker);
-    workers_.erase(exited.worker);
+    if (!job) return;
+    crew& bereft = crews_.at(*job);
+    const auto member = std::ranges::find(bereft.members, exited.worker, &worker_roster::assignment::worker);
+    const std::string which = bereft.request.slots > 1 ? "replica " + std::to_string(member->place.rank) + ": " : "";
+    bereft.members.erase(member);
+    if (!bereft.loss) disband(bereft, {bereft.request.attempt, which + exited.reason, exited.with_its_node});
+    if (bereft.members.empty()) dismiss(*job);
   }
+
+  void on(const node_joined& joined) {
+    roster_.add_node(joined);
+    staff_waiting();
+  }
+
+  void on(const node_lost& lost) { roster_.remove_node(lost.loss.node); }
 
 private:
-  struct member {
-    worker_actor handle;
-    int pid = 0;
+  using job_key = std::pair<trial_id, std::string>;
+
+  /// The workers of one attempt. They come and go together.
+  struct crew {
+    hire_worker request;
     employer_actor employer;
+    std::vector<worker_roster::assignment> members;
+    std::optional<worker_gone> loss;
   };
 
-  void launch(worker_id id) {
+  struct process {
+    worker_actor handle;
+    int pid = 0;
+    std::optional<job_key> job;
+  };
+
+  static job_key key_of(const attempt_id& attempt) { return {attempt.trial, attempt.job}; }
+
+  void launch(worker_id id, const std::string& node) {
     workers_[id] = {};
-    launcher_.launch(id, worker_pool_actor{self_});
+    launcher_.launch(id, node, worker_pool_actor{self_});
   }
 
-  void introduce(worker_id id) {
-    const member& worker = workers_.at(id);
-    if (const auto attempt = roster_.attempt_of(id); attempt && worker.handle)
-      self_->send(worker.employer, worker_hired{*attempt, worker.pid, "local"}, worker.handle);
+  bool staff(crew& wanted) {
+    wanted.members = roster_.assign(wanted.request);
+    for (const worker_roster::assignment& member : wanted.members) {
+      if (member.is_new) launch(member.worker, member.node);
+      launcher_.assign(member.worker, wanted.request);
+      workers_.at(member.worker).job = key_of(wanted.request.attempt);
+    }
+    introduce(wanted);
+    return !wanted.members.empty();
+  }
+
+  void staff_waiting() {
+    std::erase_if(waiting_, [this](const job_key& key) {
+      crew& wanted = crews_.at(key);
+      if (!staff(wanted)) return false;
+      self_->send(wanted.employer, worker_awaited{wanted.request.attempt, ""});
+      return true;
+    });
+  }
+
+  void introduce(const crew& hired) {
+    const auto is_up = [this](const worker_roster::assignment& member) {
+      return workers_.at(member.worker).handle != nullptr;
+    };
+    if (hired.loss || !std::ranges::all_of(hired.members, is_up)) return;
+    for (const worker_roster::assignment& member : hired.members) {
+      const process& worker = workers_.at(member.worker);
+      self_->send(hired.employer, worker_hired{hired.request.attempt, worker.pid, member.node, member.place},
+                  worker.handle);
+    }
+  }
+
+  void disband(crew& ending, worker_gone loss) {
+    ending.loss = std::move(loss);
+    for (const worker_roster::assignment& member : ending.members) launcher_.kill(member.worker);
+  }
+
+  void dismiss(const job_key& key) {
+    const crew gone = std::move(crews_.extract(key).mapped());
+    self_->send(gone.employer, gone.loss.value());
+    staff_waiting();
   }
 
   worker_pool_actor::pointer self_;
   worker_launcher& launcher_;
   worker_roster roster_;
-  std::map<worker_id, member> workers_;
+  std::map<worker_id, process> workers_;
+  std::map<job_key, crew> crews_;
+  std::vector<job_key> waiting_;
 };
 
 }  // namespace
 
-worker_pool_actor spawn_worker_pool(caf::actor_system& system, worker_launcher& launcher) {
-  return spawn_with_state<worker_pool_actor>(
-      system, [&launcher](auto* self) { return std::make_shared<worker_pool>(self, launcher); });
+worker_pool_actor spawn_worker_pool(caf::actor_system& system, worker_launcher& launcher, worker_roster roster) {
+  return spawn_with_state<worker_pool_actor>(system, [&launcher, roster = std::move(roster)](auto* self) {
+    return std::make_shared<worker_pool>(self, launcher, roster);
+  });
 }
 
 }  // namespace troupe

@@ -1,4 +1,4 @@
-add_executable(troupe check.cpp coordinator.cpp init.cpp main.cpp run.cpp status.cpp stop.cpp)
+add_executable(troupe check.cpp coordinator.cpp init.cpp main.cpp node.cpp run.cpp status.cpp stop.cpp)
 troupe_target(troupe)
 troupe_embed(troupe starter_config starter/config.toml)
 troupe_embed(troupe starter_model starter/model.py)

@@ -8,7 +8,7 @@ int check_command(const config_arguments& arguments) {
   coordinator::host([&](coordinator& host) {
     run_plan plan{.config = load_config(arguments, std::nullopt)};
     plan.slots = default_slots(plan.config);
-    host.inspect(plan);
+    host.inspect(plan, 1);
     print_result(plan_report(plan));
     std::ranges::for_each(plan_warnings(plan), print_warning);
     return exit_done;

@@ -17,12 +17,25 @@ struct run_arguments {
   std::string directory;
   std::optional<int> slots;
   std::vector<std::string> jobs;
+  std::string listen;
+  bool trust_network = false;
+};
+
+struct node_arguments {
+  std::string join_file;
+  std::optional<int> slots;
+  std::string cache;
+  double cache_gib = 20;
+  std::string name;
+  std::vector<std::string> labels;
+  double patience_secs = 3600;
 };
 
 int run_command(const run_arguments& arguments);
 int check_command(const config_arguments& arguments);
 int status_command(const std::string& directory, bool as_json);
 int stop_command(const std::string& directory);
+int node_command(const node_arguments& arguments);
 int init_command(const std::string& directory);
 
 }  // namespace troupe

@@ -10,6 +10,7 @@
 #include "cli/exit_status.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/net/installation.hpp"
+#include "runtime/storage/run_layout.hpp"
 
 namespace troupe {
 namespace {
@@ -52,8 +53,7 @@ std::string with_origin(const std::string& error, const config_document& documen
 
 coordinator::coordinator()
     : processes_{[this](int number) { on_stop_signal(number); }},
-      launcher_{system_, processes_, installed_file("troupe-worker")},
-      pool_{spawn_worker_pool(system_, launcher_)} {}
+      launcher_{system_, processes_, installed_file("troupe-worker")} {}
 
 void coordinator::host(const std::function<int(coordinator&)>& use) {
   coordinator self;
@@ -82,13 +82,34 @@ void coordinator::on_stop_signal(int number) {
   print_line("saving and stopping; a second signal stops at once");
 }
 
-void coordinator::warm_up(int workers) { caf::anon_send(pool_, warm_up_workers{workers}); }
+void coordinator::reserve_address(const endpoint& wanted, const path& run_directory) {
+  // With the port that it had before, nodes that have a copy of the join file find a continued run by themselves.
+  if (const path earlier = run_directory / layout::join_file; wanted.port == 0 && real_file_system().exists(earlier)) {
+    try {
+      listening_ = listen_at({wanted.host, endpoint::parse(credentials::load(earlier).address, earlier).port});
+    } catch (const input_error&) {
+      print_warning("the run's last port is not free, so nodes need the new join.toml");
+    }
+  }
+  if (!listening_) listening_ = listen_at(wanted);
+  advertised_ = {wanted.host == "0.0.0.0" || wanted.host == "::" ? host_name() : wanted.host, port_of(listening_)};
+}
+
+void coordinator::take_nodes(const run_plan& plan) {
+  run_credentials keys = run_credentials::load_or_make(plan.directory);
+  keys.coordinator.address = keys.nodes.address = advertised_.text();
+  launcher_.listen(std::move(listening_), keys.coordinator, plan, pool_, scheduler_);
+  keys.coordinator.save(plan.directory / layout::coordinator_key);
+  keys.nodes.save(plan.directory / layout::join_file);
+  print_line(fmt::format("taking nodes at {}: copy {} to each, and run `troupe node join.toml` there",
+                         advertised_.text(), (plan.directory / layout::join_file).string()));
+}
 
 task_inspected coordinator::inspect_one_of(const run_plan& plan, const std::vector<trial_id>& trials) {
   std::optional<job_failed> first_failure;
   for (const trial_id id : trials) {
     const auto result = await<inspection_result>(
-        [&](const auto& done) { return spawn_inspector(system_, pool_, plan.config.trial(id), done); });
+        [&](const auto& done) { return spawn_inspector(system_, pool_, plan.config.trial(id), !plan.listens, done); });
     if (const auto* found = std::get_if<task_inspected>(&result)) return *found;
     if (!first_failure) first_failure = std::get<job_failed>(result);
     if (std::get<job_failed>(result).kind != failure_kind::task_error) break;
@@ -96,7 +117,9 @@ task_inspected coordinator::inspect_one_of(const run_plan& plan, const std::vect
   throw input_error{with_origin(first_failure.value().text, plan.config.document())};
 }
 
-void coordinator::inspect(run_plan& plan) {
+void coordinator::inspect(run_plan& plan, int warm_workers) {
+  pool_ = spawn_worker_pool(system_, launcher_, {plan.slots, plan.replicas_may_span});
+  caf::anon_send(pool_, warm_up_workers{warm_workers});
   for (const std::vector<trial_id>& trials : trials_to_inspect(plan.config)) {
     const task_inspected found = inspect_one_of(plan, trials);
     check_objective(plan.config, found);
@@ -116,12 +139,15 @@ run_finished coordinator::run(std::shared_ptr<const run_plan> plan, opened_run o
       .exporter = spawn_exporter(system_, real_file_system(), plan->directory, export_thread_),
   };
   run_finished result = await<run_finished>([&](const auto& done) {
-    const std::scoped_lock lock{mutex_};
+    std::unique_lock lock{mutex_};
     scheduler_ = spawn_scheduler(system_, plan, std::move(opened.state), services, done);
+    lock.unlock();
+    if (listening_) take_nodes(*plan);
     caf::anon_send(scheduler_, start_run{});
     return scheduler_;
   });
   processes_.kill_and_wait(true);
+  launcher_.stop_listening(result.outcome != run_outcome::interrupted);
   drain(export_thread_);
   drain(journal_thread_);
   return result;
@@ -130,15 +156,13 @@ run_finished coordinator::run(std::shared_ptr<const run_plan> plan, opened_run o
 run_config load_config(const config_arguments& arguments, const std::optional<json>& previous) {
   config_document document = config_document::load(arguments.file);
   for (const std::string& assignment : arguments.assignments) document.assign(assignment);
-  run_config config{std::move(document), {.cores = available_cores(), .previous = previous ? &*previous : nullptr}};
-  if (config.first().train.replicas > 1)
-    throw input_error{config.document().origin({"train", "replicas"}) + ": train.replicas",
-                      "troupe trains each trial in one process", "set `replicas = 1`"};
-  return config;
+  return run_config{std::move(document), {.cores = available_cores(), .previous = previous ? &*previous : nullptr}};
 }
 
 int default_slots(const run_config& config) {
-  return config.first().train.place.device == "cpu" ? available_cores() : 1;
+  const train_config& train = config.first().train;
+  if (train.place.device == "cuda") return available_gpus();
+  return train.place.device == "cpu" ? std::max(available_cores(), static_cast<int>(train.replicas)) : 1;
 }
 
 }  // namespace troupe

@@ -16,9 +16,12 @@ public:
   /// Calls `use`, ends every child, and exits with the status that `use` returned or that its exception stands for.
   [[noreturn]] static void host(const std::function<int(coordinator&)>& use);
 
-  /// Has workers load the data and the task, and stay warm. Throws `input_error` if they cannot.
-  void inspect(run_plan& plan);
-  void warm_up(int workers);
+  /// Starts the pool, with `warm_workers` ahead of need, and has them load the data and the task.
+  /// Throws `input_error` if they cannot.
+  void inspect(run_plan& plan, int warm_workers);
+
+  /// Takes the address now, so that a bad one is refused before the run starts. `run` then takes nodes there.
+  void reserve_address(const endpoint& wanted, const path& run_directory);
 
   /// Returns once the run has ended and no worker is left.
   run_finished run(std::shared_ptr<const run_plan> plan, opened_run opened, event_view view);
@@ -30,6 +33,7 @@ public:
 private:
   coordinator();
   void on_stop_signal(int number);
+  void take_nodes(const run_plan& plan);
   task_inspected inspect_one_of(const run_plan& plan, const std::vector<trial_id>& trials);
 
   std::mutex mutex_;
@@ -41,6 +45,8 @@ private:
   process_table processes_;
   process_launcher launcher_;
   worker_pool_actor pool_;
+  descriptor listening_;
+  endpoint advertised_;
   thread_executor journal_thread_;
   thread_executor export_thread_;
 };
@@ -48,7 +54,7 @@ private:
 /// The config file with `--set` applied. `previous` is the stored config of a run that is being continued.
 run_config load_config(const config_arguments& arguments, const std::optional<json>& previous);
 
-/// The cores, or one where the trials share a GPU.
+/// The GPUs or the cores, and enough for one trainer's replicas on the CPU.
 int default_slots(const run_config& config);
 
 }  // namespace troupe

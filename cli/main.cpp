@@ -1,4 +1,5 @@
 // troupe: the coordinator and the other subcommands. It does not link LibTorch.
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -26,6 +27,14 @@ void add_config_options(CLI::App& command, config_arguments& config) {
       ->allow_extra_args(false);
 }
 
+/// A coordinator holds several for each worker.
+void allow_many_descriptors() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 16));
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 /// Replaces this process with the worker, for what only LibTorch can answer.
 [[noreturn]] void hand_to_worker(char** arguments) {
   const path worker = installed_file("troupe-worker");
@@ -45,7 +54,11 @@ int dispatch(int count, char** arguments) {
   CLI::App* run_app = app.add_subcommand("run", "Start a run, or continue the one in DIR");
   add_config_options(*run_app, run.config);
   run_app->add_option("--dir", run.directory, "The run directory [runs/<config name>]")->type_name("DIR");
-  run_app->add_option("--slots", run.slots, "Trials to run at a time [the cores]")->check(CLI::Range(1, 4096));
+  run_app->add_option("--slots", run.slots, "Trainers to run at a time on this machine [the GPUs, or the cores]")
+      ->check(CLI::Range(0, 4096));
+  run_app->add_option("--listen", run.listen, "Take nodes at this address, and write DIR/join.toml")
+      ->type_name("HOST:PORT");
+  run_app->add_flag("--trust-network", run.trust_network, "Let replicas span nodes; their gradients are not encrypted");
   run_app->add_option("--jobs", run.jobs, "Only these jobs, e.g. trainer,evaler.test")
       ->type_name("LIST")
       ->delimiter(',')
@@ -69,6 +82,25 @@ int dispatch(int count, char** arguments) {
   predict_request predict;
   const CLI::App* predict_app = add_predict_command(app, predict);
 
+  node_arguments node;
+  CLI::App* node_app = app.add_subcommand("node", "Offer this machine to a run");
+  node_app->add_option("JOIN_FILE", node.join_file, "A copy of the run's join.toml")->required();
+  node_app->add_option("--slots", node.slots, "Trainers to run at a time [the GPUs, or the cores]")
+      ->check(CLI::Range(0, 4096));
+  node_app->add_option("--dir", node.cache, "Where to cache files [~/.cache/troupe]")->type_name("CACHE");
+  node_app->add_option("--cache-gib", node.cache_gib, "The cache's size limit")
+      ->capture_default_str()
+      ->check(CLI::Range(0.0, 1e6));
+  node_app->add_option("--name", node.name, "For `node = ...` in a config [the host name]");
+  node_app->add_option("--labels", node.labels, "Likewise, e.g. gpu,big")
+      ->type_name("LIST")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  node_app->add_option("--patience", node.patience_secs, "Seconds to wait for the coordinator")
+      ->capture_default_str()
+      ->check(CLI::NonNegativeNumber);
+  node_app->footer("Example:\n  troupe node join.toml --labels gpu");
+
   CLI::App* init_app = app.add_subcommand("init", "Write a small starter project that runs as it is");
   init_app->add_option("DIR", run.directory, "Where to write it")->required();
 
@@ -82,6 +114,7 @@ int dispatch(int count, char** arguments) {
   if (check_app->parsed()) return check_command(run.config);
   if (status_app->parsed()) return status_command(run.directory, as_json);
   if (stop_app->parsed()) return stop_command(run.directory);
+  if (node_app->parsed()) return node_command(node);
   if (init_app->parsed()) return init_command(run.directory);
   print_line(app.help());
   return exit_bad_input;
@@ -94,6 +127,7 @@ int main(int count, char** arguments) {
   // A closed pipe or a file size limit then comes as an error that can be handled.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  troupe::allow_many_descriptors();
   try {
     troupe::exit_now(troupe::dispatch(count, arguments));
   } catch (const std::exception& error) {

@@ -1,5 +1,6 @@
 #include "cli/coordinator.hpp"
 #include "cli/exit_status.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/net/hook_runner.hpp"
 #include "runtime/report/event_lines.hpp"
 #include "runtime/report/plan_report.hpp"
@@ -25,6 +26,28 @@ path directory_for(const run_arguments& arguments) {
 int workers_to_warm(const run_plan& plan) {
   const auto jobs = static_cast<int>(plan.jobs.empty() ? plan.config.first().jobs().size() : plan.jobs.size());
   return std::min(available_cores(), jobs * std::min(plan.slots, plan.config.trials()));
+}
+
+/// Without nodes, a job with nowhere to go would wait for ever.
+void check_fits_here(const run_plan& plan) {
+  const trial_config& config = plan.config.first();
+  const auto check_node = [&](const std::string& table, const placement& place) {
+    if (place.node.empty() || place.node == local_node) return;
+    throw input_error{plan.config.document().origin(split(table + ".node", '.')) + ": " + table + ".node",
+                      "no node " + quoted_value(place.node) + " can join this run",
+                      "add --listen HOST:PORT, or remove the key"};
+  };
+  check_node("train", config.train.place);
+  for (const auto& [job, scorer] : config.scorers) check_node(job, scorer.place);
+  std::int64_t replicas = config.train.replicas;
+  if (plan.config.sweep())
+    for (const sweep_axis& axis : plan.config.sweep()->axes)
+      if (axis.key == "train.replicas")
+        replicas = std::max_element(axis.values.begin(), axis.values.end())->get<std::int64_t>();
+  if (plan.slots < replicas)
+    throw input_error{
+        "--slots", fmt::format("a trainer needs {}, and this machine offers {}", counted(replicas, "slot"), plan.slots),
+        "raise --slots, or add --listen HOST:PORT and start nodes"};
 }
 
 int exit_status_for(run_outcome outcome, int stop_signal) {
@@ -70,8 +93,11 @@ int run_with(coordinator& host, const run_arguments& arguments) {
       run_plan{.config = load_config(arguments.config, stored), .directory = directory, .jobs = arguments.jobs});
   plan->slots = arguments.slots.value_or(default_slots(plan->config));
   check_jobs(plan->jobs, plan->config.first());
-  host.warm_up(workers_to_warm(*plan));
-  host.inspect(*plan);
+  plan->listens = !arguments.listen.empty();
+  plan->replicas_may_span = arguments.trust_network;
+  if (plan->listens) host.reserve_address(endpoint::parse(arguments.listen, "--listen"), directory);
+  host.inspect(*plan, workers_to_warm(*plan));
+  if (!plan->listens) check_fits_here(*plan);
   const std::string headline = plan_headline(*plan);
   if (!lock) lock.emplace(directory);
   // A task may change its worker's working directory.

@@ -7,14 +7,16 @@
 #include "actors/worker_link.hpp"
 #include "cli/exit_status.hpp"
 #include "cli/predict_options.hpp"
+#include "runtime/cluster/remote_files.hpp"
 #include "runtime/engine/torch_engine.hpp"
 #include "runtime/net/process_table.hpp"
 #include "runtime/net/worker_process.hpp"
+#include "runtime/storage/run_layout.hpp"
 
 namespace troupe {
 namespace {
 
-[[noreturn]] void serve(worker_id id, int coordinator_pid) {
+[[noreturn]] void serve(worker_id id, int coordinator_pid, const node_membership& membership) {
   bind_to_coordinator(coordinator_pid);
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   ::fcntl(channel_descriptor, F_SETFD, FD_CLOEXEC);
@@ -26,8 +28,14 @@ namespace {
   const std::unique_ptr<engine> learning = make_torch_engine();
   task_queue compute;
   thread_executor disk;
-  const worker_actor worker =
-      spawn_worker(system, {*learning, real_file_system(), compute, disk, activity_probe{}, log_to});
+  std::optional<remote_files> remote;
+  if (!membership.session.empty()) remote.emplace(membership, id);
+  const auto settle_in = [&](job_setup& setup) {
+    if (remote) return remote->settle_in(setup);
+    log_to(setup.run_directory / layout::log(setup.attempt.trial, setup.attempt.job));
+  };
+  job_files& files = remote ? static_cast<job_files&>(*remote) : real_file_system();
+  const worker_actor worker = spawn_worker(system, {*learning, files, compute, disk, activity_probe{}, settle_in});
   caf::anon_send(pool, worker_connected{id, ::getpid()}, worker);
   // Tasks run on the main thread, as Python expects, until the coordinator kills this process.
   compute.run();
@@ -55,7 +63,13 @@ int dispatch(int count, char** arguments) {
   int coordinator_pid = 0;
   CLI::App* serve_app = app.add_subcommand("serve", "Do jobs for the coordinator at the other end of descriptor 3");
   serve_app->add_option("ID", id)->required();
-  serve_app->add_option("COORDINATOR_PID", coordinator_pid)->required();
+  serve_app->add_option("PARENT_PID", coordinator_pid)->required();
+  node_membership membership;
+  serve_app->add_option("--join", membership.join_file);
+  serve_app->add_option("--session", membership.session);
+  serve_app->add_option("--cache", membership.cache);
+  serve_app->add_option("--cache-bytes", membership.cache_bytes);
+  serve_app->add_option("--scratch", membership.scratch);
   predict_request request;
   add_predict_command(app, request);
   try {
@@ -63,7 +77,7 @@ int dispatch(int count, char** arguments) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? exit_done : exit_bad_input;
   }
-  if (serve_app->parsed()) serve(id, coordinator_pid);
+  if (serve_app->parsed()) serve(id, coordinator_pid, membership);
   return predict_command(request);
 }
 

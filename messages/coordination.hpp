@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "messages/events.hpp"
+#include "messages/jobs.hpp"
 
 namespace troupe {
 
@@ -20,12 +20,22 @@ struct warm_up_workers {
 struct hire_worker {
   attempt_id attempt;
   std::string log_file;
+  std::string node;  // A name or a label. Empty: any.
+  int slots = 0;     // One for each replica of a trainer. Other jobs take none.
 };
 
+/// Why no worker can be had yet. An empty text says that the wait is over.
+struct worker_awaited {
+  attempt_id attempt;
+  std::string text;
+};
+
+/// One for each replica, in order of rank, once all of them are up.
 struct worker_hired {
   attempt_id attempt;
   int pid = 0;
   std::string node;
+  seat place;
 };
 
 /// Each hired attempt gets exactly one `worker_gone`: now, or when the process has exited.
@@ -38,6 +48,7 @@ struct release_worker {
 struct worker_gone {
   attempt_id attempt;
   std::string reason;
+  bool with_its_node = false;
 };
 
 struct worker_connected {
@@ -48,6 +59,18 @@ struct worker_connected {
 struct process_exited {
   worker_id worker = 0;
   std::string reason;
+  bool with_its_node = false;
+};
+
+struct node_joined {
+  events::node_joined offer;
+  std::string address;              // Its end of the link.
+  std::string coordinator_address;  // Ours.
+};
+
+/// Followed by `process_exited` for each of its workers.
+struct node_lost {
+  events::node_lost loss;
 };
 
 // -- Recorder ---------------------------------------------------------------------------------------------------------

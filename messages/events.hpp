@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <variant>
+#include <vector>
 
 #include "messages/vocabulary.hpp"
 
@@ -140,6 +141,17 @@ struct export_removed {
   std::string name;
 };
 
+struct node_joined {
+  std::string node;
+  std::vector<std::string> labels;
+  int slots = 0;
+};
+
+struct node_lost {
+  std::string node;
+  std::string reason;
+};
+
 struct trial_ended {
   trial_outcome outcome = trial_outcome::completed;
   step_number step = 0;
@@ -161,13 +173,13 @@ struct unknown {};
 
 namespace troupe {
 
-using event_body =
-    std::variant<events::unknown, events::progress, events::run_started, events::config_changed, events::trial_started,
-                 events::trial_reopened, events::job_started, events::job_status, events::job_lost,
-                 events::checkpoint_saved, events::checkpoint_removed, events::checkpoint_damaged,
-                 events::checkpoint_skipped, events::eval_started, events::eval_done, events::decode_done,
-                 events::rolled_back, events::halted, events::rung_judged, events::discarded, events::exported,
-                 events::export_removed, events::trial_ended, events::run_ended>;
+using event_body = std::variant<events::unknown, events::progress, events::run_started, events::config_changed,
+                                events::trial_started, events::trial_reopened, events::job_started, events::job_status,
+                                events::job_lost, events::checkpoint_saved, events::checkpoint_removed,
+                                events::checkpoint_damaged, events::checkpoint_skipped, events::eval_started,
+                                events::eval_done, events::decode_done, events::rolled_back, events::halted,
+                                events::rung_judged, events::discarded, events::exported, events::export_removed,
+                                events::node_joined, events::node_lost, events::trial_ended, events::run_ended>;
 
 struct event {
   event_body body;

@@ -20,7 +20,7 @@ using hears = caf::reacts_to<Message, Handles...>;
 using job_listener_actor =
     caf::typed_actor<hears<job_ready>, hears<job_alive>, hears<training_progress>, hears<training_paused>,
                      hears<checkpoint_written>, hears<loss_out_of_bounds>, hears<eval_started>, hears<eval_done>,
-                     hears<decode_done>, hears<job_failed>, hears<job_stopped>>;
+                     hears<decode_done>, hears<job_failed>, hears<job_stopped>, hears<rendezvous_entry>>;
 
 /// Hears how an inspection went: the inspector.
 using inspection_listener_actor = caf::typed_actor<hears<task_inspected>, hears<job_alive>, hears<job_failed>>;
@@ -37,7 +37,7 @@ using abort_listener_actor = caf::typed_actor<hears<abort_run>>;
 using worker_actor =
     caf::typed_actor<hears<start_job, job_listener_actor>, hears<inspect_task, inspection_listener_actor>,
                      hears<train_until>, hears<roll_back>, hears<save_resume_checkpoint>, hears<checkpoint_saved>,
-                     hears<stop_job>, hears<wake_up>>;
+                     hears<stop_job>, hears<rendezvous_entry>, hears<wake_up>>;
 
 /// Trains on the compute thread, and is always free to hear `stop_job`.
 using trainer_actor = caf::typed_actor<hears<train_until>, hears<roll_back>, hears<save_resume_checkpoint>,
@@ -51,12 +51,12 @@ using scorer_actor = caf::typed_actor<hears<checkpoint_saved>, hears<stop_job>>;
 
 // -- In the coordinator -----------------------------------------------------------------------------------------------
 
-using employer_actor = caf::typed_actor<hears<worker_hired, worker_actor>, hears<worker_gone>>;
+using employer_actor = caf::typed_actor<hears<worker_awaited>, hears<worker_hired, worker_actor>, hears<worker_gone>>;
 
-/// Starts worker processes, lends them out, and keeps them warm in between.
-using worker_pool_actor =
-    caf::typed_actor<hears<warm_up_workers>, hears<hire_worker, employer_actor>, hears<release_worker, employer_actor>,
-                     hears<worker_connected, worker_actor>, hears<process_exited>>;
+/// Starts worker processes on the nodes, lends them out, and keeps them warm in between.
+using worker_pool_actor = caf::typed_actor<hears<warm_up_workers>, hears<hire_worker, employer_actor>,
+                                           hears<release_worker>, hears<worker_connected, worker_actor>,
+                                           hears<process_exited>, hears<node_joined>, hears<node_lost>>;
 
 /// Has a worker load a config's data and model before anything is written.
 using inspector_actor = employer_actor::extend_with<inspection_listener_actor>::extend<hears<wake_up>>;
@@ -78,9 +78,9 @@ using supervisor_actor = job_listener_actor::extend_with<employer_actor, commit_
 
 /// Owns the run: hands slots to trials, prunes at rungs, and picks the winner.
 using scheduler_actor =
-    caf::typed_actor<hears<start_run>, hears<interrupt>, hears<judge_rung, rung_listener_actor>,
-                     hears<trial_finished>>::extend_with<abort_listener_actor, commit_listener_actor,
-                                                         export_listener_actor>;
+    caf::typed_actor<hears<start_run>, hears<interrupt>, hears<judge_rung, rung_listener_actor>, hears<trial_finished>,
+                     hears<node_joined>,
+                     hears<node_lost>>::extend_with<abort_listener_actor, commit_listener_actor, export_listener_actor>;
 
 /// Every process calls this: CAF delivers a type that either side has not registered as an empty message.
 void register_messages(caf::actor_system_config& config);

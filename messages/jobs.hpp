@@ -16,6 +16,13 @@ struct training_start {
   jump_map jumps;
 };
 
+/// Where a process of a job stands.
+struct seat {
+  int rank = 0;
+  int slot = 0;         // Within its node. It picks the GPU.
+  std::string address;  // At which the other replicas can reach it.
+};
+
 struct start_job {
   attempt_id attempt;
   std::string run_directory;
@@ -23,6 +30,14 @@ struct start_job {
   data_facts data;     // As they were when the run started.
   training_start start;
   double hang_timeout_secs = 0;
+  seat place;
+};
+
+/// Replicas find each other through these: each goes from one replica to the supervisor, and from there to all.
+struct rendezvous_entry {
+  attempt_id attempt;
+  std::string key;
+  std::vector<std::uint8_t> value;
 };
 
 /// The trainer may go as far as this step. It bounds the backlog and holds a trial at a rung.
@@ -150,6 +165,7 @@ struct inspect_task {
   attempt_id attempt;
   std::string config;
   double hang_timeout_secs = 0;
+  bool all_local = true;  // Otherwise the devices that the config names may be on other nodes.
 };
 
 struct task_inspected {
@@ -160,7 +176,8 @@ struct task_inspected {
   std::int64_t export_bytes = 0;
   std::map<std::string, std::vector<std::string>> groups;   // Optimizer group to its tensors.
   std::map<std::string, std::vector<std::string>> metrics;  // Job to what it will report, where that is known.
-  std::vector<std::string> code_files;
+  std::vector<std::string> code_files;      // The task's main file, then what it imports from beside itself.
+  std::vector<std::string> imported_files;  // Those, and the code of the data sets.
   std::string code_fingerprint;
   std::string platform;
   std::vector<std::string> notes;

@@ -20,6 +20,8 @@ using metric_map = std::map<std::string, double>;
 using jump_map = std::map<step_number, batch_number>;
 
 inline constexpr std::string_view trainer_job = "trainer";
+/// The coordinator's own machine.
+inline constexpr const char* local_node = "local";
 
 /// One start of one job. Every message between a supervisor and a worker carries it.
 struct attempt_id {
@@ -63,6 +65,7 @@ enum class failure_kind {
   task_error,          // Worth another attempt.
   bad_input,           // The config or data is wrong, so another attempt would fail too.
   storage,             // The disk refused, which ends the run.
+  lost_peer,           // Another process went away, which counts as a crash and not as the task's error.
   damaged_checkpoint,  // An earlier checkpoint has to be used.
 };
 
@@ -72,7 +75,7 @@ constexpr auto names_of(trial_outcome /*tag*/) {
 }
 constexpr auto names_of(run_outcome /*tag*/) { return std::array{"completed", "partial", "failed", "interrupted"}; }
 constexpr auto names_of(failure_kind /*tag*/) {
-  return std::array{"task_error", "bad_input", "storage", "damaged_checkpoint"};
+  return std::array{"task_error", "bad_input", "storage", "lost_peer", "damaged_checkpoint"};
 }
 
 template <class Enum>

@@ -17,10 +17,10 @@ using message_types =
     type_list<start_job, train_until, roll_back, save_resume_checkpoint, checkpoint_saved, stop_job, job_ready,
               job_alive, training_progress, training_paused, checkpoint_written, loss_out_of_bounds, eval_started,
               eval_done, decode_done, job_failed, job_stopped, save_checkpoint, snapshot_released, inspect_task,
-              task_inspected, wake_up, warm_up_workers, hire_worker, worker_hired, release_worker, worker_gone,
-              worker_connected, process_exited, commit, committed, judge_result, result_accepted, stop_trial,
-              judge_rung, rung_verdict, export_checkpoint, export_winner, export_done, export_failed, start_run,
-              interrupt, abort_run, trial_finished, run_finished>;
+              task_inspected, wake_up, warm_up_workers, hire_worker, worker_awaited, node_joined, node_lost,
+              rendezvous_entry, worker_hired, release_worker, worker_gone, worker_connected, process_exited, commit,
+              committed, judge_result, result_accepted, stop_trial, judge_rung, rung_verdict, export_checkpoint,
+              export_winner, export_done, export_failed, start_run, interrupt, abort_run, trial_finished, run_finished>;
 
 /// The position of T in a list, or the length of the list.
 template <class T, class... Types>

@@ -1,9 +1,9 @@
 file(GLOB sources CONFIGURE_DEPENDS
-     base/*.cpp config/*.cpp control/*.cpp data/*.cpp jobs/*.cpp net/*.cpp policy/*.cpp report/*.cpp storage/*.cpp)
+     base/*.cpp cluster/*.cpp config/*.cpp control/*.cpp data/*.cpp jobs/*.cpp net/*.cpp policy/*.cpp report/*.cpp storage/*.cpp)
 add_library(troupe_runtime STATIC ${sources})
 troupe_target(troupe_runtime)
 target_link_libraries(troupe_runtime PUBLIC troupe_messages fmt::fmt Threads::Threads
-                                     PRIVATE tomlplusplus::tomlplusplus ZLIB::ZLIB ${XXHASH_LIBRARY})
+                                     PRIVATE OpenSSL::SSL tomlplusplus::tomlplusplus ZLIB::ZLIB ${XXHASH_LIBRARY})
 target_precompile_headers(troupe_runtime PRIVATE <boost/pfr/core_name.hpp> <chrono> <deque> <filesystem> <fmt/format.h>
                           <functional> <nlohmann/json.hpp> <set> <thread> <variant>)
 troupe_hot_loops(data/array.cpp data/cell_text.cpp data/record_reader.cpp data/table.cpp storage/element_type.cpp)
@@ -27,6 +27,12 @@ target_link_libraries(troupe_engine PUBLIC troupe_runtime PRIVATE troupe_task ${
 target_compile_definitions(troupe_engine PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 target_precompile_headers(troupe_engine PRIVATE <ATen/ATen.h> <boost/pfr/core_name.hpp> <filesystem> <fmt/format.h>
                           <nlohmann/json.hpp>)
+
+target_compile_options(troupe_engine PRIVATE -idirafter${CMAKE_CURRENT_SOURCE_DIR}/engine/gloo_stand_ins)
+if(TARGET torch_cuda AND NCCL_INCLUDE_DIR)
+  target_include_directories(troupe_engine SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_compile_definitions(troupe_engine PRIVATE USE_C10D_NCCL)
+endif()
 
 if(Python_Development.Embed_FOUND AND TORCH_PYTHON_LIBRARY)
   add_library(troupe-python MODULE tasks/python/bridge.cpp)

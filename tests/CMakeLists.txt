@@ -58,3 +58,4 @@ foreach(file ${files})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" TIMEOUT 1200
                                           SKIP_REGULAR_EXPRESSION "(\n|: )[0-9]+ skipped( in [^\n]*)?\n*$")
 endforeach()
+set_tests_properties(end_to_end.cuda PROPERTIES LABELS cuda)

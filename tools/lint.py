@@ -46,7 +46,9 @@ def compile_flags() -> dict[Path, list[str]]:
     flags = {}
     for entry in json.loads((ROOT / "build/compile_commands.json").read_text()):
         words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
-        flags[Path(entry["file"])] = [word for word in words if word.startswith(("-D", "-I", "-isystem", "-std"))]
+        flags[Path(entry["file"])] = [
+            word for word in words if word.startswith(("-D", "-I", "-isystem", "-idirafter", "-std"))
+        ]
     # The example is built outside the tree, against the headers that the built-in tasks use.
     flags[ROOT / "examples/plugin/residual.cpp"] = flags[ROOT / "runtime/tasks/built_in.cpp"]
     return flags
@@ -78,8 +80,8 @@ def precompile(tools: Path, files: list[Path], flags: list[str]) -> list[str]:
     header = stamp_of(files[0]).with_suffix(".hpp")
     header.write_text("".join(f"#include <{name}>\n" for name, count in sorted(uses.items()) if count >= 3))
     compiled = header.with_suffix(".pch")
-    command = [tools / "clang-22", "-w", "-xc++-header", "-fpch-instantiate-templates", *flags, header, "-o", compiled]
-    subprocess.run(command, check=True)
+    options = ["-w", "-xc++-header", "-fpch-instantiate-templates", *flags]
+    subprocess.run([tools / "clang-22", *options, header, "-o", compiled], check=True)
     return ["-include-pch", str(compiled)]
 
 

@@ -5,17 +5,19 @@
 #include <string>
 #include <string_view>
 
-struct XXH3_state_s;
+struct XXH3_state_s;  // NOLINT(readability-identifier-naming): xxHash's.
 
 namespace troupe {
 
-/// XXH3, 64 bits: it notices damage at memory speed, and is no defence against forgery.
+/// XXH3: it notices damage at memory speed, and is no defence against forgery.
 class checksum {
 public:
   checksum();
   void add(std::string_view bytes);
   /// Sixteen hexadecimal digits.
   std::string hex() const;
+  /// Of all 128 bits, where it has to tell many files apart.
+  std::string wide_hex() const;
 
 private:
   std::unique_ptr<XXH3_state_s, void (*)(XXH3_state_s*)> state_;

@@ -27,10 +27,17 @@ public:
   using std::runtime_error::runtime_error;
 };
 
+/// A connection to another of the run's processes failed.
+class link_error : public std::runtime_error {
+public:
+  using std::runtime_error::runtime_error;
+};
+
 inline failure_kind kind_of(const std::exception& error) {
   if (dynamic_cast<const input_error*>(&error) != nullptr) return failure_kind::bad_input;
   if (dynamic_cast<const storage_error*>(&error) != nullptr) return failure_kind::storage;
   if (dynamic_cast<const damaged_file*>(&error) != nullptr) return failure_kind::damaged_checkpoint;
+  if (dynamic_cast<const link_error*>(&error) != nullptr) return failure_kind::lost_peer;
   return failure_kind::task_error;
 }
 

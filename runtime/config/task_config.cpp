@@ -101,6 +101,9 @@ task_config read_task(const section& root) {
   task.library = required_file(table.when(task.kind == "plugin", "kind = \"plugin\""), task.kind == "plugin", "library",
                                "\"libnet.so\"");
   task.init_from = table.file("init_from");
+  task.files = table.value("files", words{});
+  for (std::string& file : task.files) file = table.absolute("files", file);
+  table.record("files", task.files);
 
   const section own = table.when(!task.built_in(), "a python or plugin task");
   if (const json* params = own.any("params", "table")) {
@@ -124,7 +127,8 @@ data_configs read_data(const section& root, const task_config& task) {
     data_config& set = data.at(table.name());
     if (!set.holdout || !table.table("holdout").check_among("from", set.holdout->from, sources)) continue;
     set.head = data.at(set.holdout->from).head;
-    if ((taken[set.holdout->from] += set.holdout->fraction) >= 1)
+    taken[set.holdout->from] += set.holdout->fraction;
+    if (taken[set.holdout->from] >= 1)
       table.refuse("holdout", "the holdouts leave nothing of " + quoted_value(set.holdout->from),
                    "lower the fractions");
   }

@@ -11,6 +11,7 @@ namespace troupe {
 struct task_config {
   std::string kind;
   std::string init_from;
+  std::vector<std::string> files;  // What the user's code reads, for nodes to fetch.
   double dropout = 0;
 
   // classifier and regressor

@@ -17,6 +17,7 @@ placement read_placement(const section& table, std::int64_t default_threads) {
   if (!is_device(place.device))
     table.refuse("device", quoted_value(place.device) + " is not a device", R"(write "cpu", "cuda" or "cuda:1")");
   place.threads = table.derived<std::int64_t>("threads", default_threads, between(1, 1024)).value_or(1);
+  place.node = table.maybe<std::string>("node").value_or("");
   return place;
 }
 
@@ -76,7 +77,7 @@ train_config read_train(const section& table, const data_configs& data, std::int
   train.log_every = table.value("log_every", train.log_every, step_count);
   train.precision = table.choice("precision", {"fp32", "bf16", "fp16"});
   train.deterministic = table.value("deterministic", train.deterministic);
-  train.place = read_placement(table, default_threads);
+  train.place = read_placement(table, std::max<std::int64_t>(1, default_threads / train.replicas));
   return train;
 }
 

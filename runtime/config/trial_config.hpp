@@ -10,6 +10,7 @@ namespace troupe {
 struct placement {
   std::string device = "cpu";
   std::int64_t threads = 1;
+  std::string node;  // A name or a label. Empty: any.
 };
 
 /// "cpu", "cuda" or "cuda:N".

@@ -31,12 +31,23 @@ void job_life::want(instant now) {
   last_heard_ = now;
   restart_at_.reset();
   status_.clear();
-  ledger_.send(hire_worker{attempt_, plan_.run_directory / layout::log(plan_.id, attempt_.job)});
+  awaiting_node_ = false;
+  const placement& place = slots() > 0 ? plan_.config.train.place : plan_.config.scorers.at(attempt_.job).place;
+  ledger_.send(hire_worker{attempt_, plan_.run_directory / layout::log(plan_.id, attempt_.job), place.node, slots()});
+}
+
+int job_life::slots() const { return attempt_.job == trainer_job ? static_cast<int>(plan_.config.train.replicas) : 0; }
+
+void job_life::on_awaited(const worker_awaited& awaited, instant now) {
+  if (awaited.attempt != attempt_ || !is(phase::hiring)) return;
+  awaiting_node_ = !awaited.text.empty();
+  last_heard_ = now;
+  if (awaiting_node_) set_status(awaited.text);
 }
 
 void job_life::dismiss(bool save, instant now) {
   restart_at_.reset();
-  if (is(phase::hiring)) release(false);
+  if (is(phase::hiring) || is(phase::orphaned)) release(is(phase::orphaned));
   if (!active()) return;
   saving_ = save && is(phase::working);
   phase_ = phase::stopping;
@@ -46,10 +57,12 @@ void job_life::dismiss(bool save, instant now) {
 
 bool job_life::on_hired(const worker_hired& hired, step_number from_step, instant now) {
   if (hired.attempt != attempt_ || !is(phase::hiring)) return false;
+  ledger_.record(
+      events::job_started{attempt_.job, attempt_.number, hired.pid, hired.node, from_step, hired.place.rank});
+  if (hired.place.rank + 1 < slots()) return false;
   phase_ = phase::loading;
   last_heard_ = now;
   step_ = from_step;
-  ledger_.record(events::job_started{attempt_.job, attempt_.number, hired.pid, hired.node, from_step});
   set_status("loading data");
   return true;
 }
@@ -59,7 +72,9 @@ bool job_life::on_gone(const worker_gone& gone, instant now) {
   if (is(phase::stopping)) {
     if (saving_) ledger_.record(events::job_lost{attempt_.job, attempt_.number, gone.reason, step_, "not restarted"});
   } else if (!is(phase::leaving)) {
-    lose(gone.reason, budget_.on_failure(std::nullopt), now);
+    lose(gone.reason,
+         gone.with_its_node ? restart_budget::verdict{.delay = duration::zero()} : budget_.on_failure(std::nullopt),
+         now);
   }
   phase_ = phase::absent;
   ledger_.files().leftovers.push_back(attempt_);
@@ -74,6 +89,13 @@ void job_life::on_failed(const job_failed& failure, instant now) {
   step_ = failure.step;
   if (active() && failure.kind == failure_kind::task_error) {
     lose(failure.text, budget_.on_failure(failure.step), now);
+  } else if (active() && failure.kind == failure_kind::lost_peer) {
+    // The peer's own end is the better explanation, and tells whether a node was lost. If it is not on its way, the
+    // watchdog steps in.
+    phase_ = phase::orphaned;
+    last_heard_ = now;
+    lost_peer_ = failure.text;
+    return;
   } else if (active() && failure.kind == failure_kind::bad_input) {
     lose(failure.text, {.why_not = "another attempt would fail too"}, now);
   }
@@ -93,7 +115,9 @@ void job_life::forgive() {
 void job_life::check_deadline(instant now) {
   const std::optional<instant> limit = deadline();
   if (is(phase::absent) || !limit || now < *limit) return;
-  const std::string reason = fmt::format("it hung: no progress for {}", time_span(to_seconds(*limit - last_heard_)));
+  const std::string reason =
+      is(phase::orphaned) ? lost_peer_
+                          : fmt::format("it hung: no progress for {}", time_span(to_seconds(*limit - last_heard_)));
   if (!is(phase::stopping)) {
     lose(reason, budget_.on_failure(std::nullopt), now);
   } else if (saving_) {
@@ -107,7 +131,10 @@ std::optional<instant> job_life::deadline() const {
   switch (phase_) {
   case phase::absent:
     return restart_at_;
+  case phase::orphaned:
+    return last_heard_ + from_seconds(std::min(hang_secs, longest_node_timeout_secs + stop_grace_secs));
   case phase::hiring:
+    if (awaiting_node_) return std::nullopt;
     return last_heard_ + from_seconds(std::max(hang_secs, shortest_start_secs));
   case phase::stopping:
     return last_heard_ + from_seconds(std::min(hang_secs, saving_ ? longest_silent_save_secs : stop_grace_secs));

@@ -10,7 +10,7 @@ namespace troupe {
 /// A new attempt starts only once the last one can write nothing more.
 class job_life {
 public:
-  enum class phase { absent, hiring, loading, working, stopping, leaving };
+  enum class phase { absent, hiring, loading, working, orphaned, stopping, leaving };
 
   job_life(const trial_plan& plan, const std::string& job, trial_ledger& ledger);
 
@@ -26,10 +26,11 @@ public:
   void want(instant now);
   void dismiss(bool save, instant now);
 
-  /// These return false if the message is stale.
+  /// These return false if the message is stale. `on_hired` returns true for the last replica alone.
   bool on_hired(const worker_hired& hired, step_number from_step, instant now);
   bool on_gone(const worker_gone& gone, instant now);
 
+  void on_awaited(const worker_awaited& awaited, instant now);
   void on_ready();
   void on_step(step_number step) { step_ = step; }
   void on_progress() { budget_.on_progress(); }
@@ -50,6 +51,7 @@ public:
 private:
   void lose(const std::string& reason, const restart_budget::verdict& verdict, instant now);
   void release(bool kill);
+  int slots() const;
 
   const trial_plan& plan_;
   trial_ledger& ledger_;
@@ -58,10 +60,12 @@ private:
   restart_budget budget_;
   step_number step_ = 0;
   bool saving_ = false;
+  bool awaiting_node_ = false;
   instant last_heard_;
   std::optional<instant> restart_at_;
   std::optional<std::string> gave_up_;
   std::string status_;
+  std::string lost_peer_;
 };
 
 }  // namespace troupe

@@ -106,9 +106,8 @@ void remove_temporary_files(file_system& files, const path& folder, int depth) {
 
 /// The step in a name such as step-00000250.jsonl. Files with other names are the user's, and stay.
 std::optional<step_number> step_in(const std::string& name, std::string_view extension) {
-  if (!name.starts_with("step-")) return std::nullopt;
-  const step_number step = std::strtoll(name.c_str() + std::string_view{"step-"}.size(), nullptr, 10);
-  return name == layout::step_name(step) + std::string{extension} ? std::optional{step} : std::nullopt;
+  const std::optional<step_number> step = layout::step_in(name);
+  return step && name == layout::step_name(*step) + std::string{extension} ? step : std::nullopt;
 }
 
 void remove_unjournalled(file_system& files, const path& directory, trial_id id, const trial_state& trial) {
@@ -140,7 +139,7 @@ std::optional<json> stored_config(file_system& files, const path& directory) {
   // A start that was cut short leaves a torn journal, and at most the config beside it.
   for (const std::string& name : files.list(directory)) {
     const bool ours = name == layout::journal || name == layout::config || name == partial_name(layout::config);
-    if (name != run_lock::file_name && name != "lost+found" && !(ours && journal == journal_start::torn))
+    if (name != run_lock::file_name && name != "lost+found" && (!ours || journal != journal_start::torn))
       throw input_error{directory.string(), "this directory holds " + quoted_value(name) + ", and is not a troupe run",
                         "choose an empty or new directory with --dir"};
   }

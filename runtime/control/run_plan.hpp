@@ -6,6 +6,13 @@
 
 namespace troupe {
 
+inline constexpr double longest_node_timeout_secs = 15;
+
+/// How long a node may be silent. It is shorter than a hang, so that a lost node is not held against its jobs.
+inline double node_timeout_secs(const recovery_config& recovery) {
+  return std::clamp(recovery.hang_timeout_secs / 2, 1.0, longest_node_timeout_secs);
+}
+
 struct trial_plan {
   trial_id id = 0;
   trial_config config;
@@ -30,7 +37,9 @@ struct run_plan {
   path directory;
   std::map<std::string, task_inspected> inspections;  // By inspection key.
   std::vector<std::string> jobs;                      // Empty: all.
-  int slots = 1;
+  int slots = 1;                                      // On this machine.
+  bool listens = false;
+  bool replicas_may_span = false;
 
   /// `earlier` is how the trial first started, whose derived values stay. Throws `input_error`.
   trial_plan trial(trial_id id, const std::optional<events::trial_started>& earlier = {}) const;

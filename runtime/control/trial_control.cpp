@@ -45,6 +45,10 @@ job_life* trial_control::find_job(const std::string& job) {
 
 // -- Workers ----------------------------------------------------------------------------------------------------------
 
+void trial_control::on(const worker_awaited& awaited, instant now) {
+  if (job_life* job = find_job(awaited.attempt.job)) job->on_awaited(awaited, now);
+}
+
 void trial_control::on(const worker_hired& hired, instant now) {
   job_life* job = find_job(hired.attempt.job);
   if (job == nullptr) return;
@@ -71,6 +75,10 @@ void trial_control::on_report(const job_ready& /*ready*/, job_life& job, instant
 }
 
 void trial_control::on_report(const job_alive& alive, job_life& job, instant /*now*/) { job.on_step(alive.step); }
+
+void trial_control::on_report(const rendezvous_entry& entry, job_life& /*job*/, instant /*now*/) {
+  ledger_.send(entry);
+}
 
 void trial_control::on_report(const job_stopped& /*stopped*/, job_life& job, instant /*now*/) { job.on_stopped(); }
 

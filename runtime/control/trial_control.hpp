@@ -26,6 +26,7 @@ public:
       on_report(report, *job, now);
   }
 
+  void on(const worker_awaited& awaited, instant now);
   void on(const worker_hired& hired, instant now);
   void on(const worker_gone& gone, instant now);
   void on(const result_accepted& accepted, instant now);
@@ -68,6 +69,7 @@ private:
   void on_report(const eval_done& done, job_life& job, instant now);
   void on_report(const decode_done& done, job_life& job, instant now);
   void on_report(const job_failed& failure, job_life& job, instant now);
+  void on_report(const rendezvous_entry& entry, job_life& job, instant now);
   void on_report(const job_stopped& stopped, job_life& job, instant now);
   bool accept_result(job_life& job, step_number step, const metric_map& metrics, instant now);
   void on_damage(step_number step, const std::string& reason);

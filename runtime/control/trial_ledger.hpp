@@ -6,9 +6,9 @@
 
 namespace troupe {
 
-using order =
-    std::variant<hire_worker, release_worker, start_job, train_until, roll_back, save_resume_checkpoint,
-                 checkpoint_saved, stop_job, judge_result, judge_rung, export_checkpoint, abort_run, trial_finished>;
+using order = std::variant<hire_worker, release_worker, start_job, train_until, roll_back, save_resume_checkpoint,
+                           checkpoint_saved, stop_job, rendezvous_entry, judge_result, judge_rung, export_checkpoint,
+                           abort_run, trial_finished>;
 
 /// The orders may go out only after the commit, and every commit before it, has been carried out.
 struct decisions {

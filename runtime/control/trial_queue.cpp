@@ -1,16 +1,18 @@
 #include "runtime/control/trial_queue.hpp"
 
 #include "runtime/base/text.hpp"
+#include "runtime/control/worker_roster.hpp"
 #include "runtime/storage/run_layout.hpp"
 
 namespace troupe {
 
 trial_queue::trial_queue(const run_plan& plan, run_state state)
     : trials_{plan.config.trials()},
-      slots_{plan.slots},
+      train_{plan.config.first().train},
       sweep_{plan.config.sweep()},
       maximise_{state.objective && state.objective->maximise},
       unfinished_{std::move(state.trials)} {
+  on_node(events::node_joined{.node = local_node, .slots = plan.slots});
   if (sweep_ && sweep_->asha) halving_.emplace(*sweep_->asha, maximise_);
   for (const auto& [id, trial] : unfinished_) {
     for (const auto& [step, rung] : trial.rungs) promotes(id, {step, rung.value});
@@ -23,7 +25,7 @@ trial_queue::trial_queue(const run_plan& plan, run_state state)
 
 std::optional<trial_queue::entry> trial_queue::next() {
   while (ends_.contains(next_)) ++next_;
-  if (closed() || running_ >= slots_ || next_ >= trials_) return std::nullopt;
+  if (closed() || running_ >= capacity() || next_ >= trials_) return std::nullopt;
   ++running_;
   auto earlier = unfinished_.extract(next_);
   return entry{next_++, earlier ? std::move(earlier.mapped()) : trial_state{}};
@@ -34,6 +36,17 @@ void trial_queue::on_finished(const trial_finished& finished) {
   if (!finished.ended) return;
   ends_.emplace(finished.trial, *finished.ended);
   if (!is_clean(finished.ended->outcome)) ++failures_;
+}
+
+void trial_queue::on_node(const events::node_joined& offer) {
+  if (answers_to(offer, train_.place.node)) node_slots_[offer.node] = offer.slots;
+}
+
+/// With no slot at all, one trial starts anyway, so that its jobs can say what they wait for.
+std::int64_t trial_queue::capacity() const {
+  std::int64_t slots = 0;
+  for (const auto& [node, own] : node_slots_) slots += own;
+  return std::max<std::int64_t>(1, slots / train_.replicas);
 }
 
 bool trial_queue::too_many_failed() const {

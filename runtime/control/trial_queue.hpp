@@ -21,6 +21,8 @@ public:
   std::optional<entry> next();
   void on_finished(const trial_finished& finished);
   bool promotes(trial_id trial, score result) { return halving_.value().promotes(trial, result); }
+  void on_node(const events::node_joined& offer);
+  void on_node(const events::node_lost& loss) { node_slots_.erase(loss.node); }
   void interrupt() { interrupted_ = true; }
 
   /// No more trials will start, and those that run should stop.
@@ -34,9 +36,11 @@ public:
 
 private:
   bool too_many_failed() const;
+  std::int64_t capacity() const;
 
   int trials_;
-  int slots_;
+  train_config train_;
+  std::map<std::string, int> node_slots_;  // Of the nodes that a trainer may use.
   std::optional<sweep_config> sweep_;
   bool maximise_;
   std::map<trial_id, trial_state> unfinished_;

@@ -1,37 +1,66 @@
 #pragma once
 
-#include <optional>
 #include <set>
 
-#include "messages/vocabulary.hpp"
+#include "messages/coordination.hpp"
 
 namespace troupe {
 
-/// Which worker does which attempt. A process is started only when no idle one is left, so their number follows the
-/// slots and not the trials.
+/// Whether a job whose config says `node = wanted` may run on this node.
+bool answers_to(const events::node_joined& node, const std::string& wanted);
+
+/// Which node, slot and worker each job gets. A process is started only when its node has no idle one left, so their
+/// number follows the slots and not the trials.
 class worker_roster {
 public:
   struct assignment {
     worker_id worker = 0;
     bool is_new = false;
+    std::string node;
+    seat place;
   };
 
-  worker_id add_idle();
-  /// Prefers a worker that last did the same job, because it has that job's data loaded.
-  assignment assign(const attempt_id& attempt);
+  /// With `replicas_may_span`, the replicas of one trainer may be on several nodes.
+  worker_roster(int local_slots, bool replicas_may_span);
+
+  void add_node(const node_joined& joined);
+  /// Its workers are removed one by one afterwards.
+  void remove_node(const std::string& node) { nodes_.erase(node); }
+
+  worker_id add_idle_here();
+  /// One for each replica, or none at all if the job has to wait. A worker that last did the same job is preferred,
+  /// because it has that job's data loaded.
+  std::vector<assignment> assign(const hire_worker& request);
+  std::string why_waiting(const hire_worker& request) const;
+
   void make_idle(worker_id worker);
   void remove(worker_id worker);
 
-  std::optional<worker_id> worker_of(const attempt_id& attempt) const;
-  std::optional<attempt_id> attempt_of(worker_id worker) const;
-
 private:
-  using job_key = std::pair<trial_id, std::string>;
+  struct node {
+    events::node_joined offer;
+    std::string address;
+    std::set<int> free_slots;
+    std::set<std::pair<std::string, worker_id>> idle;  // With the job that it last did.
+    int busy = 0;
+  };
 
-  worker_id next_ = 0;
-  std::set<std::pair<std::string, worker_id>> idle_;  // With the job that it last did.
-  std::map<worker_id, attempt_id> busy_;
-  std::map<job_key, worker_id> by_job_;
+  struct worker {
+    std::string node;
+    std::string job;
+    std::optional<trial_id> trial;  // While it is busy.
+    std::optional<int> slot;        // If it holds one.
+  };
+
+  std::vector<node*> nodes_for_trainer(const hire_worker& request);
+  node* node_for_scorer(const hire_worker& request);
+  assignment take_worker(node& host, const attempt_id& attempt, std::optional<int> slot);
+
+  bool replicas_may_span_;
+  worker_id last_worker_ = 0;
+  std::map<std::string, node> nodes_;
+  std::map<worker_id, worker> workers_;
+  std::map<trial_id, worker_id> trainers_;  // Rank 0.
 };
 
 }  // namespace troupe

@@ -56,7 +56,7 @@ std::string content_fingerprint(const path& file) {
 std::string modification_stamp(const path& file) {
   struct stat status{};
   if (::stat(file.c_str(), &status) != 0) return {};
-  return fmt::format("{}:{}:{}.{};", status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  return fmt::format("{}:{}:{}.{};", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
 }
 
 }  // namespace troupe

@@ -5,7 +5,7 @@
 
 #include "runtime/storage/file_system.hpp"
 
-struct gzFile_s;
+struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's.
 
 namespace troupe {
 

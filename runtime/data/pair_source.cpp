@@ -95,7 +95,10 @@ std::string unquoted(std::string_view cell) {
   if (cell.size() < 2 || cell.front() != '"' || cell.back() != '"') return repaired_utf8(cell);
   std::string inner;
   for (std::size_t at = 1; at + 1 < cell.size(); ++at) {
-    if (cell[at] == '"' && (at + 2 >= cell.size() || cell[++at] != '"')) return repaired_utf8(cell);
+    if (cell[at] == '"') {
+      if (at + 2 >= cell.size() || cell[at + 1] != '"') return repaired_utf8(cell);
+      ++at;
+    }
     inner += cell[at];
   }
   return repaired_utf8(trimmed(inner));

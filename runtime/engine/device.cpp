@@ -44,8 +44,10 @@ at::Device find_device(const std::string& name, const std::string& key) {
   return device;
 }
 
-at::Device prepare_device(const placement& place, bool deterministic, const std::string& key) {
-  const at::Device device = find_device(place.device, key);
+at::Device prepare_device(const placement& place, int slot, bool deterministic, const std::string& key) {
+  at::Device device = find_device(place.device, key);
+  if (place.device == "cuda")
+    device.set_index(static_cast<at::DeviceIndex>(slot % at::detail::getCUDAHooks().deviceCount()));
   at::set_num_threads(static_cast<int>(place.threads));
   at::Context& context = at::globalContext();
   context.setDeterministicAlgorithms(deterministic && device.is_cuda(), false);

@@ -10,7 +10,8 @@ namespace troupe {
 /// Throws `input_error` if this machine has no such device. `key` names it in the config.
 at::Device find_device(const std::string& name, const std::string& key);
 
-at::Device prepare_device(const placement& place, bool deterministic, const std::string& key);
+/// A plain "cuda" means the GPU of the job's slot.
+at::Device prepare_device(const placement& place, int slot, bool deterministic, const std::string& key);
 
 /// Seeds every generator that a task may draw from: LibTorch's and, once Python runs, `random` and NumPy's.
 void seed_generators(std::uint64_t seed, at::Device device);

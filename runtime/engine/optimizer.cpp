@@ -150,6 +150,13 @@ void optimizer::drop_gradients() {
     for (weight& member : members.weights) member.value.mutable_grad().reset();
 }
 
+tensor_list optimizer::weights() const {
+  tensor_list values;
+  for (const group& members : groups_)
+    for (const weight& member : members.weights) values.push_back(member.value);
+  return values;
+}
+
 bool optimizer::adds_noise() const {
   return std::ranges::any_of(groups_, [](const group& members) { return members.rule.gradient_noise_std > 0; });
 }

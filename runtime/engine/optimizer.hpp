@@ -19,6 +19,9 @@ public:
   void step(double rate);
   void drop_gradients();
 
+  /// The parameters that are trained, in an order that every replica shares.
+  tensor_list weights() const;
+
   bool adds_noise() const;
   bool trains_anything() const;
 

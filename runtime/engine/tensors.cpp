@@ -45,8 +45,7 @@ named_tensors state_of(task& model, std::string_view prefix) {
   return state;
 }
 
-void copy_into_snapshot(const named_tensors& tensors, snapshot& into) {
-  const at::NoGradGuard no_grad;
+std::vector<at::Tensor> places_in_snapshot(const named_tensors& tensors, snapshot& into, bool pinned) {
   into.index.tensors.clear();
   for (const auto& [name, tensor] : tensors) {
     const auto type = element_type_of(tensor);
@@ -55,12 +54,21 @@ void copy_into_snapshot(const named_tensors& tensors, snapshot& into) {
                         "keep it as a dense tensor of a common type"};
     into.index.tensors.push_back({.name = name, .type = *type, .sizes = tensor.sizes().vec()});
   }
-  into.data.resize(static_cast<std::size_t>(into.index.lay_out()));
-  const std::map<std::string, at::Tensor> by_name{tensors.begin(), tensors.end()};
+  if (const std::int64_t bytes = into.index.lay_out(); bytes != std::ssize(into.data) || !into.memory) {
+    into.memory.reset();
+    const auto memory = std::make_shared<at::Tensor>(at::empty({bytes}, at::dtype(at::kByte).pinned_memory(pinned)));
+    into.data = memory_of(*memory);
+    into.memory = memory;
+  }
+  // Views of the one tensor, so that LibTorch knows them for pinned memory.
+  const at::Tensor& memory = *static_cast<const at::Tensor*>(into.memory.get());
+  std::map<std::string, at::Tensor> by_name;
   for (const tensor_entry& entry : into.index.tensors)
-    if (entry.bytes > 0)
-      at::from_blob(into.data.data() + entry.offset, entry.sizes, scalar_type_of(entry.type))
-          .copy_(by_name.at(entry.name));
+    by_name[entry.name] =
+        memory.narrow(0, entry.offset, entry.bytes).view(scalar_type_of(entry.type)).view(entry.sizes);
+  std::vector<at::Tensor> places;
+  for (const auto& [name, tensor] : tensors) places.push_back(by_name.at(name));
+  return places;
 }
 
 void load_tensors(const safetensors_reader& file, const named_tensors& tensors) {

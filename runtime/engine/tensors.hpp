@@ -10,7 +10,8 @@ namespace troupe {
 /// Parameters, then buffers, as `state_dict` names them, each behind `prefix`.
 named_tensors state_of(task& model, std::string_view prefix);
 
-void copy_into_snapshot(const named_tensors& tensors, snapshot& into);
+/// Sizes the snapshot for `tensors`, reusing its memory, and returns for each a view of its place there.
+std::vector<at::Tensor> places_in_snapshot(const named_tensors& tensors, snapshot& into, bool pinned);
 
 /// Fills each tensor from the entry of its name. Throws `input_error`, naming the tensor, if one is missing or
 /// misshapen.

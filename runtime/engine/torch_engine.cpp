@@ -53,6 +53,7 @@ void inspect_code(const task_config& task, task_inspected& found) {
   checksum sum;
   for (const std::string& file : files) sum.add(content_fingerprint(file));
   if (!files.empty()) found.code_fingerprint = sum.hex();
+  found.imported_files = files;
   if (task.built_in()) return;
   const path main = task.kind == "python" ? task.file : task.library;
   found.code_files = {main};
@@ -62,16 +63,17 @@ void inspect_code(const task_config& task, task_inspected& found) {
 
 class torch_engine final : public engine {
 public:
-  task_inspected inspect(const trial_config& config) override {
+  task_inspected inspect(const trial_config& config, bool all_local) override {
     begin_job();
     task_inspected found;
-    found.platform = platform_description(find_device(config.train.place.device, "train.device"));
+    if (all_local) find_device(config.train.place.device, "train.device");
+    found.platform = platform_description(at::Device{config.train.place.device});
     for (const auto& [job, scorer] : config.scorers) {
-      find_device(scorer.place.device, job + ".device");
+      if (all_local) find_device(scorer.place.device, job + ".device");
       found.metrics[job] = known_metrics(config.task, scorer.decodes);
     }
     // On the CPU, so that this worker holds no GPU memory when it goes on to another job.
-    prepare_device({.device = "cpu", .threads = config.train.place.threads}, true, "");
+    prepare_device({.device = "cpu", .threads = config.train.place.threads}, 0, true, "");
     trial_data data{config, cache_, {}};
     const task_schema schema = data.learn_schema();
     inspect_data(config, data, schema, found);

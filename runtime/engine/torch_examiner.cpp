@@ -58,7 +58,8 @@ std::vector<std::string> known_metrics(const task_config& task, bool decodes) {
 torch_examiner::torch_examiner(job_setup setup, source_cache& cache)
     : setup_{std::move(setup)},
       config_{setup_.config.scorers.at(setup_.attempt.job)},
-      device_{prepare_device(config_.place, setup_.config.train.deterministic, setup_.attempt.job + ".device")},
+      device_{prepare_device(config_.place, setup_.place.slot, setup_.config.train.deterministic,
+                             setup_.attempt.job + ".device")},
       data_{setup_.config, cache, setup_.data},
       rows_{data_.rows(config_.data)} {
   // Starting Python takes a second or two, and its task needs no schema.

@@ -2,6 +2,8 @@
 
 #include "runtime/data/batch_order.hpp"
 #include "runtime/engine/optimizer.hpp"
+#include "runtime/engine/replica_group.hpp"
+#include "runtime/engine/snapshot_copier.hpp"
 #include "runtime/engine/trial_data.hpp"
 #include "runtime/jobs/engine.hpp"
 #include "runtime/policy/loss_scaler.hpp"
@@ -16,6 +18,7 @@ public:
   std::vector<step_outcome> take_outcomes(bool wait) override;
   void capture(snapshot& into) override;
   void restore(const checkpoint_reader& from) override;
+  void follow(const std::function<void(step_number)>& on_step) override;
 
 private:
   struct accumulated {
@@ -32,7 +35,12 @@ private:
   };
 
   accumulated accumulate(const step_plan& plan);
+  void make_step(const step_plan& plan);
+  void pool_with_replicas(accumulated& total);
+  void share_state();
   void update(const step_plan& plan);
+  at::Tensor scaler_state() const;
+  void set_scaler_state(const at::Tensor& state);
   named_tensors optimizer_state(const at::Tensor& scaler) const;
 
   job_setup setup_;
@@ -46,6 +54,9 @@ private:
   optimizer optimizer_;
   std::optional<loss_scaler> scaler_;
   callback_context context_;
+  snapshot_copier copier_;
+  std::optional<replica_group> replicas_;
+  bool state_shared_ = false;
   std::vector<step_outcome> outcomes_;
   std::vector<pending_outcome> pending_;
 };

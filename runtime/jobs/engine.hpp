@@ -3,6 +3,7 @@
 
 #include "messages/jobs.hpp"
 #include "runtime/config/trial_config.hpp"
+#include "runtime/jobs/rendezvous.hpp"
 #include "runtime/storage/checkpoint.hpp"
 
 namespace troupe {
@@ -12,6 +13,8 @@ struct job_setup {
   trial_config config;
   path run_directory;
   data_facts data;
+  seat place;
+  std::shared_ptr<rendezvous> meeting;
 };
 
 struct step_plan {
@@ -41,6 +44,9 @@ public:
   /// Fills the snapshot's index and data, reusing its memory.
   virtual void capture(snapshot& into) = 0;
   virtual void restore(const checkpoint_reader& from) = 0;
+
+  /// For a replica other than rank 0: does what rank 0 does, step by step, until the process is ended.
+  virtual void follow(const std::function<void(step_number)>& on_step) = 0;
 };
 
 struct weighted_sum {
@@ -75,7 +81,8 @@ class engine {
 public:
   virtual ~engine() = default;
 
-  virtual task_inspected inspect(const trial_config& config) = 0;
+  /// Unless `all_local`, the config's devices need not be on this machine.
+  virtual task_inspected inspect(const trial_config& config, bool all_local) = 0;
   /// Unless `fresh`, a checkpoint is about to be restored.
   virtual std::unique_ptr<learner> make_learner(const job_setup& setup, bool fresh) = 0;
   virtual std::unique_ptr<examiner> make_examiner(const job_setup& setup) = 0;

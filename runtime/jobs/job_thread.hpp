@@ -9,7 +9,7 @@
 namespace troupe {
 
 using job_report = std::variant<job_ready, training_progress, training_paused, checkpoint_written, loss_out_of_bounds,
-                                eval_started, eval_done, decode_done, job_failed, job_stopped>;
+                                eval_started, eval_done, decode_done, job_failed, job_stopped, rendezvous_entry>;
 using report_sink = std::function<void(job_report)>;
 
 /// What the job's thread shows to the watchdog.

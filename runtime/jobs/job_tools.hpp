@@ -8,12 +8,17 @@ namespace troupe {
 /// What a job has to work with.
 struct job_tools {
   engine& learning;
-  file_system& files;
+  job_files& files;
   report_sink report;
+  std::function<void(job_setup&)> settle_in;
+  std::shared_ptr<rendezvous> meeting;
 };
 
-inline job_setup setup_for(const start_job& start) {
-  return {start.attempt, parse_trial_config(start.config), start.run_directory, start.data};
+inline job_setup setup_for(const start_job& start, const job_tools& tools) {
+  job_setup setup{start.attempt, parse_trial_config(start.config), start.run_directory, start.data, start.place,
+                  tools.meeting};
+  tools.settle_in(setup);
+  return setup;
 }
 
 }  // namespace troupe

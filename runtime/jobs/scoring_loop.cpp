@@ -8,7 +8,7 @@
 namespace troupe {
 
 scoring_loop::scoring_loop(const start_job& start, job_tools tools, job_vitals& vitals)
-    : setup_{setup_for(start)},
+    : setup_{setup_for(start, tools)},
       tools_{std::move(tools)},
       vitals_{vitals},
       config_{setup_.config.scorers.at(start.attempt.job)},

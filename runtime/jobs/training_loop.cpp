@@ -13,7 +13,7 @@ instant now() { return std::chrono::steady_clock::now(); }
 
 training_loop::training_loop(const start_job& start, job_tools tools, job_vitals& vitals,
                              std::shared_ptr<snapshot> buffer, save_sink save)
-    : setup_{setup_for(start)},
+    : setup_{setup_for(start, tools)},
       tools_{std::move(tools)},
       vitals_{vitals},
       buffer_{std::move(buffer)},

@@ -16,6 +16,9 @@
 #include <map>
 #include <thread>
 
+#include "runtime/base/errors.hpp"
+#include "runtime/base/text.hpp"
+
 namespace troupe {
 namespace {
 
@@ -40,6 +43,7 @@ int spawn(const process_spec& spec, pid_t& pid) {
   }
   if (!spec.output.empty())
     posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, spec.output.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0666);
+  if (spec.output_stream) posix_spawn_file_actions_adddup2(&actions, spec.output_stream.get(), STDERR_FILENO);
   posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);  // Standard output is for results.
   if (spec.channel) posix_spawn_file_actions_adddup2(&actions, spec.channel.get(), channel_descriptor);
   posix_spawn_file_actions_addclosefrom_np(&actions, channel_descriptor + (spec.channel ? 1 : 0));
@@ -203,6 +207,26 @@ process_table::ticket process_table::start(process_spec spec, std::function<void
 void process_table::kill(ticket child) { state_->kill(child); }
 
 void process_table::kill_and_wait(bool workers_only) { state_->kill_and_wait(workers_only); }
+
+int available_gpus() {
+  if (const char* listed = std::getenv("CUDA_VISIBLE_DEVICES"))
+    return *listed == '\0' || *listed == '-' ? 0 : static_cast<int>(split(listed, ',').size());
+  const auto is_gpu = [](const std::string& name) { return matches_pattern("nvidia[0-9]*", name); };
+  return static_cast<int>(std::ranges::count_if(real_file_system().list("/dev"), is_gpu));
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::pair<descriptor, descriptor> socket_pair() {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw link_error{"no socket: " + error_text()};
+  return {descriptor{ends[0]}, descriptor{ends[1]}};
+}
 
 int available_cores() {
   cpu_set_t allowed;

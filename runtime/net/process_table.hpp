@@ -16,6 +16,7 @@ struct process_spec {
   std::vector<std::string> command;  // Run without a shell. A bare name is looked up on PATH.
   path directory;                    // Empty: ours.
   path output;                       // Appended to. Empty: our standard error.
+  descriptor output_stream;          // In place of `output`.
   descriptor input;                  // None: /dev/null.
   descriptor channel;
   std::optional<duration> timeout;
@@ -54,5 +55,13 @@ private:
 
 /// How many cores this process may use, counting a container's quota.
 int available_cores();
+
+/// How many NVIDIA GPUs it may use, found without loading CUDA.
+int available_gpus();
+
+std::string host_name();
+
+/// Two connected sockets. Throws `link_error`.
+std::pair<descriptor, descriptor> socket_pair();
 
 }  // namespace troupe

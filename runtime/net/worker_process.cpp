@@ -13,13 +13,13 @@
 namespace troupe {
 namespace {
 
-/// By `read`, and from the disk through a memory map.
+/// By `read`, from the disk through a memory map, and from the network into a file.
 std::int64_t bytes_read() {
   std::ifstream counters{"/proc/self/io"};
   std::int64_t total = 0;
   std::int64_t value = 0;
   for (std::string name; counters >> name >> value;)
-    if (name == "rchar:" || name == "read_bytes:") total += value;
+    if (name == "rchar:" || name == "wchar:" || name == "read_bytes:") total += value;
   return total;
 }
 

@@ -35,6 +35,10 @@ std::string notable(const event& fact) {
             return fmt::format("rolled back from step {} to {}, because {}; going on after batch {}", e.from_step,
                                e.to_step, e.reason, e.next_batch);
           },
+          [](const events::node_joined& e) {
+            return fmt::format("node {} joined with {}", e.node, counted(e.slots, "slot"));
+          },
+          [](const events::node_lost& e) { return fmt::format("node {} was lost: {}", e.node, e.reason); },
           [](const events::halted& e) { return "halted: " + e.reason; },
           [](const events::trial_ended& e) {
             const std::string best = e.best ? fmt::format("; best {:.4g} at step {}", e.best->value, e.best->step) : "";
@@ -61,10 +65,12 @@ std::string event_lines::routine(const event& fact) {
                                e.epoch, e.loss, e.learning_rate, e.steps_per_sec);
           },
           [](const events::job_started& e) {
-            return e.job == trainer_job && e.step > 0 ? fmt::format("trainer goes on from step {}", e.step) : "";
+            return e.job == trainer_job && e.step > 0 && e.rank == 0
+                       ? fmt::format("trainer goes on from step {}", e.step)
+                       : "";
           },
           [&](const events::job_status& e) {
-            return e.text.starts_with("waiting") && waits_told_.insert(e.text).second
+            return e.text.starts_with("waiting") && waits_told_.insert(e.job + e.text).second
                        ? fmt::format("{} is {}", e.job, e.text)
                        : "";
           },
@@ -90,7 +96,9 @@ std::optional<std::string> event_lines::line_for(const event& fact) {
   std::string text = notable(fact);
   if (const auto* start = fact.as<events::trial_started>(); start != nullptr && sweep_)
     text = "started with " + params_text(start->params);
-  if (text.empty() && !sweep_) text = routine(fact);
+  const auto* status = fact.as<events::job_status>();
+  if (text.empty() && (!sweep_ || (status != nullptr && status->text.find("node") != std::string::npos)))
+    text = routine(fact);
   if (text.empty()) return std::nullopt;
   const auto seconds = static_cast<std::int64_t>(std::max(0.0, fact.time - *started_at_));
   return fmt::format("[{}:{:02}:{:02}] {}{}", seconds / 3600, seconds / 60 % 60, seconds % 60,

@@ -24,7 +24,7 @@ std::string find_non_finite(snapshot& state) {
   return {};
 }
 
-void write_checkpoint(file_system& files, const path& file, const snapshot& state) {
+void write_checkpoint(job_files& files, const path& file, const snapshot& state) {
   tensor_index index = state.index;
   index.metadata[format_key] = std::to_string(checkpoint_format);
   index.metadata[position_key] = to_text(as_json(state.position));
@@ -32,7 +32,7 @@ void write_checkpoint(file_system& files, const path& file, const snapshot& stat
   write_safetensors(files, file, index, [&](const auto& sink) { sink({state.data.data(), state.data.size()}); });
 }
 
-checkpoint_reader::checkpoint_reader(file_system& files, const path& file, step_number expected_step)
+checkpoint_reader::checkpoint_reader(job_files& files, const path& file, step_number expected_step)
     : safetensors_reader{files, file} {
   verify();
   const auto& metadata = index().metadata;

@@ -24,19 +24,22 @@ struct training_position {
 struct snapshot {
   training_position position;
   tensor_index index;
-  std::vector<char> data;
+  std::span<char> data;
+  std::shared_ptr<void> memory;  // Owns `data`, which for a GPU is pinned.
+  /// If set, a copy from a GPU is still under way, and this waits for it.
+  std::function<void()> await_copy;
 };
 
 /// The first of the model's tensors that is not finite and once was, or else an empty string.
 /// At step 0, notes in the snapshot which tensors start out that way.
 std::string find_non_finite(snapshot& state);
 
-void write_checkpoint(file_system& files, const path& file, const snapshot& state);
+void write_checkpoint(job_files& files, const path& file, const snapshot& state);
 
 /// A checkpoint whose checksum has been verified. Throws `damaged_file`.
 class checkpoint_reader : public safetensors_reader {
 public:
-  checkpoint_reader(file_system& files, const path& file, step_number expected_step);
+  checkpoint_reader(job_files& files, const path& file, step_number expected_step);
 
   const training_position& position() const { return position_; }
 

@@ -3,6 +3,8 @@
 
 #include <fmt/format.h>
 
+#include <optional>
+
 #include "messages/vocabulary.hpp"
 #include "runtime/storage/file_system.hpp"
 
@@ -11,6 +13,8 @@ namespace troupe::layout {
 inline constexpr const char* config = "config.toml";
 inline constexpr const char* journal = "events.jsonl";
 inline constexpr const char* hook_log = "hooks.log";
+inline constexpr const char* join_file = "join.toml";
+inline constexpr const char* coordinator_key = "coordinator.toml";
 inline constexpr const char* winner = "best";
 inline constexpr const char* best_export = "best";
 inline constexpr const char* final_export = "final";
@@ -19,6 +23,12 @@ inline constexpr const char* description = "model.json";
 inline constexpr const char* code = "code";
 
 inline std::string step_name(step_number step) { return fmt::format("step-{:08}", step); }
+
+/// The step in a name that starts as `step_name` does.
+inline std::optional<step_number> step_in(const std::string& name) {
+  if (!name.starts_with("step-")) return std::nullopt;
+  return std::strtoll(name.c_str() + std::string_view{"step-"}.size(), nullptr, 10);
+}
 
 inline std::string trial(trial_id id) { return fmt::format("trials/{}", id); }
 inline std::string trial_config(trial_id id) { return trial(id) + "/" + config; }

@@ -54,7 +54,7 @@ std::int64_t tensor_index::lay_out() {
   return offset;
 }
 
-void write_safetensors(file_system& files, const path& file, const tensor_index& index, const byte_producer& data) {
+void write_safetensors(job_files& files, const path& file, const tensor_index& index, const byte_producer& data) {
   std::string header = header_for(index);
   checksum sum;
   std::size_t total = header.size();
@@ -74,7 +74,7 @@ void write_safetensors(file_system& files, const path& file, const tensor_index&
   }
 }
 
-safetensors_reader::safetensors_reader(file_system& files, path file) : name_{std::move(file)} {
+safetensors_reader::safetensors_reader(job_files& files, path file) : name_{std::move(file)} {
   try {
     file_ = files.open_for_reading(name_);
   } catch (const storage_error& error) {

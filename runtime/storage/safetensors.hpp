@@ -29,12 +29,12 @@ struct tensor_index {
 using byte_producer = std::function<void(const std::function<void(std::string_view)>&)>;
 
 /// Writes and syncs a file. `data` is called twice, because the checksum comes before what it covers.
-void write_safetensors(file_system& files, const path& file, const tensor_index& index, const byte_producer& data);
+void write_safetensors(job_files& files, const path& file, const tensor_index& index, const byte_producer& data);
 
 /// Every failure, a missing file included, is a `damaged_file`.
 class safetensors_reader {
 public:
-  safetensors_reader(file_system& files, path file);
+  safetensors_reader(job_files& files, path file);
 
   const path& file() const { return name_; }
   const tensor_index& index() const { return index_; }

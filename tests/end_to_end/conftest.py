@@ -1,9 +1,11 @@
 import os
+import shutil
+import subprocess
 import textwrap
 
 import numpy as np
 import pytest
-from harness import Run
+from harness import TROUPE, Run
 
 ARRAYS = """
 [data.train]
@@ -28,6 +30,7 @@ class Project:
     def __init__(self, folder):
         self.folder = folder
         self.runs = []
+        self.nodes = []
         generator = np.random.default_rng(0)
         self.x = generator.standard_normal((500, 8), dtype=np.float32)
         self.y = (self.x @ generator.standard_normal((8, 3))).argmax(1)
@@ -51,6 +54,16 @@ class Project:
         self.write("model.py", imports + "HERE = Path(__file__).parent\n" + textwrap.dedent(source))
         return self.run("task={kind='python', file='model.py', class='Net'}", *sets)
 
+    def node(self, run, name, *more, within=()):
+        """With a folder of its own, which holds only the join file."""
+        home = self.folder / name
+        home.mkdir(exist_ok=True)
+        shutil.copy(run.join_file(), home)
+        command = [*within, TROUPE, "node", "join.toml", "--name", name, "--dir", "cache", "--slots", "1", *more]
+        with (home / "stderr").open("a") as errors:
+            self.nodes.append(subprocess.Popen(command, cwd=home, stderr=errors))
+        return self.nodes[-1]
+
     def twin(self, run):
         """The same command, left alone."""
         twin = self.run(*run.sets, config=run.config)
@@ -62,8 +75,8 @@ class Project:
 def project(tmp_path):
     made = Project(tmp_path)
     yield made
-    for run in made.runs:
-        run.kill()
+    for each in made.runs + made.nodes:
+        each.kill()
 
 
 def _needs(variable):

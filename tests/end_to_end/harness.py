@@ -37,7 +37,7 @@ class Watch:
 
     def __init__(self, directory):
         self.descriptor = LIBC.inotify_init1(os.O_CLOEXEC)
-        modified_or_created = 0x2 | 0x100
+        modified_or_created = 0x2 | 0x80 | 0x100
         assert LIBC.inotify_add_watch(self.descriptor, bytes(directory), modified_or_created) >= 0
 
     def __enter__(self):
@@ -88,11 +88,11 @@ class Run:
         assert not self.living_workers()
         return done
 
-    def start(self, *more):
+    def start(self, *more, within=()):
         self.directory.mkdir(exist_ok=True)
         self.seen = len(self.events())
         with self.errors.open("a") as errors:
-            command = [TROUPE, *map(str, self.arguments(*more))]
+            command = [*within, TROUPE, *map(str, self.arguments(*more))]
             self.process = subprocess.Popen(command, stdout=errors, stderr=errors, start_new_session=True)
         return self
 
@@ -104,7 +104,7 @@ class Run:
             self.process.kill()
             self.process.wait()
 
-    def events(self, name=None, **fields):
+    def events(self, name=None, /, **fields):
         with contextlib.suppress(FileNotFoundError), (self.directory / "events.jsonl").open("rb") as journal:
             journal.seek(self._offset)
             whole = journal.read().rpartition(b"\n")
@@ -127,6 +127,12 @@ class Run:
         self.seen = found["seq"]
         return found
 
+    def join_file(self):
+        if not (self.directory / "join.toml").exists():
+            with Watch(self.directory) as watch:
+                watch.until((self.directory / "join.toml").exists, self.process)
+        return self.directory / "join.toml"
+
     def pid_of(self, job):
         return self.events("job_started", job=job)[-1]["pid"]
 
@@ -137,7 +143,7 @@ class Run:
     def living_workers(self, within=0):
         return [e["pid"] for e in self.events("job_started") if not is_gone(e["pid"], within)]
 
-    def steps(self, name, **fields):
+    def steps(self, name, /, **fields):
         return [event["step"] for event in self.events(name, **fields)]
 
     def export(self, name="final", trial=0):

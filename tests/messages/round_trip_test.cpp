@@ -2,7 +2,6 @@
 #include <caf/all.hpp>
 #include <catch2/catch_session.hpp>
 #include <catch2/catch_test_macros.hpp>
-#include <sys/socket.h>
 
 #include <future>
 
@@ -52,7 +51,7 @@ void fill(T& value, double number) {
   caf::actor_system system{config};
   const auto echo = system.spawn([](caf::event_based_actor* self) -> caf::behavior {
     self->set_default_handler(caf::reflect);
-    return {[](caf::unit_t) {}};
+    return {[](const caf::unit_t&) {}};
   });
   caf::anon_send(connect_to_pool(system, descriptor{channel_descriptor}), worker_connected{},
                  caf::actor_cast<worker_actor>(echo));
@@ -83,11 +82,10 @@ TEST_CASE("every message survives a round trip between processes, NaN and infini
   system.await_actors_before_shutdown(false);
   process_table processes{[](int) { std::_Exit(1); }};
   const caf::scoped_actor self{system};
-  std::array<int, 2> ends{};
-  REQUIRE(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0);
-  offer_pool(system, caf::actor_cast<worker_pool_actor>(self->address()), descriptor{ends[0]});
+  auto [ours, theirs] = socket_pair();
+  offer_pool(system, caf::actor_cast<worker_pool_actor>(self->address()), std::move(ours));
   processes.start(
-      {.command = {std::filesystem::read_symlink("/proc/self/exe"), "--echo"}, .channel = descriptor{ends[1]}},
+      {.command = {std::filesystem::read_symlink("/proc/self/exe"), "--echo"}, .channel = std::move(theirs)},
       [](const process_end&) {});
   caf::actor echo;
   self->receive(

@@ -51,6 +51,7 @@ public:
         for (const auto& [step, value] : results_[job]) note(fmt::format("{} {} {}", job, step, value));
     }
     std::vector<std::string> names;
+    names.reserve(on_disk_.size());
     for (const step_number step : on_disk_) names.push_back(path{layout::checkpoint(id_, step)}.filename());
     expect(names == disk.list(path{run_directory} / layout::checkpoints(id_)),
            "the checkpoints on disk are not the journal's");

@@ -1,7 +1,6 @@
 #include "tests/support/scripted_engine.hpp"
 
 #include <bit>
-#include <cstring>
 
 #include "runtime/base/random.hpp"
 
@@ -40,9 +39,13 @@ public:
     into.index.tensors = {{.name = "model.history", .type = element_type::u64},
                           {.name = "model.level", .type = element_type::f64},
                           {.name = "model.mask", .type = element_type::f64}};
-    into.data.resize(static_cast<std::size_t>(into.index.lay_out()));
-    std::memcpy(into.data.data(), &weights_, sizeof weights_);
+    const auto copy = std::make_shared<scripted_weights>(weights_);
+    into.data = {reinterpret_cast<char*>(copy.get()), static_cast<std::size_t>(into.index.lay_out())};
+    into.memory = copy;
   }
+
+  /// Rank 0 has the whole of a scripted model.
+  void follow(const std::function<void(step_number)>& /*on_step*/) override {}
 
   void restore(const checkpoint_reader& from) override { weights_ = scripted_weights::from(from); }
 
@@ -86,7 +89,7 @@ class scripted_engine final : public engine {
 public:
   explicit scripted_engine(const script& lines) : lines_{lines} {}
 
-  task_inspected inspect(const trial_config& config) override {
+  task_inspected inspect(const trial_config& config, bool /*all_local*/) override {
     task_inspected found{.code_fingerprint = lines_.code, .platform = lines_.platform};
     for (const auto& [name, set] : config.data)
       found.data[name] = {.file_rows = lines_.rows, .fingerprint = lines_.fingerprint};

@@ -35,7 +35,7 @@ simulated_worker::simulated_worker(surroundings around, worker_id id, worker_poo
       outbound_{around_.lanes.add()},
       engine_{make_scripted_engine(around_.lines)},
       actor_{spawn_worker(around_.system, {*engine_, around_.files, timed_compute_, timed_disk_, [] { return false; },
-                                           [](const path&) {}})},
+                                           [](job_setup&) {}})},
       command_socket_{spawn_socket([this](caf::message command) { on_command(std::move(command)); })} {
   outbound_.post([this] {
     if (!dead_)
@@ -52,7 +52,7 @@ caf::actor simulated_worker::spawn_socket(std::function<void(caf::message)> on_m
           on_message(view.move_content_to_message());
           return caf::delegated<caf::message>{};
         });
-    return {[](caf::unit_t) {}};
+    return {[](const caf::unit_t&) {}};
   });
 }
 
@@ -104,13 +104,18 @@ void simulated_worker::freeze() {
 }
 
 // What it has already sent may still arrive, even after the news of its death.
-void simulated_worker::die() {
+void simulated_worker::die(bool with_its_node) {
   if (std::exchange(dead_, true)) return;
   freeze();
   attempt_.reset();
   lease_.reset();
   caf::anon_send_exit(actor_, caf::exit_reason::kill);
-  around_.lanes.add().post([this] { caf::anon_send(pool_, process_exited{id_, "its process was killed by SIGKILL"}); });
+  const auto tell_pool = [this, with_its_node] {
+    caf::anon_send(pool_, process_exited{id_, "its process was killed", with_its_node});
+  };
+  // The hub reports a node's workers in one go with the node itself.
+  if (with_its_node) return tell_pool();
+  around_.lanes.add().post(tell_pool);
 }
 
 }  // namespace troupe::testing

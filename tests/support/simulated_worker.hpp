@@ -23,7 +23,7 @@ public:
 
   simulated_worker(surroundings around, worker_id id, worker_pool_actor pool);
 
-  void die();
+  void die(bool with_its_node = false);
   void freeze();
   /// Delivers one of its past reports again.
   void repeat_old_report();

@@ -30,7 +30,7 @@ std::shared_ptr<run_plan> plan_for(file_system& disk, const script& lines, const
   check_jobs(plan->jobs, plan->config.first());
   for (const std::vector<trial_id>& trials : trials_to_inspect(plan->config)) {
     const trial_config config = plan->config.trial(trials.front());
-    plan->inspections[inspection_key(config)] = make_scripted_engine(lines)->inspect(config);
+    plan->inspections[inspection_key(config)] = make_scripted_engine(lines)->inspect(config, true);
   }
   return plan;
 }
@@ -51,7 +51,7 @@ public:
       result = {opened.state.ended.value().outcome, opened.state.ended->reason};
       return;
     }
-    pool = spawn_worker_pool(system, *this);
+    pool = spawn_worker_pool(system, *this, {command.slots, false});
     const run_services services{
         pool, spawn_recorder(system, std::move(opened.store), lanes.add(), [this](const event& fact) { see(fact); }),
         spawn_exporter(system, disk, run_directory, lanes.add())};
@@ -73,7 +73,8 @@ public:
     actors().run();
   }
 
-  void launch(worker_id id, const worker_pool_actor& owner) override {
+  void launch(worker_id id, const std::string& node, const worker_pool_actor& owner) override {
+    nodes[id] = node;
     const simulated_worker::surroundings around{system,
                                                 lanes,
                                                 disk,
@@ -85,7 +86,13 @@ public:
   }
 
   void kill(worker_id id) override { workers.at(id).die(); }
-  void follow_log(worker_id /*worker*/, const std::string& /*log_file*/) override {}
+  void assign(worker_id /*worker*/, const hire_worker& /*job*/) override {}
+
+  template <class News>
+  void announce(const News& news) const {
+    caf::anon_send(scheduler, news);
+    caf::anon_send(pool, news);
+  }
 
   caf::scheduler::test_coordinator& actors() {
     return dynamic_cast<caf::scheduler::test_coordinator&>(system.scheduler());
@@ -123,6 +130,7 @@ public:
   caf::actor_system system{config};
   task_lanes lanes;
   std::map<worker_id, simulated_worker> workers;
+  std::map<worker_id, std::string> nodes;
   worker_pool_actor pool;
   scheduler_actor scheduler;
   std::set<std::string> held_jobs;
@@ -202,6 +210,14 @@ std::vector<attempt_id> world::attempts() const {
 void world::interrupt() { caf::anon_send(state_->scheduler, troupe::interrupt{}); }
 void world::kill(const std::string& job, trial_id trial) { state_->worker_of(job, trial).die(); }
 void world::freeze(const std::string& job, trial_id trial) { state_->worker_of(job, trial).freeze(); }
+
+void world::join(const events::node_joined& offer) { state_->announce(node_joined{.offer = offer}); }
+
+void world::lose(const std::string& node) {
+  state_->announce(node_lost{{node, "it was switched off"}});
+  for (auto& [id, worker] : state_->workers)
+    if (state_->nodes.at(id) == node) worker.die(true);
+}
 
 void world::hold(const std::string& job) {
   state_->held_jobs.insert(job);

@@ -60,6 +60,8 @@ public:
   std::vector<attempt_id> attempts() const;
   void interrupt();
   void kill(const std::string& job, trial_id trial = 0);
+  void join(const events::node_joined& offer);
+  void lose(const std::string& node);
   /// The job's compute thread stands still, in this attempt and in later ones, until `release`.
   void hold(const std::string& job);
   void release(const std::string& job);

@@ -1,0 +1,42 @@
+"""Runs the benchmarks, and prints each figure as the median of its rounds, with the lowest and the highest."""
+
+import argparse
+import statistics
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from bench import data, runs, scale
+from bench.measuring import Benchmark
+
+BENCHMARKS: dict[str, Benchmark] = {
+    "quickstart": runs.quickstart,
+    "restart": runs.restart,
+    "python": runs.python_task,
+    "pronunciation": runs.pronunciation,
+    "table": data.table,
+    "transfer": data.transfer,
+    "pruning": scale.pruning,
+    "coordinator": scale.coordinator,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("names", nargs="*", choices=list(BENCHMARKS), help="default: all")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    for name in options.names or BENCHMARKS:
+        figures = defaultdict(list)
+        for _ in range(options.rounds):
+            with tempfile.TemporaryDirectory() as folder:
+                for label, value in BENCHMARKS[name](Path(folder)).items():
+                    figures[label].append(value)
+        print(name)
+        for label, values in figures.items():
+            print(
+                f"  {label:<62}{statistics.median(values):>10.4g}   [{min(values):.4g}, {max(values):.4g}]", flush=True
+            )
+
+
+main()

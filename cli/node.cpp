@@ -1,0 +1,100 @@
+#include <fmt/format.h>
+
+#include "cli/commands.hpp"
+#include "cli/exit_status.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/cluster/node_agent.hpp"
+#include "runtime/net/installation.hpp"
+#include "runtime/storage/run_lock.hpp"
+
+namespace troupe {
+namespace {
+
+using namespace std::chrono_literals;
+
+path default_cache() {
+  if (const char* caches = std::getenv("XDG_CACHE_HOME")) return path{caches} / "troupe";
+  const char* home = std::getenv("HOME");
+  if (home == nullptr)
+    throw input_error{"--dir", "HOME is not set, so there is no default", "name a folder for the cache"};
+  return path{home} / ".cache" / "troupe";
+}
+
+/// Each node process locks a folder of its own, so one whose lock is free belonged to a node that was killed.
+void clear_abandoned(const path& all_scratch) {
+  for (const std::string& name : real_file_system().list(all_scratch))
+    if (real_file_system().exists(all_scratch / name / run_lock::file_name) && !run_lock::holder(all_scratch / name))
+      real_file_system().remove(all_scratch / name);
+}
+
+node_options options_for(const node_arguments& arguments) {
+  const int gpus = available_gpus();
+  node_options options{
+      .join_file = std::filesystem::absolute(arguments.join_file),
+      .offer = {arguments.name.empty() ? host_name() : arguments.name, arguments.labels,
+                arguments.slots.value_or(gpus > 0 ? gpus : available_cores())},
+      .instance = random_token(),
+      .cache = std::filesystem::absolute(arguments.cache.empty() ? default_cache() : path{arguments.cache}),
+      .cache_bytes = static_cast<std::int64_t>(arguments.cache_gib * (1 << 30)),
+      .worker_program = installed_file("troupe-worker")};
+  options.scratch = options.cache / "scratch" / options.instance;
+  return options;
+}
+
+/// The join file is read anew each time, since a continued run may have rewritten it.
+int stay_until_over(const node_options& options, process_table& processes, duration patience) {
+  instant lost_at = std::chrono::steady_clock::now();
+  std::string last_told;
+  for (duration pause = 100ms;; pause = std::min<duration>(2 * pause, 2s)) {
+    bool joined = false;
+    try {
+      node_agent agent{options, processes};
+      joined = true;
+      print_line(fmt::format("joined the run at {} as {}, with {}", agent.coordinator().text(), agent.name(),
+                             counted(options.offer.slots, "slot")));
+      agent.serve();
+      print_line("the run is over");
+      return exit_done;
+    } catch (const link_error& error) {
+      if (joined) {
+        lost_at = std::chrono::steady_clock::now();
+        pause = 100ms;
+      }
+      if (std::chrono::steady_clock::now() - lost_at >= patience)
+        throw link_error{fmt::format("the coordinator could not be reached for {}: {}", time_span(to_seconds(patience)),
+                                     error.what())};
+      if (std::exchange(last_told, error.what()) != last_told || joined)
+        print_line(fmt::format("waiting for the coordinator: {}", error.what()));
+    }
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+}  // namespace
+
+int node_command(const node_arguments& arguments) {
+  const node_options options = options_for(arguments);
+  credentials::load(options.join_file);
+  clear_abandoned(options.scratch.parent_path());
+  const run_lock lock{options.scratch};
+  std::optional<process_table> processes;
+  const auto leave = [&] {
+    processes->kill_and_wait(false);
+    std::error_code ignored;
+    std::filesystem::remove_all(options.scratch, ignored);
+  };
+  processes.emplace([&](int number) {
+    leave();
+    exit_now(exit_for_signal(number));
+  });
+  int status = exit_failed;
+  try {
+    status = stay_until_over(options, *processes, from_seconds(arguments.patience_secs));
+  } catch (const std::exception& error) {
+    status = report_error(error);
+  }
+  leave();
+  return status;
+}
+
+}  // namespace troupe
