@@ -6,7 +6,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from bench import data, runs, scale
+from bench import data, runs, scale, watching
 from bench.measuring import Benchmark
 
 BENCHMARKS: dict[str, Benchmark] = {
@@ -18,6 +18,8 @@ BENCHMARKS: dict[str, Benchmark] = {
     "transfer": data.transfer,
     "pruning": scale.pruning,
     "coordinator": scale.coordinator,
+    "journal": watching.long_journal,
+    "watching": watching.cost,
 }
 
 

@@ -19,6 +19,7 @@ struct run_arguments {
   std::vector<std::string> jobs;
   std::string listen;
   bool trust_network = false;
+  std::optional<int> dashboard_port;
 };
 
 struct node_arguments {
@@ -34,6 +35,7 @@ struct node_arguments {
 int run_command(const run_arguments& arguments);
 int check_command(const config_arguments& arguments);
 int status_command(const std::string& directory, bool as_json);
+int dashboard_command(const std::string& directory, int port);
 int stop_command(const std::string& directory);
 int node_command(const node_arguments& arguments);
 int init_command(const std::string& directory);

@@ -126,7 +126,7 @@ void coordinator::inspect(run_plan& plan, int warm_workers) {
     plan.inspections[inspection_key(plan.config.trial(trials.front()))] = found;
   }
   try {
-    plan.trial(0);
+    for (trial_id id = 0; id < plan.config.trials_checked(); ++id) plan.trial(id);
   } catch (const input_error& error) {
     throw input_error{with_origin(error.what(), plan.config.document())};
   }

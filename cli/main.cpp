@@ -63,6 +63,9 @@ int dispatch(int count, char** arguments) {
       ->type_name("LIST")
       ->delimiter(',')
       ->allow_extra_args(false);
+  run_app->add_option("--dashboard", run.dashboard_port, "Serve the live page on this loopback port; 0 picks one")
+      ->type_name("PORT")
+      ->check(CLI::Range(0, 65535));
   run_app->footer(
       "Examples:\n  troupe run net.toml\n  troupe run net.toml --set train.max_steps=20000\n  troupe run net.toml "
       "--jobs trainer");
@@ -75,6 +78,15 @@ int dispatch(int count, char** arguments) {
   CLI::App* status_app = app.add_subcommand("status", "Show a live, finished or killed run");
   status_app->add_option("DIR", run.directory, "The run directory")->required();
   status_app->add_flag("--json", as_json, "For scripts");
+
+  status_app->footer("Example:\n  troupe status runs/net --json | jq '.trials[0].best'");
+
+  int port = 0;
+  CLI::App* dashboard_app = app.add_subcommand("dashboard", "Serve a live, read-only page about a run, on loopback");
+  dashboard_app->add_option("DIR", run.directory, "The run directory")->required();
+  dashboard_app->add_option("--port", port, "[a free one]")->check(CLI::Range(0, 65535));
+  dashboard_app->footer(
+      "Example, from another machine:\n  ssh -L 8080:127.0.0.1:8080 HOST troupe dashboard runs/net --port 8080");
 
   CLI::App* stop_app = app.add_subcommand("stop", "Have a run save and stop, and wait until it has");
   stop_app->add_option("DIR", run.directory, "The run directory")->required();
@@ -113,6 +125,7 @@ int dispatch(int count, char** arguments) {
   if (run_app->parsed()) return run_command(run);
   if (check_app->parsed()) return check_command(run.config);
   if (status_app->parsed()) return status_command(run.directory, as_json);
+  if (dashboard_app->parsed()) return dashboard_command(run.directory, port);
   if (stop_app->parsed()) return stop_command(run.directory);
   if (node_app->parsed()) return node_command(node);
   if (init_app->parsed()) return init_command(run.directory);

@@ -1,10 +1,12 @@
 #include "cli/coordinator.hpp"
 #include "cli/exit_status.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/dashboard/dashboard_server.hpp"
 #include "runtime/net/hook_runner.hpp"
-#include "runtime/report/event_lines.hpp"
 #include "runtime/report/plan_report.hpp"
 #include "runtime/report/summary.hpp"
+#include "runtime/report/tensorboard.hpp"
+#include "runtime/report/terminal_view.hpp"
 #include "runtime/storage/run_layout.hpp"
 #include "runtime/storage/run_lock.hpp"
 
@@ -29,8 +31,7 @@ int workers_to_warm(const run_plan& plan) {
 }
 
 /// Without nodes, a job with nowhere to go would wait for ever.
-void check_fits_here(const run_plan& plan) {
-  const trial_config& config = plan.config.first();
+void check_fits_here(const run_plan& plan, const trial_config& config) {
   const auto check_node = [&](const std::string& table, const placement& place) {
     if (place.node.empty() || place.node == local_node) return;
     throw input_error{plan.config.document().origin(split(table + ".node", '.')) + ": " + table + ".node",
@@ -39,15 +40,11 @@ void check_fits_here(const run_plan& plan) {
   };
   check_node("train", config.train.place);
   for (const auto& [job, scorer] : config.scorers) check_node(job, scorer.place);
-  std::int64_t replicas = config.train.replicas;
-  if (plan.config.sweep())
-    for (const sweep_axis& axis : plan.config.sweep()->axes)
-      if (axis.key == "train.replicas")
-        replicas = std::max_element(axis.values.begin(), axis.values.end())->get<std::int64_t>();
-  if (plan.slots < replicas)
-    throw input_error{
-        "--slots", fmt::format("a trainer needs {}, and this machine offers {}", counted(replicas, "slot"), plan.slots),
-        "raise --slots, or add --listen HOST:PORT and start nodes"};
+  if (plan.slots < config.train.replicas)
+    throw input_error{"--slots",
+                      fmt::format("a trainer needs {}, and this machine offers {}",
+                                  counted(config.train.replicas, "slot"), plan.slots),
+                      "raise --slots, or add --listen HOST:PORT and start nodes"};
 }
 
 int exit_status_for(run_outcome outcome, int stop_signal) {
@@ -55,19 +52,30 @@ int exit_status_for(run_outcome outcome, int stop_signal) {
   return outcome == run_outcome::failed ? exit_failed : exit_done;
 }
 
-int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, opened_run opened,
-              const path& shown_directory) {
-  event_lines lines{plan->config.sweep().has_value()};
+/// Runs with the views attached, and returns once the hooks are done too.
+run_finished run_in_view(coordinator& host, const std::shared_ptr<const run_plan>& plan, opened_run opened) {
+  run_overview so_far = run_overview::before_events(plan->directory);
+  tensorboard_view tensorboard{plan->directory};
+  read_journal(real_file_system(), plan->directory / layout::journal, [&](const event& fact) {
+    so_far.apply(fact);
+    tensorboard.on(fact);
+  });
+  terminal_view terminal{std::move(so_far), opened.opening};
   hook_runner hooks{plan->config.first().hooks, host.processes(), plan->directory / layout::hook_log, print_warning};
-  const event_view view = [&](const event& fact) {
-    if (const auto line = lines.line_for(fact)) print_line(*line);
+  for (const event& fact : opened.opening) hooks.on(fact);
+  run_finished result = host.run(plan, std::move(opened), [&](const event& fact) {
+    terminal.on(fact);
+    tensorboard.on(fact);
     hooks.on(fact);
-  };
-  std::ranges::for_each(opened.opening, view);
-  const run_finished result = host.run(plan, std::move(opened), view);
+  });
   hooks.finish();
   host.processes().kill_and_wait(false);
+  return result;
+}
 
+int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, opened_run opened,
+              const path& shown_directory) {
+  const run_finished result = run_in_view(host, plan, std::move(opened));
   const run_overview overview = run_overview::read(shown_directory);
   if (!overview.state.ended) {
     // The journal's tail may not be durable, so only what is certainly temporary goes.
@@ -77,7 +85,10 @@ int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, op
   remove_unjournalled(real_file_system(), plan->directory, overview.state);
   print_result(summary_text(overview, trials_in_summary));
   if (overview.state.ended->aborted) print_line("error: " + result.reason + disk_fix);
-  return exit_status_for(result.outcome, host.stop_signal());
+  // Such a trial has not ended only because the absent jobs have yet to judge its checkpoints.
+  const bool doomed = result.outcome == run_outcome::partial && !overview.sweep && overview.state.trials.at(0).halt &&
+                      !plan->config.first().early_stop;
+  return doomed ? exit_failed : exit_status_for(result.outcome, host.stop_signal());
 }
 
 int run_with(coordinator& host, const run_arguments& arguments) {
@@ -96,8 +107,11 @@ int run_with(coordinator& host, const run_arguments& arguments) {
   plan->listens = !arguments.listen.empty();
   plan->replicas_may_span = arguments.trust_network;
   if (plan->listens) host.reserve_address(endpoint::parse(arguments.listen, "--listen"), directory);
+  std::optional<dashboard_server> dashboard;
+  if (arguments.dashboard_port) dashboard.emplace(*arguments.dashboard_port);
   host.inspect(*plan, workers_to_warm(*plan));
-  if (!plan->listens) check_fits_here(*plan);
+  if (!plan->listens)
+    for (trial_id id = 0; id < plan->config.trials_checked(); ++id) check_fits_here(*plan, plan->config.trial(id));
   const std::string headline = plan_headline(*plan);
   if (!lock) lock.emplace(directory);
   // A task may change its worker's working directory.
@@ -113,6 +127,10 @@ int run_with(coordinator& host, const run_arguments& arguments) {
   print_line(headline);
   std::ranges::for_each(plan_warnings(*plan), print_warning);
   std::ranges::for_each(opened.warnings, print_warning);
+  if (dashboard) {
+    dashboard->serve(directory, true);
+    print_line("dashboard at " + dashboard->url());
+  }
   return carry_out(host, plan, std::move(opened), directory);
 }
 

@@ -1,5 +1,6 @@
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
+#include "runtime/report/progress_panel.hpp"
 #include "runtime/report/summary.hpp"
 #include "runtime/storage/run_lock.hpp"
 
@@ -10,8 +11,15 @@ int status_command(const std::string& directory, bool as_json) {
   const bool live = run_lock::holder(directory).has_value();
   run_overview overview = run_overview::read(directory);
   overview.live = live;
-  print_result(as_json ? summary_json(overview).dump(2, ' ', true, json::error_handler_t::replace) + "\n"
-                       : summary_text(overview, overview.state.trials.size()));
+  if (as_json) {
+    print_result(summary_json(overview).dump(2, ' ', true, json::error_handler_t::replace) + "\n");
+    return exit_done;
+  }
+  print_result(summary_text(overview, overview.state.trials.size()));
+  // Unlike the live panel, this may scroll. Its text is printable already, and its colours have to stay.
+  terminal screen = terminal_at(STDOUT_FILENO).value_or(terminal{.columns = 200});
+  screen.rows = std::numeric_limits<int>::max();
+  std::fputs(progress_panel(overview, screen).c_str(), stdout);
   return exit_done;
 }
 

@@ -27,6 +27,11 @@ struct config_changed {
   json_text new_;  // A trailing underscore is not stored.
 };
 
+/// The resolved config from here on. A continued run is compared with this, since users may edit config.toml itself.
+struct config_settled {
+  json_text config;
+};
+
 struct trial_started {
   json_text params;
   step_number last_step = 0;
@@ -173,13 +178,14 @@ struct unknown {};
 
 namespace troupe {
 
-using event_body = std::variant<events::unknown, events::progress, events::run_started, events::config_changed,
-                                events::trial_started, events::trial_reopened, events::job_started, events::job_status,
-                                events::job_lost, events::checkpoint_saved, events::checkpoint_removed,
-                                events::checkpoint_damaged, events::checkpoint_skipped, events::eval_started,
-                                events::eval_done, events::decode_done, events::rolled_back, events::halted,
-                                events::rung_judged, events::discarded, events::exported, events::export_removed,
-                                events::node_joined, events::node_lost, events::trial_ended, events::run_ended>;
+using event_body =
+    std::variant<events::unknown, events::progress, events::run_started, events::config_changed, events::config_settled,
+                 events::trial_started, events::trial_reopened, events::job_started, events::job_status,
+                 events::job_lost, events::checkpoint_saved, events::checkpoint_removed, events::checkpoint_damaged,
+                 events::checkpoint_skipped, events::eval_started, events::eval_done, events::decode_done,
+                 events::rolled_back, events::halted, events::rung_judged, events::discarded, events::exported,
+                 events::export_removed, events::node_joined, events::node_lost, events::trial_ended,
+                 events::run_ended>;
 
 struct event {
   event_body body;

@@ -11,11 +11,6 @@ json with_finite_numbers(const json& value) {
   return copy;
 }
 
-bool all_numbers_finite(const json& value) {
-  if (value.is_structured()) return std::all_of(value.begin(), value.end(), all_numbers_finite);
-  return !value.is_number_float() || std::isfinite(value.get<double>());
-}
-
 template <class... Bodies>
 void read_body(std::string_view name, const json& object, std::variant<Bodies...>& body) {
   static_cast<void>(((name == type_name<Bodies>() && (body = json_as<Bodies>(object), true)) || ...));
@@ -35,6 +30,11 @@ double detail::number_from_json(const json& value) {
   if (value == "inf") return std::numeric_limits<double>::infinity();
   if (value == "-inf") return -std::numeric_limits<double>::infinity();
   throw std::invalid_argument{to_text(value) + " is not a number"};
+}
+
+bool all_numbers_finite(const json& value) {
+  if (value.is_structured()) return std::all_of(value.begin(), value.end(), all_numbers_finite);
+  return !value.is_number_float() || std::isfinite(value.get<double>());
 }
 
 std::string to_text(const json& value, int indent) {

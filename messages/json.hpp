@@ -18,6 +18,8 @@ using json = nlohmann::ordered_json;
 /// One line of JSON. Bytes that are not UTF-8 become U+FFFD, and non-finite numbers "nan", "inf" and "-inf".
 std::string to_text(const json& value, int indent = -1);
 
+bool all_numbers_finite(const json& value);
+
 json event_to_json(const event& fact);
 /// Ignores fields and events that it does not know. Throws if a known field has the wrong type.
 event event_from_json(const json& object);

@@ -1,12 +1,24 @@
 file(GLOB sources CONFIGURE_DEPENDS
-     base/*.cpp cluster/*.cpp config/*.cpp control/*.cpp data/*.cpp jobs/*.cpp net/*.cpp policy/*.cpp report/*.cpp storage/*.cpp)
+     base/*.cpp cluster/*.cpp config/*.cpp control/*.cpp data/*.cpp jobs/*.cpp net/*.cpp policy/*.cpp storage/*.cpp)
 add_library(troupe_runtime STATIC ${sources})
 troupe_target(troupe_runtime)
 target_link_libraries(troupe_runtime PUBLIC troupe_messages fmt::fmt Threads::Threads
-                                     PRIVATE OpenSSL::SSL tomlplusplus::tomlplusplus ZLIB::ZLIB ${XXHASH_LIBRARY})
-target_precompile_headers(troupe_runtime PRIVATE <boost/pfr/core_name.hpp> <chrono> <deque> <filesystem> <fmt/format.h>
-                          <functional> <nlohmann/json.hpp> <set> <thread> <variant>)
+                                     PRIVATE OpenSSL::SSL simdjson::simdjson tomlplusplus::tomlplusplus ZLIB::ZLIB ${XXHASH_LIBRARY})
+set(common_headers <boost/pfr/core_name.hpp> <chrono> <deque> <filesystem> <fmt/format.h> <functional>
+                   <nlohmann/json.hpp> <set> <thread> <variant>)
+target_precompile_headers(troupe_runtime PRIVATE ${common_headers})
 troupe_hot_loops(data/array.cpp data/cell_text.cpp data/record_reader.cpp data/table.cpp storage/element_type.cpp)
+
+file(GLOB sources CONFIGURE_DEPENDS dashboard/*.cpp report/*.cpp)
+add_library(troupe_views STATIC ${sources})
+troupe_target(troupe_views)
+target_link_libraries(troupe_views PUBLIC troupe_runtime PRIVATE ftxui::dom)
+target_precompile_headers(troupe_views PRIVATE ${common_headers})
+troupe_embed(troupe_views page_html dashboard/page/index.html)
+troupe_embed(troupe_views page_script dashboard/page/page.js)
+troupe_embed(troupe_views page_style dashboard/page/page.css)
+troupe_embed(troupe_views uplot_script ../third_party/uplot/uPlot.iife.min.js)
+troupe_embed(troupe_views uplot_style ../third_party/uplot/uPlot.min.css)
 
 if(NOT TROUPE_WITH_TORCH)
   return()

@@ -41,8 +41,11 @@ party make_party(const std::string& name, const party* issuer,
   // Generous on both sides: a node's clock may be wrong, and a run may be continued years later.
   X509_gmtime_adj(X509_getm_notBefore(certificate), -year_secs);
   X509_gmtime_adj(X509_getm_notAfter(certificate), 20 * year_secs);
-  X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), "CN", MBSTRING_ASC,
-                             reinterpret_cast<const unsigned char*>(name.c_str()), -1, -1, 0);
+  const std::unique_ptr<X509_NAME, decltype(&X509_NAME_free)> subject{X509_NAME_new(), X509_NAME_free};
+  require(subject != nullptr);
+  X509_NAME_add_entry_by_txt(subject.get(), "CN", MBSTRING_ASC, reinterpret_cast<const unsigned char*>(name.c_str()),
+                             -1, -1, 0);
+  X509_set_subject_name(certificate, subject.get());
   X509_set_issuer_name(certificate, X509_get_subject_name(signer.certificate.get()));
   X509_set_pubkey(certificate, made.key.get());
   for (const auto& [kind, value] : extensions) {

@@ -6,9 +6,6 @@
 namespace troupe {
 namespace {
 
-/// Beyond this many trials, each value is checked but not each combination. A bad one then fails its trial alone.
-constexpr int most_trials_checked = 1000;
-
 void keep_common(json& common, const json& other) {
   for (auto entry = common.begin(); entry != common.end();) {
     const auto twin = other.find(entry.key());
@@ -70,7 +67,7 @@ void run_config::check_sweep() {
   }
   // Combinations can be wrong where no single value is. They have no say in `resolved_`, which must stay the same when
   // a sweep is extended.
-  for (trial_id id = 1; id < std::min(trials(), most_trials_checked); ++id) trial(id);
+  for (trial_id id = 1; id < trials_checked(); ++id) trial(id);
   resolved_["sweep"] = sweep_->resolved;
 }
 

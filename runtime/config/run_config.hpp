@@ -14,6 +14,10 @@ public:
   const std::optional<sweep_config>& sweep() const { return sweep_; }
   int trials() const { return sweep_ ? sweep_->trials : 1; }
 
+  /// So many are checked before the run starts. Of a larger sweep each value is, but a bad combination fails its trial
+  /// alone.
+  int trials_checked() const { return std::min(trials(), 1000); }
+
   /// Trial 0. Its objective and hooks are those of the run.
   const trial_config& first() const { return first_; }
 

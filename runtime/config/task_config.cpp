@@ -108,6 +108,8 @@ task_config read_task(const section& root) {
   const section own = table.when(!task.built_in(), "a python or plugin task");
   if (const json* params = own.any("params", "table")) {
     own.table("params");
+    if (!all_numbers_finite(*params))
+      own.refuse("params", "these reach the task as JSON, which has no inf or nan", "use a large number, or text");
     own.record("params", *params);
     task.params.text = to_text(*params);
   }

@@ -8,7 +8,6 @@ namespace {
 
 constexpr double shortest_start_secs = 120;  // Loading LibTorch from a cold network disk is slow.
 constexpr double stop_grace_secs = 2;        // A job with nothing to save is not worth a longer wait.
-constexpr double longest_silent_save_secs = 30;
 
 }  // namespace
 
@@ -137,7 +136,7 @@ std::optional<instant> job_life::deadline() const {
     if (awaiting_node_) return std::nullopt;
     return last_heard_ + from_seconds(std::max(hang_secs, shortest_start_secs));
   case phase::stopping:
-    return last_heard_ + from_seconds(std::min(hang_secs, saving_ ? longest_silent_save_secs : stop_grace_secs));
+    return last_heard_ + from_seconds(saving_ ? hang_secs : std::min(hang_secs, stop_grace_secs));
   case phase::leaving:
     return std::nullopt;
   default:

@@ -42,11 +42,12 @@ bool may_go_on(const trial_state& trial, const change_list& changes, bool run_ha
   const bool more_jobs = std::ranges::any_of(changes, [](const events::config_changed& change) {
     return change.old.text == "null" && (change.key.starts_with("evaler.") || change.key.starts_with("decoder."));
   });
+  const bool more_work = more_jobs || touches(changes, {"export.*", "checkpoint.keep"});
   switch (trial.ended->outcome) {
   case trial_outcome::completed:
-    return more_jobs || touches(changes, {"train.max_steps", "train.max_epochs"});
+    return more_work || touches(changes, {"train.max_steps", "train.max_epochs"});
   case trial_outcome::early_stopped:
-    return more_jobs;
+    return more_work;
   case trial_outcome::failed:
     return run_had_failed;
   default:
@@ -62,9 +63,14 @@ void check_not_shortened(const run_plan& plan, const run_state& state, const cha
     if (change.key == "sweep.max_trials" && plan.config.trials() < state.started->trials)
       throw input_error{where, what, new_run_fix};
     if (!change.key.starts_with("train.max_")) continue;
-    for (const auto& [id, trial] : state.trials)
-      if (trial.started && trial.started->last_step > 0 && plan.trial(id).start.last_step < trial.started->last_step)
-        throw input_error{where, what, new_run_fix};
+    for (const auto& [id, trial] : state.trials) {
+      if (!trial.started || trial.started->last_step == 0) continue;
+      // It may have been extended since it started, and must still end at a scheduled checkpoint.
+      step_number least = trial.started->last_step;
+      for (const auto& [step, record] : trial.checkpoints)
+        least = std::max(least, record.scheduled() ? step : step + 1);
+      if (plan.trial(id).start.last_step < least) throw input_error{where, what, new_run_fix};
+    }
   }
 }
 
@@ -161,7 +167,8 @@ opened_run open_run(file_system& files, const run_plan& plan) {
   const events::run_started start = plan.start_event(run.state.started.has_value());
   change_list changes;
   if (stored && run.state.started) {
-    changes = accepted_changes(*stored, resolved, plan.config.document());
+    changes =
+        accepted_changes(run.state.config ? as_json(*run.state.config) : *stored, resolved, plan.config.document());
     check_not_shortened(plan, run.state, changes);
     run.warnings = compare_starts(*run.state.started, start, plan, changes);
   }
@@ -174,6 +181,9 @@ opened_run open_run(file_system& files, const run_plan& plan) {
     if (may_go_on(trial, changes, had_failed)) opening.events.push_back({events::trial_reopened{}, id});
   for (const events::config_changed& change : changes) opening.events.push_back({change});
 
+  // Last, so that if the tail is torn, the changes are found again.
+  if (!run.state.config || !changes.empty()) opening.events.push_back({events::config_settled{{to_text(resolved)}}});
+
   make_directories(files, plan.directory);
   const bool finished =
       ended && (ended->outcome == run_outcome::completed || (ended->outcome == run_outcome::failed && !ended->aborted));
@@ -184,11 +194,8 @@ opened_run open_run(file_system& files, const run_plan& plan) {
   // This syncs what was read back, which has to happen before anything is deleted on the strength of it.
   run.store = std::make_unique<run_store>(files, plan.directory, end);
   remove_unjournalled(files, plan.directory, run.state);
-  // A first start has its config before the journal names it. A change is journalled before the config shows it, so
-  // that a crash in between finds the change again.
-  if (!run.state.started) write_atomically(files, plan.directory / layout::config, to_toml(resolved));
+  write_atomically(files, plan.directory / layout::config, to_toml(resolved));
   run.store->apply(opening);
-  if (!changes.empty()) write_atomically(files, plan.directory / layout::config, to_toml(resolved));
   for (const event& fact : opening.events) run.state.apply(fact);
   run.opening = std::move(opening.events);
   return run;

@@ -9,6 +9,7 @@ namespace troupe {
 struct run_state {
   std::optional<objective_config> objective;
   std::optional<events::run_started> started;  // The latest start.
+  std::optional<json_text> config;
   std::map<trial_id, trial_state> trials;
   std::optional<events::run_ended> ended;
 
@@ -18,6 +19,8 @@ struct run_state {
       ended.reset();
     } else if (const auto* end = fact.as<events::run_ended>()) {
       ended = *end;
+    } else if (const auto* settled = fact.as<events::config_settled>()) {
+      config = settled->config;
     } else if (fact.trial) {
       trials[*fact.trial].apply(fact.body, objective);
     }

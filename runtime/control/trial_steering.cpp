@@ -291,7 +291,10 @@ void trial_control::finish_if_idle() {
 
   const std::optional<events::trial_ended> ended = interrupted_ ? std::nullopt : outcome();
   if (ended) {
-    if (!is_complete() && state().exports.contains(layout::final_export)) remove_export(layout::final_export);
+    // An earlier end's `final` is out of date, but with the checkpoints lost it may be the only copy of those weights.
+    const auto final = state().exports.find(layout::final_export);
+    if (!is_complete() && final != state().exports.end() && state().newest_whole() >= final->second)
+      remove_export(layout::final_export);
     remove_expired(ended->outcome == trial_outcome::failed);
     ledger_.record(*ended);
   }

@@ -31,6 +31,9 @@ void inspect_data(const trial_config& config, trial_data& data, const task_schem
                       "use torch's, random's or numpy.random's global one",
                       name));
     data.batches(name, schema, found.notes);
+    const head_schema& head = schema.at(set.head);
+    if (head.form == data_form::table) found.data[name].shape += ", as inputs f32 " + shape_text(head.input_shape);
+    if (head.targets == target_form::classes) found.data[name].shape += fmt::format("; {} classes", head.outputs);
   }
 }
 

@@ -97,7 +97,8 @@ std::optional<std::string> event_lines::line_for(const event& fact) {
   if (const auto* start = fact.as<events::trial_started>(); start != nullptr && sweep_)
     text = "started with " + params_text(start->params);
   const auto* status = fact.as<events::job_status>();
-  if (text.empty() && (!sweep_ || (status != nullptr && status->text.find("node") != std::string::npos)))
+  const bool tells_all = !sweep_ && (!beside_panel_ || fact.as<events::job_started>() != nullptr);
+  if (text.empty() && (tells_all || (status != nullptr && status->text.find("node") != std::string::npos)))
     text = routine(fact);
   if (text.empty()) return std::nullopt;
   const auto seconds = static_cast<std::int64_t>(std::max(0.0, fact.time - *started_at_));

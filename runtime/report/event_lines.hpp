@@ -9,7 +9,8 @@ namespace troupe {
 /// A readable line for each event that matters. In a sweep, only a trial's start, troubles and end do.
 class event_lines {
 public:
-  explicit event_lines(bool sweep) : sweep_{sweep} {}
+  /// With `beside_panel`, what the live panel shows is left out too.
+  event_lines(bool sweep, bool beside_panel) : sweep_{sweep}, beside_panel_{beside_panel} {}
 
   std::optional<std::string> line_for(const event& fact);
 
@@ -17,6 +18,7 @@ private:
   std::string routine(const event& fact);
 
   bool sweep_;
+  bool beside_panel_;
   std::optional<double> started_at_;
   double last_progress_at_ = 0;
   std::set<std::string> waits_told_;

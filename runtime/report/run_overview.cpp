@@ -7,6 +7,12 @@
 namespace troupe {
 
 run_overview run_overview::read(const path& directory) {
+  run_overview overview = before_events(directory);
+  read_journal(real_file_system(), directory / layout::journal, [&](const event& fact) { overview.apply(fact); });
+  return overview;
+}
+
+run_overview run_overview::before_events(const path& directory) {
   file_system& files = real_file_system();
   if (!files.exists(directory / layout::journal) || !files.exists(directory / layout::config))
     throw input_error{directory.string(), "this is not a troupe run",
@@ -19,7 +25,6 @@ run_overview run_overview::read(const path& directory) {
     overview.state.objective = {name.substr(0, name.find('/')), name.substr(name.find('/') + 1),
                                 config["objective"].value("goal", "") == "max"};
   }
-  read_journal(files, directory / layout::journal, [&](const event& fact) { overview.apply(fact); });
   return overview;
 }
 
@@ -31,7 +36,12 @@ void run_overview::apply(const event& fact) {
   trial_activity& trial = activity[*fact.trial];
   std::visit(
       overloaded{
-          [&](const events::progress& e) { trial.progress = e; },
+          [&](const events::progress& e) {
+            trial.progress = e;
+            // It is the time of a step that is averaged, since that is what the time left is made of.
+            trial.steps_per_sec =
+                trial.steps_per_sec > 0 ? 1 / ((0.9 / trial.steps_per_sec) + (0.1 / e.steps_per_sec)) : e.steps_per_sec;
+          },
           [&](const events::job_status& e) { trial.statuses[e.job] = e.text; },
           [&](const events::eval_started& e) { trial.statuses[e.job] = fmt::format("working on step {}", e.step); },
           [&](const events::job_lost& e) {

@@ -11,6 +11,7 @@ struct trial_activity {
   std::map<std::string, std::string> statuses;      // By job, while the trial runs.
   std::map<std::string, events::eval_done> latest;  // By job.
   int restarts = 0;
+  double steps_per_sec = 0;  // Smoothed.
 };
 
 /// A run as its directory shows it, whether it is live, finished or killed.
@@ -23,6 +24,9 @@ struct run_overview {
 
   /// Throws `input_error` if the directory holds no run.
   static run_overview read(const path& directory);
+
+  /// The same, with no event applied yet.
+  static run_overview before_events(const path& directory);
 
   void apply(const event& fact);
 

@@ -33,8 +33,7 @@ table_rows trial_details(const run_overview& run, trial_id id) {
     if (!std::exchange(headed, true)) rows.push_back({"latest", ""});
     rows.push_back({"  " + job, fmt::format("{}  (step {})", metrics_text(result.metrics), result.step)});
   }
-  if (run.condition(id) == "running")
-    for (const auto& [job, status] : activity.statuses) rows.push_back({job, status});
+  if (trial.halt && !trial.ended) rows.push_back({"halted", trial.halt->reason});
   if (!trial.rollbacks.empty() || activity.restarts > 0)
     rows.push_back(
         {"trouble", counted(std::ssize(trial.rollbacks), "rollback") + ", " + counted(activity.restarts, "lost job")});

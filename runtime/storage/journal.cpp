@@ -6,13 +6,13 @@
 #include "runtime/base/checksum.hpp"
 #include "runtime/base/clock.hpp"
 #include "runtime/base/errors.hpp"
+#include "runtime/storage/event_parser.hpp"
 
 namespace troupe {
 namespace {
 
 constexpr std::string_view check_opening = R"(,"check":")";
 constexpr std::string_view check_closing = R"("})";
-constexpr std::size_t check_digits = 8;
 constexpr std::size_t longest_line = 4 << 20;
 
 /// Nothing is done on the strength of the other events, so losing them in a power cut is harmless.
@@ -21,7 +21,7 @@ bool is_decision(const event& fact) {
          fact.as<events::eval_started>() == nullptr;
 }
 
-std::string check_of(std::string_view covered) { return checksum_of(covered).substr(0, check_digits); }
+std::string check_of(std::string_view covered) { return fmt::format("{:08x}", hash_of(covered) >> 32U); }
 
 std::string line_for(const event& fact, std::int64_t synced) {
   std::string line = to_text(event_to_json(fact));
@@ -30,23 +30,12 @@ std::string line_for(const event& fact, std::int64_t synced) {
   return fmt::format("{}{}{}{}\n", line, check_opening, check_of(line), check_closing);
 }
 
-struct parsed_line {
-  event fact;
-  std::int64_t synced = 0;
-};
-
 /// Lines that another program wrote may lack `check` and `synced`.
-std::optional<parsed_line> parse_line(std::string_view line) {
-  try {
-    const json object = json::parse(line);
-    if (const auto check = object.find("check"); check != object.end())
-      if (*check != check_of(line.substr(0, line.rfind(check_opening)))) return std::nullopt;
-    event fact = event_from_json(object);
-    const std::int64_t synced = object.value("synced", fact.seq - 1);
-    return parsed_line{std::move(fact), synced};
-  } catch (const std::exception&) {
+std::optional<event_parser::line> parse_line(event_parser& parser, std::string_view line) {
+  std::optional<event_parser::line> parsed = parser.parse(line);
+  if (parsed && parsed->check && *parsed->check != check_of(line.substr(0, line.rfind(check_opening))))
     return std::nullopt;
-  }
+  return parsed;
 }
 
 /// Calls `visit` with each line that ends in a line break, and with its length in the file.
@@ -77,11 +66,12 @@ journal_end read_journal(file_system& files, const path& file, const std::functi
                          journal_end from) {
   journal_end end = from;
   bool broken = false;
+  event_parser parser;
   for_each_line(*files.open_for_reading(file), from.bytes, [&](std::string_view line, std::int64_t bytes) {
-    const auto parsed = parse_line(line);
+    const auto parsed = parse_line(parser, line);
     broken = broken || !parsed || (end.lines > 0 && parsed->fact.seq != end.last_seq + 1);
     if (broken) {
-      if (parsed && parsed->synced > end.last_seq)
+      if (parsed && parsed->synced.value_or(parsed->fact.seq - 1) > end.last_seq)
         throw damaged_file{
             fmt::format("{}:{}: this line of the journal is damaged or missing\n"
                         "  fix: restore the file from a backup, or start again in another --dir",

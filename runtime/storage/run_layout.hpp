@@ -54,6 +54,10 @@ inline std::string decode(trial_id id, std::string_view job, step_number step) {
 
 inline std::string log(trial_id id, std::string_view job) { return fmt::format("{}/{}.log", logs(id), job); }
 
+inline std::string summaries(trial_id id, std::string_view job) {
+  return fmt::format("{}/summaries/{}", trial(id), job == trainer_job ? "train" : job);
+}
+
 inline std::string callbacks(trial_id id, std::string_view job) {
   return fmt::format("{}/callbacks/{}", trial(id), job == trainer_job ? "train" : "eval");
 }

@@ -132,6 +132,44 @@ TEST_CASE_METHOD(killed_run, "any other change is refused, naming the key and bo
   CHECK(everything() == before);
 }
 
+TEST_CASE_METHOD(killed_run, "an edit to the run's own config.toml is a change like any other") {
+  std::string& own = disk.contents(in_run(layout::config));
+  const auto edit = [&](const std::string& from, const std::string& to) {
+    command = {.config = own.replace(own.find(from), from.size(), to)};
+  };
+  edit("learning_rate = 0.001", "learning_rate = 0.5");
+  CHECK_THROWS_WITH(start(), ContainsSubstring("optimizer.learning_rate: was 0.001"));
+  edit("learning_rate = 0.5", "learning_rate = 0.001");
+  edit("max_steps = 40", "max_steps = 50");
+  finish();
+  CHECK(last<events::config_changed>().key == "train.max_steps");
+}
+
+TEST_CASE_METHOD(run_fixture, "a run that was extended cannot be shortened again") {
+  finish();
+  set({"train.max_steps=100"});
+  finish();
+  set({"train.max_epochs=0.6"});
+  CHECK_THROWS_WITH(start(), ContainsSubstring("would shorten the run"));
+}
+
+TEST_CASE_METHOD(run_fixture, "an extension that fails for want of checkpoints leaves the final weights") {
+  finish();
+  const std::string before = weights();
+  disk.remove(in_run(layout::checkpoints(0)));
+  set({"train.max_steps=60"});
+  CHECK(finish() == run_outcome::failed);
+  CHECK(weights() == before);
+}
+
+TEST_CASE_METHOD(run_fixture, "a finished trial follows new keep and keep_latest values") {
+  finish();
+  set({"export.keep_latest=2", "checkpoint.keep=2"});
+  CHECK(finish() == run_outcome::completed);
+  CHECK(exported("step-") == steps{20, 30});
+  CHECK(on_disk() == steps{20, 30});
+}
+
 TEST_CASE_METHOD(killed_run, "changed data is refused; edited code and other hardware warn") {
   lines.code = "edited";
   lines.platform = "other";

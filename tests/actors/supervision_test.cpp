@@ -164,7 +164,7 @@ TEST_CASE_METHOD(run_fixture, "stopping is ask, wait, kill") {
   run_to<events::progress>(5);
   run->freeze("trainer");
   run->interrupt();
-  run->pass(29s);
+  run->pass(599s);
   CHECK(!run->result());
   run->pass(2s);
   CHECK(run->result().value().outcome == run_outcome::interrupted);

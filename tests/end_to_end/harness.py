@@ -158,7 +158,9 @@ class Run:
         return load(self.weights(name))
 
     def files(self):
-        return {str(file.relative_to(self.directory)): file for file in self.directory.rglob("*") if file.is_file()}
+        """Without TensorBoard's, whose names hold the time."""
+        found = (file for file in self.directory.rglob("*") if file.is_file() and "tfevents" not in file.name)
+        return {str(file.relative_to(self.directory)): file for file in found}
 
     def decoded(self, name, step):
         text = (self.directory / f"trials/0/decodes/{name}/step-{step:08}.jsonl").read_text()

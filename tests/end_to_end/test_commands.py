@@ -114,6 +114,21 @@ def test_the_trainer_alone_and_the_evaler_later(project):
     assert run.weights() == project.twin(run).weights()
 
 
+def test_a_trainer_that_halts_alone_says_so_with_exit_1(project):
+    run = project.run("recovery={max_trials=0, loss_upper_bound=0, begin_steps=25}")
+    assert "at step 25 the loss is" in run.finish("--jobs", "trainer", status=1).stdout
+    run.finish("--jobs", "evaler.test", status=1)
+    assert run.events("trial_ended")[0]["outcome"] == "diverged"
+
+
+@pytest.mark.parametrize(
+    ("space", "expected"),
+    [("'train.node'=['local', 'gpu']", "no node `gpu`"), ("'train.batch_size'=[8, 640]", "less than one batch")],
+)
+def test_a_swept_value_that_cannot_run_here_is_refused_first(project, space, expected):
+    assert expected in project.run("train.drop_last=true", f"sweep.space={{{space}}}").finish(status=2).stderr
+
+
 def test_hooks_get_their_events_and_can_neither_stall_nor_break_a_run(project):
     hooks = """hook=[{on='eval_done', command=['sh', '-c', 'cat >> "$0"', 'seen; $(x).jsonl']},
         {on='progress', command=['sleep', '600'], timeout_secs=0.2},

@@ -40,6 +40,7 @@ def test_a_table_keeps_its_labels_and_scaling_through_the_export(project):
     rows = [f"{1000 + value},{'uv'[row % 2]},{quoted[int(value > 0)]}" for row, value in enumerate(project.x[:, 0])]
     project.write("t.csv", "\n".join(["size,kind,label", *rows, f",u,{quoted[0]}"]))
     run = project.run("data.train={file='t.csv', target='label'}", "decoder.test={}", "train.max_steps=200")
+    assert "as inputs f32 [3]; 2 classes" in troupe("check", project.config, "--set", run.sets[0]).stdout
     assert "1 missing cell filled in" in run.finish().stderr
     assert {row["reference"] for row in run.decoded("test", 200)} == set(labels)
     schema = json.loads((run.export() / "model.json").read_text())["schema"][""]

@@ -52,6 +52,7 @@ TEST_CASE("a wrong value names the key, what was expected and a fix") {
       {"data.train.inputs=${TROUPE_NO_SUCH_VARIABLE}/x", "is not set"},
       {"hook=[{on='trial_end', command=['x']}]", "did you mean `trial_ended`"},
       {"hook=[{on='trial_ended', command='x y'}]", "list of texts"},
+      {"task={kind='plugin', library='a.so', params={limit=inf}}", "no inf or nan"},
       {"seed", "expected KEY=VALUE"},
   }));
   CHECK_THAT(error_in("", {assignment}), ContainsSubstring(message) && ContainsSubstring("fix: "));

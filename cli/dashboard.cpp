@@ -1,0 +1,17 @@
+#include <unistd.h>
+
+#include "cli/commands.hpp"
+#include "cli/exit_status.hpp"
+#include "runtime/dashboard/dashboard_server.hpp"
+
+namespace troupe {
+
+int dashboard_command(const std::string& directory, int port) {
+  dashboard_server server{port};
+  server.serve(directory, false);
+  print_result(server.url() + "\n");
+  print_line("Ctrl-C ends the dashboard, and leaves the run alone");
+  while (true) ::pause();
+}
+
+}  // namespace troupe

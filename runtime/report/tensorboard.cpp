@@ -1,0 +1,69 @@
+#include "runtime/report/tensorboard.hpp"
+
+#include "runtime/base/overloaded.hpp"
+#include "runtime/report/console.hpp"
+#include "runtime/report/decode_samples.hpp"
+#include "runtime/storage/run_layout.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t samples_shown = 10;
+
+std::string samples_text(const path& file) {
+  std::string text;
+  for (const decode_sample& sample : read_decode_samples(file, samples_shown))
+    text +=
+        fmt::format("row {}\n  reference:  {}\n  prediction: {}\n", sample.row, sample.reference, sample.prediction);
+  return text;
+}
+
+}  // namespace
+
+void tensorboard_view::on(const event& fact) {
+  try {
+    if (fact.trial && !failed_) write(fact, *fact.trial);
+  } catch (const std::exception& error) {
+    failed_ = true;
+    print_warning(std::string{"no more TensorBoard files until the run is continued: "} + error.what());
+  }
+}
+
+event_file& tensorboard_view::file_for(const event& fact, const std::string& job) {
+  const trial_id trial = fact.trial.value();
+  return files_[trial].try_emplace(job, run_ / layout::summaries(trial, job), fact.time).first->second;
+}
+
+void tensorboard_view::write(const event& fact, trial_id trial) {
+  const std::string trainer{trainer_job};
+  std::visit(overloaded{
+                 [&](const events::trial_started&) {
+                   if (const path config = run_ / layout::trial_config(trial); real_file_system().exists(config))
+                     file_for(fact, trainer).add_text(fact.time, 0, "config", read_whole(real_file_system(), config));
+                 },
+                 [&](const events::progress& e) {
+                   file_for(fact, trainer)
+                       .add_scalars(
+                           fact.time, e.step,
+                           {{"loss", e.loss}, {"learning_rate", e.learning_rate}, {"steps_per_sec", e.steps_per_sec}});
+                 },
+                 [&](const events::eval_done& e) { file_for(fact, e.job).add_scalars(fact.time, e.step, e.metrics); },
+                 [&](const events::decode_done& e) {
+                   event_file& file = file_for(fact, e.job);
+                   file.add_scalars(fact.time, e.step, e.metrics);
+                   file.add_text(fact.time, e.step, "samples",
+                                 samples_text(run_ / layout::decode(trial, e.job, e.step)));
+                 },
+                 [&](const events::job_started& e) {
+                   if (e.job == trainer) file_for(fact, trainer).rewind(fact.time, e.step);
+                 },
+                 [&](const events::rolled_back& e) { file_for(fact, trainer).rewind(fact.time, e.to_step); },
+                 [&](const events::discarded& e) {
+                   for (auto& [job, file] : files_[trial]) file.rewind(fact.time, e.after_step);
+                 },
+                 [](const auto&) {},
+             },
+             fact.body);
+}
+
+}  // namespace troupe
