@@ -32,6 +32,14 @@ double timed(const run_credentials& keys, const std::function<void(tls_stream&)>
   });
 }
 
+/// In a virtual machine the first use of a page can cost ten times the copy into it, and a bare stream uses no new
+/// page.
+void touch_fresh_memory(const path& folder, const std::string& piece) {
+  const auto file = real_file_system().open_for_writing(folder / "scratch", 0);
+  for (std::size_t left = 2 * pieces; left > 0; --left) file->append(piece);
+  real_file_system().remove(folder / "scratch");
+}
+
 void measure(const path& folder) {
   const run_credentials keys = run_credentials::load_or_make(folder);
   const std::string piece(1 << 20, 'x');
@@ -45,17 +53,21 @@ void measure(const path& folder) {
       [&](std::unique_ptr<tls_stream> stream) {
         for (std::size_t left = pieces; left > 0; --left) stream->write(piece);
       });
+  protocol::file_entry uploaded;
+  touch_fresh_memory(folder, piece);
   const double up = timed(
-      keys, [&](tls_stream& stream) { receive_upload(stream, folder / "up"); },
+      keys,
+      [&](tls_stream& stream) { receive_upload(stream, folder / "up", [&](const auto& entry) { uploaded = entry; }); },
       [&](std::unique_ptr<tls_stream> stream) {
         upload file{std::move(stream)};
         for (std::size_t left = pieces; left > 0; --left) file.append(piece);
         file.sync();
       });
+  touch_fresh_memory(folder, piece);
   const double down = timed(
       keys,
       [&](tls_stream& stream) {
-        stream.send(as_json(hash_file(folder / "up")));
+        stream.send(as_json(uploaded));
         send_file(stream, *real_file_system().open_for_reading(folder / "up"));
       },
       [&](std::unique_ptr<tls_stream> stream) {

@@ -61,7 +61,10 @@ class Browser:
     def until(self, expression: str) -> Any:
         """The value of a JavaScript expression, at the first frame in which it is truthy."""
         script = f"""const done = arguments[0];
-            (function look() {{ const value = ({expression}); value ? done(value) : requestAnimationFrame(look); }})();"""
+            (function look() {{
+                const value = ({expression});
+                value ? done(value) : requestAnimationFrame(look);
+            }})();"""
         return self._call("/execute/async", {"script": script, "args": []})
 
     def click(self, selector: str) -> None:

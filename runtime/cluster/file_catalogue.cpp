@@ -2,6 +2,7 @@
 
 #include "runtime/base/errors.hpp"
 #include "runtime/cluster/file_transfer.hpp"
+#include "runtime/data/input_file.hpp"
 #include "runtime/storage/run_layout.hpp"
 
 namespace troupe {
@@ -36,20 +37,39 @@ void file_catalogue::publish(const std::string& file, bool for_every_job) {
   if (!manifest_.files.contains(file)) lasting_[(manifest_.files[file] = hash_file(file)).hash] = file;
 }
 
-protocol::file_entry file_catalogue::publish_checkpoint(trial_id trial, step_number step) {
-  const path file = run_directory_ / layout::checkpoint(trial, step);
+protocol::file_entry file_catalogue::publish_checkpoint(const attempt_id& reader, step_number step) {
+  const path file = run_directory_ / layout::checkpoint(reader.trial, step);
+  const std::string stamp = modification_stamp(file);
+  {
+    const std::scoped_lock lock{mutex_};
+    // A job that asks again may have been sent something that did not match, so for it the file is read anew.
+    const auto known = std::ranges::find(checkpoints_, stamp, &hashed_file::stamp);
+    if (known != checkpoints_.end() && known->readers.insert(reader.job).second) {
+      known->published_as = file;
+      return known->entry;
+    }
+  }
   protocol::file_entry entry = hash_file(file);
-  const std::scoped_lock lock{mutex_};
-  checkpoints_.emplace_front(entry.hash, file);
-  if (checkpoints_.size() > checkpoints_remembered) checkpoints_.pop_back();
+  remember({stamp, entry, file, {reader.job}});
   return entry;
+}
+
+void file_catalogue::note_hash(const path& file, const protocol::file_entry& entry) {
+  remember({.stamp = modification_stamp(file), .entry = entry});
+}
+
+void file_catalogue::remember(hashed_file file) {
+  const std::scoped_lock lock{mutex_};
+  checkpoints_.push_front(std::move(file));
+  if (checkpoints_.size() > checkpoints_remembered) checkpoints_.pop_back();
 }
 
 path file_catalogue::find(const std::string& hash) {
   if (const auto found = lasting_.find(hash); found != lasting_.end()) return found->second;
   const std::scoped_lock lock{mutex_};
-  for (const auto& [known, file] : checkpoints_)
-    if (known == hash) return file;
+  // Two trials can have the same checkpoint, of which one has been removed since.
+  for (const hashed_file& known : checkpoints_)
+    if (known.entry.hash == hash && modification_stamp(known.published_as) == known.stamp) return known.published_as;
   throw link_error{"the run has published no such file"};
 }
 

@@ -16,19 +16,29 @@ public:
   const protocol::file_list& manifest() const { return manifest_; }
 
   /// Throws `storage_error` if the run has no such checkpoint.
-  protocol::file_entry publish_checkpoint(trial_id trial, step_number step);
+  protocol::file_entry publish_checkpoint(const attempt_id& reader, step_number step);
+  /// Saves reading a file that has just been uploaded in order to hash it. This publishes nothing.
+  void note_hash(const path& file, const protocol::file_entry& entry);
 
   /// Throws `link_error` if nothing with this hash is published.
   path find(const std::string& hash);
 
 private:
+  struct hashed_file {
+    std::string stamp;  // It survives a rename.
+    protocol::file_entry entry;
+    path published_as;
+    std::set<std::string> readers;
+  };
+
+  void remember(hashed_file file);
   void publish(const std::string& file, bool for_every_job);
 
   path run_directory_;
   protocol::file_list manifest_;
   std::map<std::string, path> lasting_;
   std::mutex mutex_;
-  std::deque<std::pair<std::string, path>> checkpoints_;  // The latest that were asked for.
+  std::deque<hashed_file> checkpoints_;  // The latest first.
 };
 
 }  // namespace troupe

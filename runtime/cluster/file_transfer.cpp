@@ -73,7 +73,8 @@ void upload::sync() {
   expect_consent(*stream_);
 }
 
-void receive_upload(tls_stream& stream, const path& file) {
+void receive_upload(tls_stream& stream, const path& file,
+                    const std::function<void(const protocol::file_entry&)>& on_whole) {
   // After the disk has refused, the rest is still read, so that the sender gets to hear why.
   std::optional<storage_error> refusal;
   const auto on_disk = [&](auto act) {
@@ -88,7 +89,9 @@ void receive_upload(tls_stream& stream, const path& file) {
     on_disk([&] { out = real_file_system().open_for_writing(file, 0); });
     checksum sum;
     protocol::piece next;
+    std::int64_t bytes = 0;
     while ((next = json_as<protocol::piece>(stream.receive())).bytes > 0) {
+      bytes += next.bytes;
       in_chunks(next.bytes, [&](std::int64_t /*offset*/, std::string& chunk) {
         stream.read(chunk);
         sum.add(chunk);
@@ -98,6 +101,7 @@ void receive_upload(tls_stream& stream, const path& file) {
     if (next.hash != sum.wide_hex()) throw link_error{"an upload arrived with other content than was sent"};
     on_disk([&] { out->sync(); });
     if (refusal) throw storage_error{*refusal};
+    on_whole({next.hash, bytes});
   } catch (const std::exception& error) {
     real_file_system().remove(file);
     send_refusal(stream, error);

@@ -29,7 +29,8 @@ private:
   checksum sum_;
 };
 
-/// The other end of an `upload`. On any failure, `file` is removed.
-void receive_upload(tls_stream& stream, const path& file);
+/// The other end of an `upload`. `on_whole` is called before the sender hears. On any failure, `file` is removed.
+void receive_upload(tls_stream& stream, const path& file,
+                    const std::function<void(const protocol::file_entry&)>& on_whole);
 
 }  // namespace troupe

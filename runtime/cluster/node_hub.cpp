@@ -176,8 +176,7 @@ void node_hub::serve_worker(tls_stream& stream, const protocol::greeting& greeti
   std::unique_ptr<readable_file> file;
   try {
     if (greeting.wants == purpose::manifest) answer = as_json(catalogue_.manifest());
-    if (greeting.wants == purpose::checkpoint)
-      answer = as_json(catalogue_.publish_checkpoint(attempt.trial, greeting.step));
+    if (greeting.wants == purpose::checkpoint) answer = as_json(catalogue_.publish_checkpoint(attempt, greeting.step));
     if (greeting.wants == purpose::get) file = real_file_system().open_for_reading(catalogue_.find(greeting.hash));
   } catch (const std::exception& error) {
     return send_refusal(stream, error);
@@ -192,7 +191,8 @@ void node_hub::serve_worker(tls_stream& stream, const protocol::greeting& greeti
   } else if (greeting.wants == purpose::put) {
     const std::string name = attempt.job == trainer_job ? layout::checkpoint(attempt.trial, greeting.step)
                                                         : layout::decode(attempt.trial, attempt.job, greeting.step);
-    receive_upload(stream, run_directory_ / layout::staged(name, attempt));
+    const path staged = run_directory_ / layout::staged(name, attempt);
+    receive_upload(stream, staged, [&](const protocol::file_entry& entry) { catalogue_.note_hash(staged, entry); });
   } else if (file) {
     send_file(stream, *file);
   } else {

@@ -58,6 +58,9 @@ std::string record_of(const std::string& event) {
   return length + masked_crc(length) + event + masked_crc(event);
 }
 
+/// Emptied rather than removed: a TensorBoard that is reading a file never gets past its disappearance.
+void retire(const path& file) { std::filesystem::resize_file(file, 0); }
+
 std::optional<std::string> read_event(std::istream& in) {
   std::array<char, 8> length{};
   if (!in.read(length.data(), length.size()).ignore(4) || std::bit_cast<std::uint64_t>(length) > (16U << 20U))
@@ -73,7 +76,11 @@ event_file::event_file(path folder, double time) : folder_{std::move(folder)} {
   for (const std::string& name : real_file_system().list(folder_)) {
     if (!name.starts_with(file_prefix)) continue;
     last_begun_ = std::max<std::int64_t>(last_begun_, std::strtoll(name.c_str() + file_prefix.size(), nullptr, 10));
-    real_file_system().remove(folder_ / name);
+    if (std::filesystem::is_empty(folder_ / name)) {
+      real_file_system().remove(folder_ / name);
+    } else {
+      retire(folder_ / name);
+    }
   }
   begin(time);
 }
@@ -122,7 +129,7 @@ void event_file::rewind(double time, step_number step) {
   std::ofstream out{file_, std::ios::app | std::ios::binary};
   for (auto event = read_event(in); event && step_of(*event) <= step; event = read_event(in)) out << record_of(*event);
   last_step_ = step;
-  real_file_system().remove(old);
+  retire(old);
 }
 
 }  // namespace troupe

@@ -10,8 +10,15 @@ from tools import browser as chromium
 
 HOSTILE = "<script>document.title='owned'</script><img src=x>"
 # A picture of the first chart, once it has something in the trainer's blue.
-PICTURE = """(canvas => canvas && canvas.width > 320 && canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height)
-    .data.some((red, at, all) => at % 4 == 0 && all[at + 2] - red > 150) && canvas.toDataURL())(document.querySelector('#charts canvas'))"""
+PICTURE = """(canvas => canvas && canvas.width > 320
+    && canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data
+        .some((red, at, all) => at % 4 == 0 && all[at + 2] - red > 150)
+    && canvas.toDataURL())(document.querySelector('#charts canvas'))"""
+
+
+def texts(browser, selector):
+    browser.until(f"document.querySelector('{selector}')")
+    return browser.until(f"[...document.querySelectorAll('{selector}')].map(cell => cell.textContent)")
 
 
 @pytest.fixture
@@ -41,10 +48,7 @@ def test_the_page_follows_a_live_run_and_shows_users_text_as_text(project, brows
     first = browser.until(PICTURE)
     browser.until(f"(picture => picture && picture != '{first}')({PICTURE})")
 
-    cells = browser.until(
-        "document.querySelector('#decodes td') && [...document.querySelectorAll('#decodes td')].map(c => c.textContent)"
-    )
-    assert HOSTILE in cells
+    assert HOSTILE in texts(browser, "#decodes td")
     assert browser.until("[document.querySelectorAll('main script, main img').length, document.title != 'owned']") == [
         0,
         True,
@@ -62,16 +66,17 @@ def test_the_page_follows_a_live_run_and_shows_users_text_as_text(project, brows
 def test_the_trials_can_be_sorted_and_chosen(project, browser):
     run = project.run("sweep.space={'optimizer.learning_rate'=[1e-3, 1e-5, 1e-2, 1e-4]}")
     run.finish()
-    order = "document.querySelector('#trials td') && [...document.querySelectorAll('#trials td:first-child')].map(c => +c.textContent)"
+
+    def order():
+        return [int(text) for text in texts(browser, "#trials td:first-child")]
+
     with dashboard(run) as address:
         browser.open(address)
-        assert browser.until(order) == [
-            e["trial"] for e in sorted(run.events("trial_ended"), key=lambda e: e["best"]["value"])
-        ]
+        assert order() == [e["trial"] for e in sorted(run.events("trial_ended"), key=lambda e: e["best"]["value"])]
         browser.click("#trials th:last-child")
-        assert browser.until(order) == [1, 3, 0, 2]
+        assert order() == [1, 3, 0, 2]
         browser.click("#trials th:last-child")
-        assert browser.until(order) == [2, 0, 3, 1]
+        assert order() == [2, 0, 3, 1]
         browser.click("#trials tbody tr:last-child")
         browser.until("document.getElementById('shown').textContent.startsWith('Trial 1 ')")
         assert browser.errors() == []

@@ -46,7 +46,7 @@ def hosts():
 
 
 def test_a_sweep_survives_a_partition_that_heals_and_a_node_killed_mid_transfer(project, hosts):
-    sets = ["sweep.space={seed=[1, 2]}", "task={hidden=[1024, 1024], dropout=0.2}", "recovery.hang_timeout_secs=6"]
+    sets = ["sweep.space={seed=[1, 2, 3]}", "task={hidden=[1024, 1024], dropout=0.2}", "recovery.hang_timeout_secs=6"]
     run = project.run(*sets, "train.max_steps=1200", "checkpoint.every_steps=100").start(
         *LISTEN, within=hosts.within("hub")
     )
@@ -73,6 +73,6 @@ def test_a_sweep_survives_a_partition_that_heals_and_a_node_killed_mid_transfer(
     assert all("was lost" in event["reason"] for event in run.events("job_lost"))
     assert not [name for name in run.files() if "partial" in name]
     twin = project.twin(run)
-    for trial in (0, 1):
+    for trial in range(3):
         assert run.weights(trial=trial) == twin.weights(trial=trial)
         assert run.steps("eval_done", trial=trial) == twin.steps("eval_done", trial=trial)

@@ -83,7 +83,8 @@ def test_groups_schedule_clipping_penalty_and_accumulation_together(project, net
         "train.max_steps=50",
         "train.update_frequency=3",
         "optimizer={learning_rate=0.01, gradient_clip=0.3, l2=0.01, schedule={kind='cosine', warmup_steps=5}}",
-        "optimizer.group.head={match=['fc1.*'], name='sgd', params={momentum=0.9}, learning_rate_multiplier=5, l1=1e-3}",
+        "optimizer.group.head={match=['fc1.*'], name='sgd', params={momentum=0.9}, learning_rate_multiplier=5}",
+        "optimizer.group.head.l1=1e-3",
     )
     optimizers = [optim.Adam(net.fc0.parameters(), 0.01), optim.SGD(net.fc1.parameters(), 0.05, momentum=0.9)]
 
@@ -160,7 +161,7 @@ def test_with_every_feature_on_a_killed_run_ends_with_the_same_bytes(project):
     }
     run = project.run(
         "task={hidden=[16, 16], dropout=0.2}",
-        "train={max_epochs=300.5, batch_size=24, update_frequency=3, drop_last=true, precision='fp16', threads=1}",
+        "train={max_epochs=1000.5, batch_size=24, update_frequency=3, drop_last=true, precision='fp16', threads=1}",
         "checkpoint={every_steps=250, every_secs=0.1}",
         "optimizer={name='adamw', gradient_clip=1, gradient_noise_std=0.01, l1=1e-4, l2=1e-3}",
         "optimizer.schedule={kind='polynomial', power=2, warmup_steps=20}",
@@ -168,7 +169,7 @@ def test_with_every_feature_on_a_killed_run_ends_with_the_same_bytes(project):
     ).start()
     run.next("checkpoint_saved", step=250)
     run.signal("trainer")
-    run.next("checkpoint_saved", step=750)
+    run.next("checkpoint_saved", step=2500)
     run.kill()
     run.finish()
     assert len(run.events("job_started", job="trainer")) == 3

@@ -19,7 +19,7 @@ def plain(value):
 for _ in sys.stdin:
     runs.AddRunsFromDirectory(sys.argv[1]).Reload()
     print(json.dumps({
-        f"{run}/{tag}": [[event.step, plain(make_ndarray(event.tensor_proto).item())] for event in runs.Tensors(run, tag)]
+        f"{run}/{tag}": [[e.step, plain(make_ndarray(e.tensor_proto).item())] for e in runs.Tensors(run, tag)]
         for run, tags in runs.Runs().items() for tag in tags["tensors"]
     }), flush=True)
 """

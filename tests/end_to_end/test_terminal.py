@@ -45,17 +45,17 @@ def replay(shown):
 
 @pytest.mark.parametrize(("columns", "no_color"), [(100, ""), (100, "1"), (30, "")])
 def test_the_live_panel_fits_keeps_troubles_above_it_and_leaves_nothing_behind(project, columns, no_color):
-    run = project.run("train.max_steps=4000", "checkpoint.every_steps=200")
+    run = project.run("train.max_steps=8000", "checkpoint.every_steps=200")
     shown = on_a_terminal(run.arguments(), columns, "best", lambda _: run.signal("trainer"), NO_COLOR=no_color)
     assert bool(COLOUR.search(shown)) != bool(no_color)
     lines, erased = replay(COLOUR.sub("", shown))
     assert "\x1b" not in "".join(lines + erased)
     assert max(map(len, erased)) < columns
-    assert any("━" in line and "/4000" in line for line in erased)
+    assert any("━" in line and "/8000" in line for line in erased)
     assert any("steps/s" in line and "left" in line for line in erased) == (columns == 100)
     assert any("evaler" in line and "accuracy" in line for line in erased)
     assert any("trainer failed at step" in line for line in lines)
-    assert any("completed at step 4000" in line for line in lines)
+    assert any("completed at step 8000" in line for line in lines)
     assert not any("━" in line for line in lines)
 
 

@@ -83,14 +83,15 @@ function makeChart(title, series, legend) {
     scales: { x: { time: false } },
     axes: [{ ...axis, size: 28, space: 70 }, { ...axis, values: (_, ticks) => ticks.map(short) }],
     series: [
-      { label: "step" },
+      { label: "step", value: (plot, step) => short(step ?? plot.data[0]?.at(-1)) },
       ...series.map(({ name, tint, width }) => ({
         label: name,
         stroke: colour(tint),
         width,
         spanGaps: true,
         points: { show: name !== "trainer", size: 2 * width + 1, fill: colour(tint) },
-        value: (_, value) => short(value),
+        // Away from the cursor, the legend shows the latest value.
+        value: (plot, value, index, at) => short(at === null ? plot.data[index]?.findLast((each) => each != null) : value),
       })),
     ],
     hooks: {
@@ -119,6 +120,7 @@ function drawCharts(container, wanted) {
     chart.marks = marks;
     chart.plot.setData(uPlot.join(series.map((each) => each.points)), !chart.zoomed);
     if (chart.zoomed) chart.plot.redraw();
+    if (chart.plot.cursor.idx == null) chart.plot.setLegend({ idx: null });
   });
 }
 
@@ -156,7 +158,7 @@ function drawFigures(trial) {
   const speed = Number(trial.steps_per_sec.toPrecision(3));
   byId("figures").replaceChildren(
     card(`step, of ${whole(trial.last_step)}`, whole(trial.step), make("div", { className: "bar" }, make("div", { style: { width: done } }))),
-    card("best", short(trial.best?.value), note(trial.best ? `${page.objective.name} at step ${whole(trial.best.step)}` : "no result yet")),
+    card(trial.best ? `best, at step ${whole(trial.best.step)}` : "best", short(trial.best?.value), note(page.objective?.name ?? "no objective")),
     card("training loss", short(trial.loss), note("at the last log step")),
     card("steps a second", speed ? whole(speed) : "–", note(going ? `${timeSpan((trial.last_step - trial.step) / speed)} left` : spoken(trial.outcome))),
     card("rollbacks", whole(trial.rollbacks), note(`and ${trial.lost_jobs} lost ${trial.lost_jobs === 1 ? "job" : "jobs"}`)),
