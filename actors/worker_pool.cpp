@@ -16,7 +16,8 @@ public:
 
   void on(const hire_worker& request, const employer_actor& employer) {
     const job_key key = key_of(request.attempt);
-    if (staff(crews_[key] = {.request = request, .employer = employer})) return;
+    crews_[key] = {.request = request, .employer = employer};
+    if (staff(crews_[key])) return;
     waiting_.push_back(key);
     self_->send(employer, worker_awaited{request.attempt, roster_.why_waiting(request)});
   }

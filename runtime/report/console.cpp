@@ -1,6 +1,7 @@
 #include "runtime/report/console.hpp"
 
 #include <fmt/format.h>
+#include <ftxui/screen/string.hpp>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -19,12 +20,26 @@ void write_to(std::FILE* stream, const std::string& text) {
   std::fflush(stream);
 }
 
+/// If the window has become narrower since the footer was drawn, the terminal has wrapped its lines.
+int height_of(std::string footer, int columns) {
+  for (std::size_t colour = footer.find('\x1b'); colour != std::string::npos; colour = footer.find('\x1b', colour))
+    footer.erase(colour, footer.find('m', colour) - colour + 1);
+  footer.pop_back();
+  int height = 0;
+  for (const std::string& line : split(footer, '\n'))
+    height += std::max(1, (ftxui::string_width(line) + columns - 1) / columns);
+  return height;
+}
+
 /// Erases the footer, writes `above`, and draws the footer again or `replacement` in its place.
 void write_over_footer(const std::string& above, std::optional<std::string> replacement) {
   static std::mutex mutex;
   static std::string footer;
   const std::scoped_lock lock{mutex};
-  const auto height = std::ranges::count(footer, '\n');
+  // In the background, the shell has written below the footer, and nothing there is ours to erase.
+  const std::optional<terminal> screen = footer.empty() ? std::nullopt : terminal_at(STDERR_FILENO);
+  const int height = screen ? height_of(footer, screen->columns) : 0;
+  if (!screen) footer.clear();
   if (replacement) footer = std::move(*replacement);
   write_to(stderr, (height > 0 ? fmt::format("\r\x1b[{}A\x1b[J", height) : "") + above + footer);
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <ftxui/dom/elements.hpp>
 #include <ftxui/screen/screen.hpp>
+#include <ftxui/screen/string.hpp>
 
 #include "runtime/base/text.hpp"
 #include "runtime/report/event_lines.hpp"
@@ -51,17 +52,29 @@ private:
 
   static Element words(const std::string& text) { return ftxui::text(joined(split(printable(text), '\n'), " ")); }
 
-  /// A label in its column, and the rest cut off where the line ends.
-  Element labelled(const std::string& label, const Elements& parts) const {
+  struct phrase {
+    std::string text;
+    ftxui::Decorator style = ftxui::nothing;
+  };
+
+  /// A label in its column, and as many phrases as fit whole: a number that is cut short would mislead.
+  Element labelled(const std::string& label, const std::vector<phrase>& phrases) const {
     const int column = std::min(width_ / 3, 18);
     Elements row{words(label) | ftxui::size(ftxui::WIDTH, ftxui::EQUAL, column), ftxui::text(" ")};
-    row.insert(row.end(), parts.begin(), parts.end());
+    int room = width_ - column - 1;
+    for (const phrase& next : phrases) {
+      const int needed = ftxui::string_width(printable(next.text));
+      if (needed > room) continue;
+      row.insert(row.end(), {words(next.text) | next.style, ftxui::text("  ")});
+      room -= needed + 2;
+    }
     return ftxui::hbox(row) | ftxui::xframe;
   }
 
-  Element best_part(const score& best, const std::string& where) const {
-    return ftxui::hbox({words(fmt::format("{:.4g}", best.value)) | tint(Color::Green) | strong(),
-                        words(fmt::format(" {}, by {}", where, run_.state.objective.value().name()))});
+  std::vector<phrase> best_phrases(const score& best, const std::string& where) const {
+    return {{fmt::format("{:.4g}", best.value), tint(Color::Green) | strong()},
+            {where},
+            {"by " + run_.state.objective.value().name()}};
   }
 
   Element sweep_row(std::size_t going) const {
@@ -70,12 +83,10 @@ private:
       if (const auto best = trial.best();
           best && (!leader || run_.state.objective.value().gains(best->value, leader->second.value)))
         leader = {id, *best};
-    Elements parts{
-        words(fmt::format("{} of {} ended", run_.state.trials.size() - going, run_.state.started.value().trials))};
-    if (leader)
-      parts.insert(parts.end(),
-                   {words("; best "), best_part(leader->second, fmt::format("in trial {}", leader->first))});
-    return labelled("sweep", parts);
+    std::vector<phrase> phrases;
+    if (leader) phrases = best_phrases(leader->second, fmt::format("in trial {}", leader->first));
+    return labelled(fmt::format("{}/{} ended", run_.state.trials.size() - going, run_.state.started.value().trials),
+                    phrases);
   }
 
   /// In a narrow window the least important figures go first, and the bar last.
@@ -112,16 +123,20 @@ private:
     const trial_state& trial = run_.state.trials.at(id);
     const trial_activity& activity = run_.activity.at(id);
     for (const auto& [job, status] : activity.statuses) {
-      Elements parts;
-      if (const auto latest = activity.latest.find(job); latest != activity.latest.end())
-        parts.push_back(words(fmt::format("{} at {}  ", metrics_text(latest->second.metrics), latest->second.step)));
+      std::vector<phrase> phrases;
+      if (const auto latest = activity.latest.find(job); latest != activity.latest.end()) {
+        for (const auto& metric : latest->second.metrics) phrases.push_back({metrics_text({metric})});
+        phrases.push_back({fmt::format("at {}", latest->second.step)});
+      }
       if (const std::size_t behind = job == trainer_job ? 0 : trial.owed(job).size(); behind > 0)
-        parts.push_back(words(fmt::format("{} behind  ", behind)) | tint(Color::Yellow));
-      parts.push_back(words(status) | tint(status.starts_with("waiting") ? Color::Yellow : Color::GrayDark));
-      if (status != "training") all.push_back(labelled("  " + job, parts));
+        phrases.push_back({fmt::format("{} behind", behind), tint(Color::Yellow)});
+      // Up to its comma, a status still says what it has to.
+      const std::string shown = width_ < 100 ? status.substr(0, status.find(',')) : status;
+      phrases.push_back({shown, tint(status.starts_with("waiting") ? Color::Yellow : Color::GrayDark)});
+      if (status != "training") all.push_back(labelled("  " + job, phrases));
     }
     if (const auto best = trial.best())
-      all.push_back(labelled("  best", {best_part(*best, fmt::format("at {}", best->step))}));
+      all.push_back(labelled("  best", best_phrases(*best, fmt::format("at {}", best->step))));
   }
 
   const run_overview& run_;
