@@ -28,10 +28,12 @@ typename Actor::behavior_type handlers(const std::shared_ptr<State>& state,
 /// compile. `make` gets the actor's own pointer and returns a shared pointer to the state, which ends with the actor.
 template <class Actor, class Make>
 Actor spawn_with_state(caf::actor_system& system, Make make) {
-  const auto shared = std::make_shared<Make>(std::move(make));  // CAF copies the function.
-  return system.spawn([shared](typename Actor::pointer self) -> typename Actor::behavior_type {
-    return detail::handlers<Actor>(Make{std::move(*shared)}(self), typename Actor::signatures{});
-  });
+  // As an argument rather than a capture: given no argument, CAF 0.17 dereferences a null pointer to an empty tuple.
+  return system.spawn(
+      [](typename Actor::pointer self, const std::shared_ptr<Make>& shared) -> typename Actor::behavior_type {
+        return detail::handlers<Actor>(Make{std::move(*shared)}(self), typename Actor::signatures{});
+      },
+      std::make_shared<Make>(std::move(make)));
 }
 
 /// The actor's own handle, narrowed to one of its roles.

@@ -46,14 +46,14 @@ simulated_worker::simulated_worker(surroundings around, worker_id id, worker_poo
 
 /// The one untyped actor: like a socket, it takes anything.
 caf::actor simulated_worker::spawn_socket(std::function<void(caf::message)> on_message) {
-  return around_.system.spawn([on_message = std::move(on_message)](caf::event_based_actor* self) -> caf::behavior {
-    self->set_default_handler(
-        [on_message](caf::scheduled_actor*, caf::message_view& view) -> caf::result<caf::message> {
-          on_message(view.move_content_to_message());
-          return caf::delegated<caf::message>{};
-        });
+  const auto socket = [](caf::event_based_actor* self, const std::function<void(caf::message)>& hear) -> caf::behavior {
+    self->set_default_handler([hear](caf::scheduled_actor*, caf::message_view& view) -> caf::result<caf::message> {
+      hear(view.move_content_to_message());
+      return caf::delegated<caf::message>{};
+    });
     return {[](const caf::unit_t&) {}};
-  });
+  };
+  return around_.system.spawn(socket, std::move(on_message));
 }
 
 void simulated_worker::carry(lane& direction, const caf::actor& receiver, const caf::message& content) {
