@@ -71,7 +71,7 @@ void coordinator::on_stop_signal(int number) {
   const std::scoped_lock lock{mutex_};
   const instant now = std::chrono::steady_clock::now();
   // `timeout` and some shells send one signal twice: to the process, and to its group.
-  if (stop_signal_ != 0 && now - stop_signal_at_ < 10ms) return;
+  if (stop_signal_ == number && now - stop_signal_at_ < 10ms) return;
   if (stop_signal_ != 0 || !scheduler_) {
     processes_.kill_and_wait(false);
     exit_now(exit_for_signal(number));
