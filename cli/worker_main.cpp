@@ -86,6 +86,7 @@ int dispatch(int count, char** arguments) {
 
 int main(int count, char** arguments) {
   troupe::keep_freed_memory();
+  troupe::limit_spinning();
   try {
     troupe::exit_now(troupe::dispatch(count, arguments));
   } catch (const std::exception& error) {

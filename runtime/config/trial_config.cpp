@@ -21,10 +21,10 @@ placement read_placement(const section& table, std::int64_t default_threads) {
   return place;
 }
 
-/// OpenMP threads spin while they wait for each other, so more busy threads than cores is far slower than fewer.
-/// Scorers get one thread each and up to half of the cores. Few models gain from more than eight.
+/// A scorer that shares a core with the trainer holds up all of its threads, but one with a core of its own leaves it
+/// idle between checkpoints. So scorers get up to a quarter of the cores. Few models gain from more than eight threads.
 std::int64_t default_trainer_threads(std::int64_t cores, std::int64_t scorers) {
-  return std::clamp<std::int64_t>(cores - std::min(scorers, cores / 2), 1, 8);
+  return std::clamp<std::int64_t>(cores - std::min(scorers, cores / 4), 1, 8);
 }
 
 bool check_data_set(const section& table, const std::string& name, const data_configs& data) {

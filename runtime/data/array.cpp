@@ -10,6 +10,7 @@
 
 #include "runtime/base/descriptor.hpp"
 #include "runtime/base/errors.hpp"
+#include "runtime/base/huge_pages.hpp"
 #include "runtime/data/array_header.hpp"
 
 namespace troupe {
@@ -26,7 +27,7 @@ std::shared_ptr<char> map_memory(const path& name, std::int64_t bytes, const des
   if (start == MAP_FAILED)
     throw input_error{name.string(), fmt::format("cannot hold its {} bytes: {}", bytes, error_text()),
                       "save it as a plain npy file in C order, which need not fit in memory"};
-  if (!file) ::madvise(start, length, MADV_HUGEPAGE);
+  if (!file) prefer_huge_pages({static_cast<char*>(start), length});
   return {static_cast<char*>(start), [length](char* memory) { ::munmap(memory, length); }};
 }
 

@@ -10,6 +10,7 @@
 
 #include "runtime/base/errors.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/engine/matrix_products.hpp"
 #include "runtime/tasks/libraries.hpp"
 
 namespace troupe {
@@ -49,7 +50,9 @@ at::Device prepare_device(const placement& place, int slot, bool deterministic, 
   if (place.device == "cuda")
     device.set_index(static_cast<at::DeviceIndex>(slot % at::detail::getCUDAHooks().deviceCount()));
   at::set_num_threads(static_cast<int>(place.threads));
+  use_fastest_matrix_products();
   at::Context& context = at::globalContext();
+  context.setUserEnabledMkldnn(true);
   context.setDeterministicAlgorithms(deterministic && device.is_cuda(), false);
   context.setDeterministicFillUninitializedMemory(false);
   context.setDeterministicCuDNN(deterministic);
@@ -70,8 +73,8 @@ void seed_generators(std::uint64_t seed, at::Device device) {
 }
 
 std::string platform_description(at::Device device) {
-  return fmt::format("troupe {}, LibTorch {}, {}, {}{}", TROUPE_VERSION, TORCH_VERSION, processor_name(),
-                     at::get_cpu_capability(), device.is_cuda() ? ", CUDA" : "");
+  return fmt::format("troupe {}, LibTorch {}, {}, {}{}{}", TROUPE_VERSION, TORCH_VERSION, processor_name(),
+                     at::get_cpu_capability(), use_fastest_matrix_products() ? ", oneDNN products" : "", device.is_cuda() ? ", CUDA" : "");
 }
 
 autocast_scope::autocast_scope(at::Device device, const std::string& precision) {

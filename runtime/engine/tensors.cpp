@@ -7,6 +7,7 @@
 #include <set>
 
 #include "runtime/base/errors.hpp"
+#include "runtime/base/huge_pages.hpp"
 #include "runtime/storage/run_layout.hpp"
 
 namespace troupe {
@@ -58,6 +59,7 @@ std::vector<at::Tensor> places_in_snapshot(const named_tensors& tensors, snapsho
     into.memory.reset();
     const auto memory = std::make_shared<at::Tensor>(at::empty({bytes}, at::dtype(at::kByte).pinned_memory(pinned)));
     into.data = memory_of(*memory);
+    if (!pinned) prefer_huge_pages(into.data);
     into.memory = memory;
   }
   // Views of the one tensor, so that LibTorch knows them for pinned memory.
@@ -78,7 +80,7 @@ void load_tensors(const safetensors_reader& file, const named_tensors& tensors) 
   for (const auto& [name, tensor] : tensors) {
     const tensor_entry* entry = file.find(name);
     if (entry == nullptr) continue;
-    // A buffer may grow as the model runs, as a queue of features does.
+    // A buffer may start empty, and get its shape when the model first runs.
     if (tensor.sizes() != at::IntArrayRef{entry->sizes} && tensor.numel() == 0) tensor.resize_(entry->sizes);
     if (tensor.sizes() != at::IntArrayRef{entry->sizes})
       throw input_error{file.file().string(),

@@ -1,4 +1,6 @@
 #include <ATen/ATen.h>
+#include <ATen/Version.h>
+#include <ATen/autocast_mode.h>
 #include <fmt/format.h>
 
 #include "runtime/base/errors.hpp"
@@ -29,6 +31,13 @@ shape image_shape(shape row, std::size_t poolings) {
     throw input_error{"task.channels", fmt::format("images of {} cannot be halved {} times", shape_text(row), poolings),
                       "list fewer channels; if the colours come last, save images.transpose(0, 3, 1, 2)"};
   return row;
+}
+
+/// In oneDNN's own layout, its kernels do the pooling too, and nothing is reordered from one layer to the next.
+bool suits_blocked_layout(const at::Tensor& images) {
+  static const bool has_kernels = at::hasMKLDNN() && at::get_cpu_capability().starts_with("AVX");
+  return has_kernels && images.is_cpu() && at::globalContext().userEnabledMkldnn() &&
+         !at::autocast::is_autocast_enabled(at::kCPU);
 }
 
 class feed_forward final : public built_in_task {
@@ -92,12 +101,17 @@ private:
     double scale = 1;
   };
 
-  at::Tensor forward(const batch& examples) const {
-    at::Tensor x = examples.inputs.to(at::kFloat).reshape(row_);
+  at::Tensor convolved(at::Tensor x) const {
+    if (convolutions_.empty()) return x;
+    if (suits_blocked_layout(x)) x = x.to_mkldnn();
     // ReLU and max pooling commute, and after the pooling there is a quarter as much to do.
     for (const affine& layer : convolutions_)
-      x = at::max_pool2d(at::conv2d(x, layer.weight, layer.bias, 1, 1), 2).relu();
-    x = x.reshape({examples.rows, -1});
+      x = at::max_pool2d(at::conv2d(x, layer.weight, layer.bias, 1, 1), {2, 2}, {2, 2}).relu();
+    return x.to_dense();
+  }
+
+  at::Tensor forward(const batch& examples) const {
+    at::Tensor x = convolved(examples.inputs.to(at::kFloat).reshape(row_)).reshape({examples.rows, -1});
     for (const affine& layer : hidden_) x = dropped(at::linear(x, layer.weight, layer.bias).relu_());
     const affine& output = heads_.at(examples.head).layer;
     return at::linear(x, output.weight, output.bias);
