@@ -4,20 +4,28 @@ import argparse
 import statistics
 import tempfile
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
-from bench import data, runs, scale, watching
+from bench import data, overhead, runs, scale, side_by_side, watching
 from bench.measuring import Benchmark
 
 BENCHMARKS: dict[str, Benchmark] = {
+    "mlp": partial(side_by_side.whole_run, "mlp"),
+    "cnn": partial(side_by_side.whole_run, "cnn"),
+    "sweep": side_by_side.sweep,
+    "first-step": side_by_side.first_step,
+    "stall": side_by_side.stall,
+    "steps": overhead.steps,
+    "memory": overhead.memory,
+    "coordinator": overhead.coordinator,
     "quickstart": runs.quickstart,
     "restart": runs.restart,
-    "python": runs.python_task,
     "pronunciation": runs.pronunciation,
     "table": data.table,
     "transfer": data.transfer,
     "pruning": scale.pruning,
-    "coordinator": scale.coordinator,
+    "trials": scale.many_trials,
     "journal": watching.long_journal,
     "watching": watching.cost,
 }

@@ -24,8 +24,8 @@ def pruning(folder: Path) -> Figures:
     }
 
 
-def coordinator(_: Path) -> Figures:
-    few, many = (figures_from("bench-coordinator", trials, 256) for trials in (1000, 10_000))
+def many_trials(_: Path) -> Figures:
+    few, many = (figures_from("bench-trials", trials, 256) for trials in (1000, 10_000))
     return {
         "1,000 trials on 256 slots, ms a trial": few["ms_per_trial"],
         "10,000 trials on 256 slots, ms a trial": many["ms_per_trial"],

@@ -1,4 +1,4 @@
-// bench-coordinator TRIALS SLOTS: a sweep of scripted trials, each with two checkpoints, an evaluation and two exports.
+// bench-trials TRIALS SLOTS: a sweep of scripted trials, each with two checkpoints, an evaluation and two exports.
 // The time is all but the workers' own threads, so it includes their actors and the test file system.
 #include <fmt/format.h>
 

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
-from bench.measuring import WORKLOADS, Figures, journal, run, run_command
+from bench.measuring import WORKLOADS, Figures, cpu_seconds, endless_run, output_of, run
 from tools.browser import LOCAL, Browser
 
 
@@ -33,7 +33,7 @@ def long_journal(folder: Path) -> Figures:
     directory = run(WORKLOADS / "mlp.toml", folder / "run", "--set=train.max_steps=1250").directory
     lengthen(directory, 1_000_000)
     start = time.perf_counter()
-    subprocess.run(["troupe", "status", directory], check=True, capture_output=True)
+    output_of("troupe", "status", directory)
     status = time.perf_counter() - start
     with Browser() as browser:
         start = time.perf_counter()
@@ -50,10 +50,6 @@ def long_journal(folder: Path) -> Figures:
     return {"1,000,000 events: troupe status, s": status, "troupe dashboard typed to charts drawn, s": drawn}
 
 
-def cpu_seconds(pid: int) -> float:
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in Path(f"/proc/{pid}/task").iterdir()) / 1e9
-
-
 def drain(stream: BinaryIO) -> None:
     with contextlib.suppress(OSError):
         stream.read()
@@ -62,26 +58,18 @@ def drain(stream: BinaryIO) -> None:
 def coordinator_share(directory: Path, watched: bool) -> float:
     """The coordinator's CPU time over wall time, while training goes on. All the views run in that process."""
     screen, terminal = pty.openpty()
-    command = run_command(
-        WORKLOADS / "mlp.toml", directory, "--set=train.max_steps=1000000", *["--dashboard=0"] * watched
-    )
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=terminal if watched else subprocess.DEVNULL
-    ) as coordinator:
-        try:
-            if watched:
-                shown = b""
-                while not (address := re.search(rb"http://\S+/", shown)):
-                    shown += os.read(screen, 4096)
-                for stream in (os.fdopen(screen, "rb"), LOCAL.open(address[0].decode() + "events")):
-                    threading.Thread(target=drain, args=[stream], daemon=True).start()
-            while not journal(directory, "eval_done") and coordinator.poll() is None:
-                time.sleep(0.1)
-            before, span = cpu_seconds(coordinator.pid), 6
-            time.sleep(span)
-            return (cpu_seconds(coordinator.pid) - before) / span
-        finally:
-            coordinator.terminate()
+    options, stderr = (["--dashboard=0"], terminal) if watched else ([], subprocess.DEVNULL)
+    with endless_run(WORKLOADS / "mlp.toml", directory, *options, stderr=stderr) as running:
+        if watched:
+            shown = b""
+            while not (address := re.search(rb"http://\S+/", shown)):
+                shown += os.read(screen, 4096)
+            for stream in (os.fdopen(screen, "rb"), LOCAL.open(address[0].decode() + "events")):
+                threading.Thread(target=drain, args=[stream], daemon=True).start()
+        running.wait_for("eval_done", 250)
+        before, span = cpu_seconds(running.coordinator.pid), 6
+        time.sleep(span)
+        return (cpu_seconds(running.coordinator.pid) - before) / span
 
 
 def cost(folder: Path) -> Figures:

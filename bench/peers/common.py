@@ -1,0 +1,81 @@
+"""What the peers share: the workloads as an expert would set them up in PyTorch."""
+
+import argparse
+import gzip
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from torch import nn
+
+type Batch = tuple[torch.Tensor, torch.Tensor]
+
+
+def read_idx(name: str, header_bytes: int) -> torch.Tensor:
+    packed = Path(os.environ["FASHION_MNIST"], name).read_bytes()
+    return torch.frombuffer(bytearray(gzip.decompress(packed)), dtype=torch.uint8, offset=header_bytes)
+
+
+class Images:
+    """Stays in memory as bytes, and is indexed a batch at a time, which is far faster than a DataLoader."""
+
+    def __init__(self, training: bool) -> None:
+        split = "train" if training else "t10k"
+        self.pixels = read_idx(f"{split}-images-idx3-ubyte.gz", 16).view(-1, 28, 28)
+        self.labels = read_idx(f"{split}-labels-idx1-ubyte.gz", 8).long()
+        self.training = training
+        self.batch_size = 64 if training else 256
+
+    def __len__(self) -> int:
+        return len(range(0, len(self.labels), self.batch_size))
+
+    def __iter__(self) -> Iterator[Batch]:
+        order = torch.randperm(len(self.labels)) if self.training else torch.arange(len(self.labels))
+        for rows in order.split(self.batch_size):
+            yield self.pixels.index_select(0, rows).float().div_(255), self.labels.index_select(0, rows)
+
+
+def make_optimizer(model: nn.Module, rate: float = 1e-3) -> torch.optim.Optimizer:
+    return torch.optim.Adam(model.parameters(), lr=rate, fused=True)
+
+
+def train(model: nn.Module, optimizer: torch.optim.Optimizer, images: Images, steps: int) -> Iterator[int]:
+    """Yields each step's number once it is made."""
+    step = 0
+    while True:
+        for pixels, labels in images:
+            nn.functional.cross_entropy(model(pixels), labels).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            yield (step := step + 1)
+            if step == steps:
+                return
+
+
+def save(model: nn.Module, optimizer: torch.optim.Optimizer, file: Path) -> None:
+    torch.save([model.state_dict(), optimizer.state_dict()], file)
+
+
+@torch.inference_mode()
+def accuracy(model: nn.Module, images: Images) -> float:
+    return sum(int(model(pixels).argmax(1).eq(labels).sum()) for pixels, labels in images) / len(images.labels)
+
+
+def start() -> argparse.Namespace:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--model", choices=["mlp", "cnn"], default="mlp")
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--every", type=int)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rates", type=float, nargs="*")
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    torch.manual_seed(0)
+    return options
+
+
+def report(**figures: float) -> None:
+    print(json.dumps(figures))
