@@ -21,13 +21,25 @@ bool mkl_is_slow_here() {
 #endif
 }
 
+/// LibTorch refuses this function to a oneDNN without AVX-512, and ONEDNN_MAX_CPU_ISA can take that away.
+bool onednn_multiplies() {
+  try {
+    at::native::mkldnn_matmul(at::ones({2, 2}, at::kFloat), at::ones({2, 2}, at::kFloat), at::empty({2, 2}, at::kFloat),
+                              0, 1);
+    return true;
+  } catch (const c10::Error&) {
+    return false;
+  }
+}
+
 bool is_plain_matrix(const at::Tensor& tensor) {
   return tensor.dim() == 2 && tensor.scalar_type() == at::kFloat && tensor.is_non_overlapping_and_dense() &&
          !tensor.is_neg();
 }
 
 // oneDNN takes a millisecond to compile a kernel for each new shape, which has to pay off: the product is huge, or its
-// sizes are round and so likely to come again. What has been seen before must not count, or a restart would change bits.
+// sizes are round and so likely to come again. What has been seen before must not count, or a restart would change
+// bits.
 bool suits_onednn(const at::Tensor& left, const at::Tensor& right) {
   constexpr double worth_a_call = 0x1p20;
   constexpr double worth_compiling = 0x1p29;
@@ -65,7 +77,7 @@ bool replace_kernels() {
 }  // namespace
 
 bool use_fastest_matrix_products() {
-  static const bool replaced = mkl_is_slow_here() && replace_kernels();
+  static const bool replaced = mkl_is_slow_here() && onednn_multiplies() && replace_kernels();
   return replaced;
 }
 

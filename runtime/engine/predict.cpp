@@ -7,6 +7,7 @@
 #include "runtime/base/random.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/engine/device.hpp"
+#include "runtime/engine/matrix_products.hpp"
 #include "runtime/engine/model.hpp"
 #include "runtime/engine/tensors.hpp"
 #include "runtime/engine/trial_data.hpp"
@@ -52,6 +53,7 @@ void predict(const predict_request& request, const std::function<void(std::strin
   const task_schema schema = schema_from_text(description.schema.text);
   const std::string head = head_of(request, schema);
   const at::Device device = find_device(request.device, "--device");
+  use_fastest_matrix_products();
 
   const std::shared_ptr<const data_source> source = source_of(request, schema.at(head));
   std::vector<std::string> notes;

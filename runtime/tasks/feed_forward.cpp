@@ -1,6 +1,7 @@
 #include <ATen/ATen.h>
 #include <ATen/Version.h>
 #include <ATen/autocast_mode.h>
+#include <ATen/core/grad_mode.h>
 #include <fmt/format.h>
 
 #include "runtime/base/errors.hpp"
@@ -33,11 +34,22 @@ shape image_shape(shape row, std::size_t poolings) {
   return row;
 }
 
+/// Whether every input, weight and activation is certain to be finite, by a bound on each layer's magnitudes.
+bool stays_finite(const at::Tensor& images, const std::vector<affine>& layers) {
+  const at::NoGradGuard no_grad;
+  auto bound = images.abs().max().item<double>();
+  return std::ranges::all_of(layers, [&](const affine& layer) {
+    bound = (bound * layer.weight.abs().sum({1, 2, 3}).max().item<double>()) + layer.bias.abs().max().item<double>();
+    return bound < 1e37;
+  });
+}
+
 /// In oneDNN's own layout, its kernels do the pooling too, and nothing is reordered from one layer to the next.
-bool suits_blocked_layout(const at::Tensor& images) {
+/// They turn NaN into numbers, though, which would hide a bad step.
+bool suits_blocked_layout(const at::Tensor& images, const std::vector<affine>& layers) {
   static const bool has_kernels = at::hasMKLDNN() && at::get_cpu_capability().starts_with("AVX");
   return has_kernels && images.is_cpu() && at::globalContext().userEnabledMkldnn() &&
-         !at::autocast::is_autocast_enabled(at::kCPU);
+         !at::autocast::is_autocast_enabled(at::kCPU) && stays_finite(images, layers);
 }
 
 class feed_forward final : public built_in_task {
@@ -103,7 +115,7 @@ private:
 
   at::Tensor convolved(at::Tensor x) const {
     if (convolutions_.empty()) return x;
-    if (suits_blocked_layout(x)) x = x.to_mkldnn();
+    if (suits_blocked_layout(x, convolutions_)) x = x.to_mkldnn();
     // ReLU and max pooling commute, and after the pooling there is a quarter as much to do.
     for (const affine& layer : convolutions_)
       x = at::max_pool2d(at::conv2d(x, layer.weight, layer.bias, 1, 1), {2, 2}, {2, 2}).relu();

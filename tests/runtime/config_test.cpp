@@ -132,6 +132,15 @@ TEST_CASE("a config that is too large or too deep is refused at once") {
   CHECK(error_of("a = '" + std::string(100, '.') + "' # " + std::string(100, '.')).empty());
 }
 
+TEST_CASE("the trainer gets the cores, less up to a quarter of them for its scorers") {
+  const auto [cores, scorers, threads] = GENERATE(
+      table<int, int, int>({{1, 1, 1}, {2, 0, 2}, {2, 3, 2}, {4, 0, 4}, {4, 3, 3}, {8, 1, 7}, {8, 3, 6}, {64, 3, 8}}));
+  std::string text = std::string{least_config} + "[train]\nmax_steps = 1\n";
+  for (int index = 0; index < scorers; ++index) text += fmt::format("[decoder.d{}]\ndata = 'train'\n", index);
+  CHECK(parse_trial_config(config_document::parse(text, "/work/net.toml"), {.cores = cores}).train.place.threads ==
+        threads);
+}
+
 TEST_CASE("a grid goes through every combination, and max_trials caps it") {
   const std::string sweep = "[evaler.train]\n[sweep.space]\n'task.dropout' = [0.0, 0.5]\nseed = { int = [1, 3] }\n";
   const run_config config = run_config_with(sweep);
