@@ -13,26 +13,29 @@ KILLS = int(os.environ.get("TROUPE_KILLS", "15"))
 SEED = int(os.environ.get("TROUPE_CHAOS_SEED", "0"))
 JOBS = ["trainer", "evaler.test", "decoder.test"]
 EVERY = 10
+HIDDEN = 2048
+TENSOR_BYTES = 3 * 4 * 512 * HIDDEN  # The first layer and Adam's two averages: less than a whole checkpoint.
 
 
 def kill_the_trainer_in_a_write(run):
     """Returns whether it was caught with a checkpoint half written."""
     folder = run.directory / "trials/0/checkpoints"
     attempt = run.events("job_started", job="trainer")[-1]
+    suffix = f".attempt-{attempt['attempt']}.partial"
 
     def half_written():
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            whole = min(file.stat().st_size for file in folder.glob("*.safetensors"))
+        with contextlib.suppress(FileNotFoundError):
             return [
-                file for file in folder.glob(f"*.attempt-{attempt['attempt']}.partial") if file.stat().st_size < whole
+                file for file in os.scandir(folder) if file.name.endswith(suffix) and file.stat().st_size < TENSOR_BYTES
             ]
         return []
 
     with Watch(folder) as watch:
         watch.until(half_written, run.process)
     # Otherwise the coordinator would clear the file away before it could be looked at.
-    run.process.send_signal(signal.SIGSTOP)
-    run.signal("trainer")
+    os.kill(run.process.pid, signal.SIGSTOP)
+    os.kill(attempt["pid"], signal.SIGKILL)  # The write takes milliseconds, so the journal is read afterwards.
+    run.seen = len(run.events())
     assert is_gone(attempt["pid"], within=30)
     caught = bool(half_written())
     run.process.send_signal(signal.SIGCONT)
@@ -61,7 +64,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_undisturbed_one(project
     stop = EVERY * (10 + 4 * KILLS)
     run = project.run(
         "data.test={inputs='tx.npy', targets='ty.npy'}",
-        "task={hidden=[1024], dropout=0.3}",
+        f"task={{hidden=[{HIDDEN}], dropout=0.3}}",
         f"train.max_steps={2 * stop}",
         f"checkpoint={{every_steps={EVERY}, every_secs=0.5, keep=2}}",
         f"early_stop={{window={3 * EVERY}, min_steps={stop}}}",
