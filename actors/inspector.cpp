@@ -4,12 +4,12 @@
 
 #include "actors/behaviour.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/control/run_plan.hpp"
 
 namespace troupe {
 namespace {
 
 constexpr int most_attempts = 3;
-constexpr double shortest_start_secs = 120;
 constexpr trial_id no_trial = -1;
 
 class inspector {
@@ -60,7 +60,7 @@ private:
   void hire() {
     ++attempt_.number;
     self_->send(pool_, hire_worker{.attempt = attempt_, .node = local_node}, as<employer_actor>(self_));
-    wait(std::max(hang_timeout_secs_, shortest_start_secs));
+    wait(start_timeout_secs(hang_timeout_secs_));
   }
 
   void wait(double seconds) {

@@ -4,7 +4,7 @@
 
 #include "actors/worker_pool.hpp"
 #include "runtime/cluster/node_hub.hpp"
-#include "runtime/net/process_table.hpp"
+#include "runtime/process/process_table.hpp"
 
 namespace troupe {
 

@@ -47,6 +47,8 @@ def coordinator(folder: Path) -> Figures:
         figures["CPU time until training starts, ms"] = 1000 * start_up
         for count in (5000, 50_000):
             running.wait_for("eval_done", count)
-            figures[f"{count:,} steps: % of one core"] = 100 * (cpu_seconds(pid) - start_up) / (time.monotonic() - started)
+            figures[f"{count:,} steps: % of one core"] = (
+                100 * (cpu_seconds(pid) - start_up) / (time.monotonic() - started)
+            )
             figures[f"{count:,} steps: peak memory, MB"] = peak_megabytes(pid)
     return figures

@@ -49,7 +49,14 @@ def outcome(done: Finished) -> Figures:
 def whole_run(model: str, folder: Path) -> Figures:
     config = WORKLOADS / f"{model}.toml"
     settings = tomllib.loads(config.read_text())
-    work = ["--model", model, "--steps", settings["train"]["max_steps"], "--every", settings["checkpoint"]["every_steps"]]
+    work = [
+        "--model",
+        model,
+        "--steps",
+        settings["train"]["max_steps"],
+        "--every",
+        settings["checkpoint"]["every_steps"],
+    ]
     module = f"kind='python', file='models.py', class='make_model', loss='cross_entropy', params.name='{model}'"
     built_in, in_python = run(config, folder / "built-in"), run(config, folder / "python", f"--set=task={{{module}}}")
     saved = {event["step"]: event["time"] for event in built_in.events("checkpoint_saved")}

@@ -9,7 +9,8 @@
 #include "actors/scheduler.hpp"
 #include "cli/exit_status.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/net/installation.hpp"
+#include "runtime/process/installation.hpp"
+#include "runtime/process/machine.hpp"
 #include "runtime/storage/run_layout.hpp"
 
 namespace troupe {

@@ -8,7 +8,7 @@
 #include "cli/exit_status.hpp"
 #include "cli/predict_options.hpp"
 #include "runtime/base/descriptor.hpp"
-#include "runtime/net/installation.hpp"
+#include "runtime/process/installation.hpp"
 
 namespace troupe {
 namespace {

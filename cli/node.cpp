@@ -4,7 +4,8 @@
 #include "cli/exit_status.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/cluster/node_agent.hpp"
-#include "runtime/net/installation.hpp"
+#include "runtime/process/installation.hpp"
+#include "runtime/process/machine.hpp"
 #include "runtime/storage/run_lock.hpp"
 
 namespace troupe {

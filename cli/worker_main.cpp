@@ -9,8 +9,8 @@
 #include "cli/predict_options.hpp"
 #include "runtime/cluster/remote_files.hpp"
 #include "runtime/engine/torch_engine.hpp"
-#include "runtime/net/process_table.hpp"
-#include "runtime/net/worker_process.hpp"
+#include "runtime/process/process_table.hpp"
+#include "runtime/process/worker_process.hpp"
 #include "runtime/storage/run_layout.hpp"
 
 namespace troupe {

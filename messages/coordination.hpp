@@ -165,6 +165,7 @@ struct trial_finished {
   std::optional<events::trial_ended> ended;  // None if it was interrupted, or if `--jobs` left work undone.
 };
 
+/// What the scheduler hands to whoever started it.
 struct run_finished {
   run_outcome outcome = run_outcome::completed;
   std::string reason;

@@ -1,5 +1,7 @@
 #include "messages/json.hpp"
 
+#include "messages/event_parser.hpp"
+
 namespace troupe {
 namespace {
 
@@ -9,11 +11,6 @@ json with_finite_numbers(const json& value) {
   if (copy.is_structured())
     for (json& item : copy) item = with_finite_numbers(item);
   return copy;
-}
-
-template <class... Bodies>
-void read_body(std::string_view name, const json& object, std::variant<Bodies...>& body) {
-  static_cast<void>(((name == type_name<Bodies>() && (body = json_as<Bodies>(object), true)) || ...));
 }
 
 }  // namespace
@@ -54,13 +51,6 @@ json event_to_json(const event& fact) {
   return object;
 }
 
-event event_from_json(const json& object) {
-  event fact;
-  fact.seq = object.at("seq").get<std::int64_t>();
-  fact.time = object.at("time").get<double>();
-  if (const auto trial = object.find("trial"); trial != object.end()) fact.trial = trial->get<trial_id>();
-  read_body(object.at("event").get_ref<const std::string&>(), object, fact.body);
-  return fact;
-}
+event event_from_json(const json& object) { return event_parser{}.parse(to_text(object)).value().fact; }
 
 }  // namespace troupe

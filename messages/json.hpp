@@ -21,7 +21,7 @@ std::string to_text(const json& value, int indent = -1);
 bool all_numbers_finite(const json& value);
 
 json event_to_json(const event& fact);
-/// Ignores fields and events that it does not know. Throws if a known field has the wrong type.
+/// Throws if it is no event.
 event event_from_json(const json& object);
 
 namespace detail {

@@ -1,9 +1,9 @@
 file(GLOB sources CONFIGURE_DEPENDS
-     base/*.cpp cluster/*.cpp config/*.cpp control/*.cpp data/*.cpp jobs/*.cpp net/*.cpp policy/*.cpp storage/*.cpp)
+     base/*.cpp cluster/*.cpp config/*.cpp control/*.cpp data/*.cpp jobs/*.cpp policy/*.cpp process/*.cpp storage/*.cpp)
 add_library(troupe_runtime STATIC ${sources})
 troupe_target(troupe_runtime)
 target_link_libraries(troupe_runtime PUBLIC troupe_messages fmt::fmt Threads::Threads
-                                     PRIVATE OpenSSL::SSL simdjson::simdjson tomlplusplus::tomlplusplus ZLIB::ZLIB ${XXHASH_LIBRARY})
+                                     PRIVATE OpenSSL::SSL tomlplusplus::tomlplusplus ZLIB::ZLIB ${XXHASH_LIBRARY})
 set(common_headers <boost/pfr/core_name.hpp> <chrono> <deque> <filesystem> <fmt/format.h> <functional>
                    <nlohmann/json.hpp> <set> <thread> <variant>)
 target_precompile_headers(troupe_runtime PRIVATE ${common_headers})

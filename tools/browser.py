@@ -1,13 +1,11 @@
 """Headless Chromium, through ChromeDriver's HTTP interface. The dashboard's tests and its benchmark use it."""
 
-import base64
 import json
 import os
 import re
 import shutil
 import subprocess
 import urllib.request
-from pathlib import Path
 from typing import Any, Self
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -50,11 +48,9 @@ class Browser:
         with LOCAL.open(request, timeout=180) as response:
             return json.load(response)["value"]
 
-    def open(self, url: str, width: int = 1280, height: int = 900, dark: bool = False) -> None:
-        scheme = {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}
+    def open(self, url: str, width: int = 1280, height: int = 900) -> None:
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self._call("/url", {"url": "about:blank"})
-        self._call("/goog/cdp/execute", {"cmd": "Emulation.setEmulatedMedia", "params": {"features": [scheme]}})
         self._call("/goog/cdp/execute", {"cmd": "Emulation.setDeviceMetricsOverride", "params": size})
         self._call("/url", {"url": url})
 
@@ -73,6 +69,3 @@ class Browser:
 
     def errors(self) -> list[str]:
         return [entry["message"] for entry in self._call("/se/log", {"type": "browser"})]
-
-    def screenshot(self, file: Path) -> None:
-        file.write_bytes(base64.b64decode(self._call("/screenshot")))

@@ -1,5 +1,6 @@
 // bench-bare mlp|cnn STEPS THREADS stock|troupe: LibTorch's work for the steps, with no check, log or checkpoint.
-// With `troupe` it has the kernels that troupe chooses, so what troupe then lacks is the cost of its guarantees.
+// With `troupe` it has the kernels and the allocator settings that troupe chooses, so what troupe then lacks is the
+// cost of its guarantees.
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 #include <ATen/core/grad_mode.h>
@@ -9,6 +10,7 @@
 
 #include "bench/usage.hpp"
 #include "runtime/engine/matrix_products.hpp"
+#include "runtime/process/worker_process.hpp"
 
 namespace {
 
@@ -32,7 +34,8 @@ tensors make_model(bool convolutional) {
 at::Tensor forward(const tensors& parameters, at::Tensor x, bool blocked) {
   auto layer = parameters.begin();
   if (blocked && layer->dim() == 4) x = x.to_mkldnn();
-  for (; layer->dim() == 4; layer += 2) x = at::max_pool2d(at::conv2d(x, layer[0], layer[1], 1, 1), {2, 2}, {2, 2}).relu();
+  for (; layer->dim() == 4; layer += 2)
+    x = at::max_pool2d(at::conv2d(x, layer[0], layer[1], 1, 1), {2, 2}, {2, 2}).relu();
   x = x.to_dense().flatten(1);
   for (; layer + 2 < parameters.end(); layer += 2) x = at::linear(x, layer[0], layer[1]).relu_();
   return at::linear(x, layer[0], layer[1]);
@@ -50,7 +53,10 @@ tensors one_for_each(const tensors& parameters, Make make) {
 int main(int count, char** arguments) {
   if (count != 5) return 2;
   const bool as_troupe = std::string_view{arguments[4]} == "troupe";
-  if (as_troupe) troupe::use_fastest_matrix_products();
+  if (as_troupe) {
+    troupe::keep_freed_memory();
+    troupe::use_fastest_matrix_products();
+  }
   at::Context::setFlushDenormal(true);
   ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
   ::mallopt(M_TRIM_THRESHOLD, 1 << 30);

@@ -21,6 +21,11 @@ public:
   using std::runtime_error::runtime_error;
 };
 
+/// The text of a failed write, with how much room it takes.
+inline std::string with_bytes_needed(const storage_error& error, std::int64_t bytes) {
+  return error.what() + (" (" + std::to_string(bytes) + " bytes needed)");
+}
+
 /// A file that troupe wrote is missing, or is no longer what was written.
 class damaged_file : public std::runtime_error {
 public:

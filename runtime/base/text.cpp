@@ -141,4 +141,10 @@ bool matches_pattern(const std::string& pattern, const std::string& name) {
   return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
 }
 
+bool matches_any(const std::string& name, std::initializer_list<const char*> patterns) {
+  return std::ranges::any_of(patterns, [&](const char* pattern) { return matches_pattern(pattern, name); });
+}
+
+std::string spoken(std::string_view name) { return joined(split(name, '_'), " "); }
+
 }  // namespace troupe

@@ -36,6 +36,10 @@ std::string counted(std::int64_t count, std::string_view noun);
 
 /// `*` stands for any run of characters and `?` for any one.
 bool matches_pattern(const std::string& pattern, const std::string& name);
+bool matches_any(const std::string& name, std::initializer_list<const char*> patterns);
+
+/// "early_stopped" as "early stopped".
+std::string spoken(std::string_view name);
 
 template <class Left, class Right>
 std::size_t edit_distance(const Left& left, const Right& right) {

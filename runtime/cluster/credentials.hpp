@@ -10,15 +10,6 @@ namespace troupe {
 inline constexpr int protocol_version = 1;
 inline constexpr int join_format = 1;
 
-struct endpoint {
-  std::string host;
-  int port = 0;
-
-  /// "HOST:PORT" or "[IPV6]:PORT". Throws `input_error`.
-  static endpoint parse(const std::string& text, const std::string& where);
-  std::string text() const;
-};
-
 /// join.toml, and the coordinator's own coordinator.toml. The certificates and the key are PEM.
 struct credentials {
   int format = join_format;

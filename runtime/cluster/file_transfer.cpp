@@ -3,21 +3,6 @@
 #include "runtime/base/errors.hpp"
 
 namespace troupe {
-namespace {
-
-constexpr std::int64_t chunk_bytes = 256 << 10;
-
-/// Calls `use` with each chunk's offset and a buffer of its size.
-template <class Use>
-void in_chunks(std::int64_t bytes, Use use) {
-  std::string chunk;
-  for (std::int64_t offset = 0; offset < bytes; offset += chunk_bytes) {
-    chunk.resize(static_cast<std::size_t>(std::min(chunk_bytes, bytes - offset)));
-    use(offset, chunk);
-  }
-}
-
-}  // namespace
 
 protocol::file_entry hash_file(const path& file) {
   const auto source = real_file_system().open_for_reading(file);
@@ -61,7 +46,6 @@ void receive_file(tls_stream& stream, const protocol::file_entry& expected, writ
 void upload::append(std::string_view bytes) {
   if (bytes.empty()) return;
   stream_->send(as_json(protocol::piece{.bytes = std::ssize(bytes)}));
-  // Hashed a chunk at a time, while the chunk is in the cache.
   for (; !bytes.empty(); bytes.remove_prefix(std::min<std::size_t>(bytes.size(), chunk_bytes))) {
     sum_.add(bytes.substr(0, chunk_bytes));
     stream_->write(bytes.substr(0, chunk_bytes));

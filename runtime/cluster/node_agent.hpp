@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "runtime/cluster/coordinator_link.hpp"
-#include "runtime/net/process_table.hpp"
+#include "runtime/process/process_table.hpp"
 
 namespace troupe {
 

@@ -4,7 +4,7 @@
 
 #include "runtime/base/errors.hpp"
 #include "runtime/cluster/file_transfer.hpp"
-#include "runtime/net/process_table.hpp"
+#include "runtime/process/process_table.hpp"
 #include "runtime/storage/run_layout.hpp"
 
 namespace troupe {

@@ -55,7 +55,7 @@ void remote_files::fetch(const protocol::file_entry& entry, const path& name) {
                 [&](writable_file& into) { receive_file(*ask(purpose::get, 0, entry.hash), entry, into); });
   } catch (const storage_error& error) {
     // This node's disk is no reason to end the whole run, nor to think the checkpoint damaged.
-    throw std::runtime_error{fmt::format("{} ({} bytes needed)", error.what(), entry.bytes)};
+    throw std::runtime_error{with_bytes_needed(error, entry.bytes)};
   }
 }
 

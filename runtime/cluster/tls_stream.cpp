@@ -19,7 +19,6 @@ namespace asio = boost::asio;
 using asio::ip::tcp;
 using boost::system::error_code;
 
-constexpr std::size_t chunk_bytes = 256 << 10;
 constexpr std::uint32_t longest_frame = 4 << 20;
 
 template <class From, class To>
@@ -161,7 +160,8 @@ std::size_t tls_stream::read_some(std::span<char> into) {
 void tls_stream::read(std::span<char> into) {
   while (!into.empty())
     into = into.subspan(state_->await(state_->timeout, [&](auto done) {
-      asio::async_read(state_->stream, asio::buffer(into.data(), std::min(into.size(), chunk_bytes)), done);
+      asio::async_read(state_->stream, asio::buffer(into.data(), std::min<std::size_t>(into.size(), chunk_bytes)),
+                       done);
     }));
 }
 

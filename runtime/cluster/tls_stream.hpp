@@ -5,6 +5,7 @@
 #include "runtime/base/clock.hpp"
 #include "runtime/base/descriptor.hpp"
 #include "runtime/cluster/credentials.hpp"
+#include "runtime/cluster/endpoint.hpp"
 
 namespace troupe {
 

@@ -32,10 +32,6 @@ void compare(key_path& key, const json& before, const json& after, std::vector<d
     if (!before.contains(name)) visit(name);
 }
 
-bool matches_any(const std::string& key, std::initializer_list<const char*> patterns) {
-  return std::ranges::any_of(patterns, [&](const char* pattern) { return matches_pattern(pattern, key); });
-}
-
 bool is_accepted(const difference& change) {
   const std::string key = key_text(change.key);
   if (key.starts_with("task.params") || key.starts_with("sweep.space") || key.starts_with("train.data")) return false;

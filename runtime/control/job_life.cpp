@@ -6,8 +6,7 @@
 namespace troupe {
 namespace {
 
-constexpr double shortest_start_secs = 120;  // Loading LibTorch from a cold network disk is slow.
-constexpr double stop_grace_secs = 2;        // A job with nothing to save is not worth a longer wait.
+constexpr double stop_grace_secs = 2;  // A job with nothing to save is not worth a longer wait.
 
 }  // namespace
 
@@ -134,7 +133,7 @@ std::optional<instant> job_life::deadline() const {
     return last_heard_ + from_seconds(std::min(hang_secs, longest_node_timeout_secs + stop_grace_secs));
   case phase::hiring:
     if (awaiting_node_) return std::nullopt;
-    return last_heard_ + from_seconds(std::max(hang_secs, shortest_start_secs));
+    return last_heard_ + from_seconds(start_timeout_secs(hang_secs));
   case phase::stopping:
     return last_heard_ + from_seconds(saving_ ? hang_secs : std::min(hang_secs, stop_grace_secs));
   case phase::leaving:

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/control/run_plan.hpp"
-#include "runtime/control/run_state.hpp"
+#include "runtime/policy/run_state.hpp"
 #include "runtime/storage/run_store.hpp"
 
 namespace troupe {
@@ -21,10 +21,5 @@ struct opened_run {
 /// Replays the journal, checks the plan against what is stored, deletes what was never journalled, and journals the
 /// start. If the plan is refused, with an `input_error`, nothing has been touched.
 opened_run open_run(file_system& files, const run_plan& plan);
-
-void remove_temporary_files(file_system& files, const path& directory, const run_state& state);
-
-/// Deletes temporary files, and the checkpoints, decodes and exports that the journal does not know.
-void remove_unjournalled(file_system& files, const path& directory, const run_state& state);
 
 }  // namespace troupe

@@ -14,10 +14,8 @@ namespace {
 constexpr std::size_t candidates_per_key = 4;
 
 bool changes_inspection(const sweep_axis& axis) {
-  for (const char* pattern : {"data*", "task", "task.kind", "task.file", "task.class", "task.library", "task.init_from",
-                              "train", "evaler*", "decoder*", "*.device"})
-    if (matches_pattern(pattern, axis.key)) return true;
-  return false;
+  return matches_any(axis.key, {"data*", "task", "task.kind", "task.file", "task.class", "task.library",
+                                "task.init_from", "train", "evaler*", "decoder*", "*.device"});
 }
 
 }  // namespace

@@ -6,6 +6,9 @@
 
 namespace troupe {
 
+/// How long a worker may take to start. Loading LibTorch from a cold network disk is slow.
+inline double start_timeout_secs(double hang_timeout_secs) { return std::max(hang_timeout_secs, 120.0); }
+
 inline constexpr double longest_node_timeout_secs = 15;
 
 /// How long a node may be silent. It is shorter than a hang, so that a lost node is not held against its jobs.

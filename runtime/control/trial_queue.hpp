@@ -2,7 +2,7 @@
 
 #include "messages/coordination.hpp"
 #include "runtime/control/run_plan.hpp"
-#include "runtime/control/run_state.hpp"
+#include "runtime/policy/run_state.hpp"
 #include "runtime/policy/successive_halving.hpp"
 
 namespace troupe {

@@ -14,15 +14,14 @@ constexpr std::size_t most_samples = 50;
 json trial_row(const run_overview& run, trial_id id) {
   const trial_state& trial = run.state.trials.at(id);
   const trial_activity& activity = run.activity.at(id);
-  const step_number planned = trial.started ? trial.started->last_step : 0;
   return {{"trial", id},
           {"outcome", run.condition(id)},
           {"step", run.step(id)},
-          {"last_step", activity.progress ? activity.progress->last_step : planned},
+          {"last_step", run.last_step(id)},
           {"best", as_json(trial.best())},
           {"params", trial.started ? as_json(trial.started->params) : json::object()},
           {"rollbacks", trial.rollbacks.size()},
-          {"lost_jobs", activity.restarts}};
+          {"lost_jobs", activity.lost_jobs}};
 }
 
 json lanes_of(const run_history& run, trial_id id) {
@@ -88,17 +87,14 @@ json page_data(const run_history& run, std::optional<trial_id> wanted) {
   const run_overview& overview = run.overview;
   const std::vector<trial_id> order = overview.trial_order();
   const std::optional<objective_config>& objective = overview.state.objective;
-  json page{
-      {"name", overview.directory.string()},
-      {"outcome", overview.condition()},
-      {"sweep", overview.sweep},
-      {"planned_trials", overview.state.started ? overview.state.started->trials : 0},
-      {"started_trials", order.size()},
-      {"objective",
-       objective ? json{{"name", objective->name()}, {"metric", objective->metric}, {"maximise", objective->maximise}}
-                 : json{}},
-      {"trials", json::array()},
-      {"nodes", json::array()}};
+  json page{{"name", overview.directory.string()},
+            {"outcome", overview.condition()},
+            {"sweep", overview.sweep},
+            {"planned_trials", overview.state.started ? overview.state.started->trials : 0},
+            {"started_trials", order.size()},
+            {"objective", objective ? json{{"name", objective->name()}, {"metric", objective->metric}} : json{}},
+            {"trials", json::array()},
+            {"nodes", json::array()}};
   for (const auto& [name, node] : run.nodes)
     page["nodes"].push_back(
         {{"name", name}, {"labels", node.offer.labels}, {"slots", node.offer.slots}, {"state", node.state}});

@@ -73,6 +73,14 @@ void convert(const char* from, std::int64_t count, Number* __restrict into, Conv
   }
 }
 
+#ifdef __x86_64__
+[[gnu::target_clones("avx2", "default")]]
+#endif
+void scale_bytes(const char* from, std::int64_t count, float* __restrict into) {
+  for (std::int64_t index = 0; index < count; ++index)
+    into[index] = static_cast<float>(static_cast<std::uint8_t>(from[index])) / 255.0F;
+}
+
 }  // namespace
 
 array::array(const path& file) : file_{file} {
@@ -148,10 +156,19 @@ template void array::copy_row(std::int64_t, float*) const;
 template void array::copy_row(std::int64_t, double*) const;
 template void array::copy_row(std::int64_t, std::int64_t*) const;
 
-void array::copy_scaled_row(std::int64_t row, float* into) const {
-  if (type_ != element_type::u8) return copy_row(row, into);
-  convert<std::uint8_t>(bytes_.data() + (row * row_size_), row_size_, into,
-                        [](std::uint8_t value) { return static_cast<float>(value) / 255.0F; });
+void array::copy_scaled_rows(std::span<const std::int64_t> rows, float* into) const {
+  const std::int64_t row_bytes = row_size_ * size_of(type_);
+  for (std::size_t index = 0; index < rows.size(); ++index, into += row_size_) {
+    // Shuffled rows are not in the cache. Beyond its start, the processor fetches a row ahead by itself.
+    const char* later = bytes_.data() + (rows[std::min(index + 2, rows.size() - 1)] * row_bytes);
+    for (std::int64_t offset = 0; offset < std::min<std::int64_t>(row_bytes, 1024); offset += 64)
+      __builtin_prefetch(later + offset);
+    if (type_ == element_type::u8) {
+      scale_bytes(bytes_.data() + (rows[index] * row_bytes), row_size_, into);
+    } else {
+      copy_row(rows[index], into);
+    }
+  }
 }
 
 }  // namespace troupe

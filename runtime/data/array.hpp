@@ -23,8 +23,8 @@ public:
   /// Writes `row_size` numbers. Number is float, double or std::int64_t.
   template <class Number>
   void copy_row(std::int64_t row, Number* into) const;
-  /// The same, with uint8 scaled to [0, 1].
-  void copy_scaled_row(std::int64_t row, float* into) const;
+  /// The same for each of `rows` in turn, with uint8 scaled to [0, 1].
+  void copy_scaled_rows(std::span<const std::int64_t> rows, float* into) const;
 
 private:
   path file_;

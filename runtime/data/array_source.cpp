@@ -72,8 +72,7 @@ public:
     if (whole_inputs_) {
       copy_rows(inputs_, rows, batch.integers(part::inputs, sizes));
     } else {
-      float* into = batch.floats(part::inputs, sizes);
-      for (const std::int64_t row : rows) inputs_.copy_scaled_row(row, std::exchange(into, into + inputs_.row_size()));
+      inputs_.copy_scaled_rows(rows, batch.floats(part::inputs, sizes));
     }
     if (targets_ == nullptr) return;
     if (form_ == target_form::numbers) {

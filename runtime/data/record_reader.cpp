@@ -11,7 +11,6 @@
 namespace troupe {
 namespace {
 
-constexpr std::size_t chunk_bytes = 256 << 10;
 constexpr std::ptrdiff_t longest_cell = 1 << 20;
 constexpr std::size_t longest_record = 32 << 20;
 
@@ -40,7 +39,7 @@ void record_reader::refill() {
   if (text_.size() > longest_record)
     throw input_error{where(), "this row is over 32 MiB", "check the file's line ends"};
   // Doubling keeps a long record from being scanned again and again.
-  const std::string chunk = file_.read(std::max(chunk_bytes, text_.size()));
+  const std::string chunk = file_.read(std::max<std::size_t>(chunk_bytes, text_.size()));
   undecoded_ += chunk;
   undecoded_.erase(0, append_as_utf8(undecoded_, encoding_, text_));
   exhausted_ = chunk.empty();

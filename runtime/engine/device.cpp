@@ -74,7 +74,8 @@ void seed_generators(std::uint64_t seed, at::Device device) {
 
 std::string platform_description(at::Device device) {
   return fmt::format("troupe {}, LibTorch {}, {}, {}{}{}", TROUPE_VERSION, TORCH_VERSION, processor_name(),
-                     at::get_cpu_capability(), use_fastest_matrix_products() ? ", oneDNN products" : "", device.is_cuda() ? ", CUDA" : "");
+                     at::get_cpu_capability(), use_fastest_matrix_products() ? ", oneDNN products" : "",
+                     device.is_cuda() ? ", CUDA" : "");
 }
 
 autocast_scope::autocast_scope(at::Device device, const std::string& precision) {

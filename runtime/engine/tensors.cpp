@@ -8,6 +8,7 @@
 
 #include "runtime/base/errors.hpp"
 #include "runtime/base/huge_pages.hpp"
+#include "runtime/storage/exports.hpp"
 #include "runtime/storage/run_layout.hpp"
 
 namespace troupe {
@@ -80,8 +81,9 @@ void load_tensors(const safetensors_reader& file, const named_tensors& tensors) 
   for (const auto& [name, tensor] : tensors) {
     const tensor_entry* entry = file.find(name);
     if (entry == nullptr) continue;
-    // A buffer may start empty, and get its shape when the model first runs.
-    if (tensor.sizes() != at::IntArrayRef{entry->sizes} && tensor.numel() == 0) tensor.resize_(entry->sizes);
+    // A buffer may start empty and get its shape when the model first runs, which a rollback to step 0 undoes.
+    const bool late_shape = tensor.numel() == 0 || (entry->bytes == 0 && !tensor.requires_grad());
+    if (tensor.sizes() != at::IntArrayRef{entry->sizes} && late_shape) tensor.resize_(entry->sizes);
     if (tensor.sizes() != at::IntArrayRef{entry->sizes})
       throw input_error{file.file().string(),
                         fmt::format("tensor {} has the shape {}, and the model's has {}", name,
@@ -110,9 +112,8 @@ void load_first_weights(const path& file, task& model) {
   try {
     const safetensors_reader weights{real_file_system(),
                                      std::filesystem::is_directory(file) ? file / layout::weights : file};
-    const auto& metadata = weights.index().metadata;
-    const bool is_checkpoint = metadata.contains("troupe_checkpoint");
-    if (is_checkpoint || metadata.contains("troupe_export")) weights.verify();
+    const bool is_checkpoint = weights.verify_as(checkpoint_format);
+    if (!is_checkpoint) weights.verify_as(exported_weights_format);
     load_model(weights, model, is_checkpoint ? model_prefix : "");
   } catch (const damaged_file& error) {
     throw input_error{

@@ -64,6 +64,12 @@ void inspect_code(const task_config& task, task_inspected& found) {
     if (file != main && file.starts_with(main.parent_path().string() + "/")) found.code_files.push_back(file);
 }
 
+data_configs training_sources(const trial_config& config) {
+  data_configs sources;
+  for (const auto& [name, weight] : config.train.data) sources.insert(*config.data.find(source_of(config.data, name)));
+  return sources;
+}
+
 class torch_engine final : public engine {
 public:
   task_inspected inspect(const trial_config& config, bool all_local) override {
@@ -82,6 +88,8 @@ public:
     inspect_data(config, data, schema, found);
     inspect_model(config, schema, found);
     inspect_code(config.task, found);
+    // This worker trains next, and other workers evaluate.
+    cache_.keep_only(training_sources(config), config.task);
     return found;
   }
 

@@ -43,7 +43,7 @@ std::string notable(const event& fact) {
           [](const events::trial_ended& e) {
             const std::string best = e.best ? fmt::format("; best {:.4g} at step {}", e.best->value, e.best->step) : "";
             const std::string reason = e.outcome == trial_outcome::failed ? ": " + indented(e.reason) : "";
-            return fmt::format("{} at step {}{}{}", outcome_text(e.outcome), e.step, best, reason);
+            return fmt::format("{} at step {}{}{}", spoken(name_of(e.outcome)), e.step, best, reason);
           },
           [](const auto&) { return std::string{}; },
       },
@@ -120,7 +120,5 @@ std::string params_text(const json_text& params) {
                     (value.is_number_float() ? fmt::format("{:.4g}", value.get<double>()) : to_text(value)));
   return joined(parts, " ");
 }
-
-std::string outcome_text(trial_outcome outcome) { return joined(split(name_of(outcome), '_'), " "); }
 
 }  // namespace troupe

@@ -29,6 +29,5 @@ std::string metrics_text(const metric_map& metrics);
 /// "optimizer.learning_rate=0.003 task.dropout=0.2".
 std::string params_text(const json_text& params);
 /// "early stopped".
-std::string outcome_text(trial_outcome outcome);
 
 }  // namespace troupe

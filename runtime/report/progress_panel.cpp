@@ -93,8 +93,7 @@ private:
   Element progress_row(trial_id id) const {
     const std::optional<events::progress>& progress = run_.activity.at(id).progress;
     const step_number step = run_.step(id);
-    const step_number last =
-        std::max<step_number>(1, progress ? progress->last_step : run_.state.trials.at(id).started.value().last_step);
+    const step_number last = std::max<step_number>(1, run_.last_step(id));
     std::vector<std::string> figures{fmt::format("{}/{}", step, last)};
     if (progress) figures.push_back(fmt::format("loss {:.4g}", progress->loss));
     if (const double speed = run_.activity.at(id).steps_per_sec; speed > 0 && run_.condition(id) == "running")

@@ -46,7 +46,7 @@ void run_overview::apply(const event& fact) {
           [&](const events::eval_started& e) { trial.statuses[e.job] = fmt::format("working on step {}", e.step); },
           [&](const events::job_lost& e) {
             trial.statuses[e.job] = e.action;
-            ++trial.restarts;
+            ++trial.lost_jobs;
           },
           [&](const events::eval_done& e) {
             trial.latest[e.job] = e;
@@ -93,6 +93,12 @@ step_number run_overview::step(trial_id trial) const {
   const std::optional<events::progress>& progress = activity.at(trial).progress;
   // Of a trial that is not running, only what was saved is left.
   return condition(trial) == "running" && progress ? std::max(saved, progress->step) : saved;
+}
+
+step_number run_overview::last_step(trial_id trial) const {
+  if (const auto& progress = activity.at(trial).progress) return progress->last_step;
+  const auto& started = state.trials.at(trial).started;
+  return started ? started->last_step : 0;
 }
 
 }  // namespace troupe

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/control/run_state.hpp"
+#include "runtime/policy/run_state.hpp"
 #include "runtime/storage/journal.hpp"
 
 namespace troupe {
@@ -10,7 +10,7 @@ struct trial_activity {
   std::optional<events::progress> progress;
   std::map<std::string, std::string> statuses;      // By job, while the trial runs.
   std::map<std::string, events::eval_done> latest;  // By job.
-  int restarts = 0;
+  int lost_jobs = 0;
   double steps_per_sec = 0;  // Smoothed.
 };
 
@@ -37,6 +37,8 @@ struct run_overview {
   /// "completed", "running", ...
   std::string condition(trial_id trial) const;
   step_number step(trial_id trial) const;
+  /// Where it is to end, as far as the journal knows.
+  step_number last_step(trial_id trial) const;
 };
 
 }  // namespace troupe

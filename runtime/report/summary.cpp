@@ -11,8 +11,6 @@ using table_rows = std::vector<std::vector<std::string>>;
 
 constexpr int status_format = 1;
 
-std::string spoken(const std::string& name) { return joined(split(name, '_'), " "); }
-
 std::map<std::string, metric_map> results_at_best(const trial_state& trial) {
   const std::optional<score> best = trial.best();
   if (!best || !trial.checkpoints.contains(best->step)) return {};
@@ -34,9 +32,9 @@ table_rows trial_details(const run_overview& run, trial_id id) {
     rows.push_back({"  " + job, fmt::format("{}  (step {})", metrics_text(result.metrics), result.step)});
   }
   if (trial.halt && !trial.ended) rows.push_back({"halted", trial.halt->reason});
-  if (!trial.rollbacks.empty() || activity.restarts > 0)
+  if (!trial.rollbacks.empty() || activity.lost_jobs > 0)
     rows.push_back(
-        {"trouble", counted(std::ssize(trial.rollbacks), "rollback") + ", " + counted(activity.restarts, "lost job")});
+        {"trouble", counted(std::ssize(trial.rollbacks), "rollback") + ", " + counted(activity.lost_jobs, "lost job")});
   for (const char* name : {layout::best_export, layout::final_export})
     if (trial.exports.contains(name))
       rows.push_back({fmt::format("{} weights", name),
@@ -46,11 +44,9 @@ table_rows trial_details(const run_overview& run, trial_id id) {
 
 std::string single_trial_text(const run_overview& run) {
   const trial_state& trial = run.state.trials.at(0);
-  const std::string condition = trial.ended ? outcome_text(trial.ended->outcome) : run.condition();
+  const std::string condition = trial.ended ? spoken(name_of(trial.ended->outcome)) : run.condition();
   const bool has_goal = !trial.ended && trial.started;
-  const std::optional<events::progress>& progress = run.activity.at(0).progress;
-  const std::string goal =
-      has_goal ? fmt::format(" of {}", progress ? progress->last_step : trial.started->last_step) : "";
+  const std::string goal = has_goal ? fmt::format(" of {}", run.last_step(0)) : "";
   return fmt::format("{}: {} at step {}{}\n{}", run.directory.string(), condition, run.step(0), goal,
                      table_text(trial_details(run, 0)));
 }
@@ -97,7 +93,7 @@ json trial_json(const run_overview& run, trial_id id) {
           {"progress", as_json(activity.progress)},
           {"jobs", run.condition(id) == "running" ? as_json(activity.statuses) : json::object()},
           {"rollbacks", trial.rollbacks.size()},
-          {"lost_jobs", activity.restarts},
+          {"lost_jobs", activity.lost_jobs},
           {"exports", as_json(trial.exports)}};
 }
 

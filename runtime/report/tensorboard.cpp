@@ -29,7 +29,7 @@ void tensorboard_view::on(const event& fact) {
   }
 }
 
-event_file& tensorboard_view::file_for(const event& fact, const std::string& job) {
+tensorboard_file& tensorboard_view::file_for(const event& fact, const std::string& job) {
   const trial_id trial = fact.trial.value();
   return files_[trial].try_emplace(job, run_ / layout::summaries(trial, job), fact.time).first->second;
 }
@@ -49,7 +49,7 @@ void tensorboard_view::write(const event& fact, trial_id trial) {
                  },
                  [&](const events::eval_done& e) { file_for(fact, e.job).add_scalars(fact.time, e.step, e.metrics); },
                  [&](const events::decode_done& e) {
-                   event_file& file = file_for(fact, e.job);
+                   tensorboard_file& file = file_for(fact, e.job);
                    file.add_scalars(fact.time, e.step, e.metrics);
                    file.add_text(fact.time, e.step, "samples",
                                  samples_text(run_ / layout::decode(trial, e.job, e.step)));

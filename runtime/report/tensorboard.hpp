@@ -1,7 +1,7 @@
 #pragma once
 
 #include "messages/events.hpp"
-#include "runtime/report/event_file.hpp"
+#include "runtime/report/tensorboard_file.hpp"
 
 namespace troupe {
 
@@ -15,10 +15,10 @@ public:
 
 private:
   void write(const event& fact, trial_id trial);
-  event_file& file_for(const event& fact, const std::string& job);
+  tensorboard_file& file_for(const event& fact, const std::string& job);
 
   path run_;
-  std::map<trial_id, std::map<std::string, event_file>> files_;
+  std::map<trial_id, std::map<std::string, tensorboard_file>> files_;
   bool failed_ = false;
 };
 

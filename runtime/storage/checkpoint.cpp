@@ -8,7 +8,6 @@
 namespace troupe {
 namespace {
 
-constexpr const char* format_key = "troupe_checkpoint";
 constexpr const char* position_key = "position";
 
 }  // namespace
@@ -26,7 +25,7 @@ std::string find_non_finite(snapshot& state) {
 
 void write_checkpoint(job_files& files, const path& file, const snapshot& state) {
   tensor_index index = state.index;
-  index.metadata[format_key] = std::to_string(checkpoint_format);
+  index.metadata.insert(checkpoint_format.entry());
   index.metadata[position_key] = to_text(as_json(state.position));
   index.metadata["step"] = std::to_string(state.position.step);
   write_safetensors(files, file, index, [&](const auto& sink) { sink({state.data.data(), state.data.size()}); });
@@ -34,13 +33,8 @@ void write_checkpoint(job_files& files, const path& file, const snapshot& state)
 
 checkpoint_reader::checkpoint_reader(job_files& files, const path& file, step_number expected_step)
     : safetensors_reader{files, file} {
-  verify();
-  const auto& metadata = index().metadata;
-  if (!metadata.contains(format_key)) throw damaged_file{file.string() + ": it is not a checkpoint"};
-  if (metadata.at(format_key) != std::to_string(checkpoint_format))
-    throw input_error{file.string(), fmt::format("a later troupe wrote this, in format {}", metadata.at(format_key)),
-                      "upgrade troupe"};
-  position_ = json_as<training_position>(json::parse(metadata.at(position_key)));
+  if (!verify_as(checkpoint_format)) throw damaged_file{file.string() + ": it is not a checkpoint"};
+  position_ = json_as<training_position>(json::parse(index().metadata.at(position_key)));
   if (position_.step != expected_step)
     throw damaged_file{fmt::format("{}: it holds step {}", file.string(), position_.step)};
 }

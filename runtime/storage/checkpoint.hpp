@@ -8,7 +8,7 @@
 
 namespace troupe {
 
-inline constexpr int checkpoint_format = 1;
+inline constexpr stored_format checkpoint_format{"troupe_checkpoint", 1};
 inline constexpr std::string_view model_prefix = "model.";
 
 /// All of training that is not a tensor. Randomness and the learning rate follow from `step` and `next_batch`.

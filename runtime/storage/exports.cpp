@@ -45,8 +45,7 @@ void write_export(file_system& files, const path& run, const export_checkpoint& 
   if (!files.exists(described) || read_whole(files, described) != text) write_atomically(files, described, text);
 
   tensor_index weights;
-  weights.metadata = {
-      {"format", "pt"}, {"troupe_export", std::to_string(export_format)}, {"step", std::to_string(order.step)}};
+  weights.metadata = {{"format", "pt"}, exported_weights_format.entry(), {"step", std::to_string(order.step)}};
   for (tensor_entry tensor : checkpoint.index().tensors) {
     if (!tensor.name.starts_with(model_prefix)) continue;
     tensor.name.erase(0, model_prefix.size());

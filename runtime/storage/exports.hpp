@@ -3,11 +3,12 @@
 #pragma once
 
 #include "messages/coordination.hpp"
-#include "runtime/storage/file_system.hpp"
+#include "runtime/storage/safetensors.hpp"
 
 namespace troupe {
 
 inline constexpr int export_format = 1;
+inline constexpr stored_format exported_weights_format{"troupe_export", export_format};
 
 /// The checkpoint's metadata entry for what was learned from the training data: labels, scaling, vocabularies.
 inline constexpr const char* schema_key = "schema";

@@ -1,7 +1,5 @@
 #include "runtime/storage/file_system.hpp"
 
-#include <fmt/format.h>
-
 #include "runtime/base/errors.hpp"
 
 namespace troupe {
@@ -14,12 +12,20 @@ void replace_file(file_system& files, const path& target, std::int64_t bytes, Wr
     write(*file);
     file->sync();
   } catch (const storage_error& error) {
-    throw storage_error{fmt::format("{} ({} bytes needed)", error.what(), bytes)};
+    throw storage_error{with_bytes_needed(error, bytes)};
   }
   publish(files, partial_name(target), target);
 }
 
 }  // namespace
+
+void in_chunks(std::int64_t bytes, const std::function<void(std::int64_t, std::string&)>& use) {
+  std::string chunk;
+  for (std::int64_t offset = 0; offset < bytes; offset += chunk_bytes) {
+    chunk.resize(static_cast<std::size_t>(std::min(chunk_bytes, bytes - offset)));
+    use(offset, chunk);
+  }
+}
 
 std::string read_whole(file_system& files, const path& file) {
   const auto source = files.open_for_reading(file);
@@ -46,16 +52,13 @@ void write_atomically(file_system& files, const path& target, std::string_view c
 }
 
 void copy_atomically(file_system& files, const path& source, const path& target) {
-  constexpr std::int64_t chunk_bytes = 1 << 20;
   const auto from = files.open_for_reading(source);
   const std::int64_t size = from->size();
   replace_file(files, target, size, [&](writable_file& file) {
-    std::string chunk;
-    for (std::int64_t offset = 0; offset < size; offset += chunk_bytes) {
-      chunk.resize(static_cast<std::size_t>(std::min(chunk_bytes, size - offset)));
+    in_chunks(size, [&](std::int64_t offset, std::string& chunk) {
       from->read(offset, chunk);
       file.append(chunk);
-    }
+    });
   });
 }
 

@@ -1,8 +1,9 @@
-// Everything that troupe stores goes through this interface, so tests can fail it or cut its power at any operation.
+// All that a run is continued from goes through this interface, so tests can fail it or cut its power anywhere.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -52,6 +53,12 @@ public:
 };
 
 file_system& real_file_system();
+
+/// Small enough to stay in the cache between two passes over it.
+inline constexpr std::int64_t chunk_bytes = 256 << 10;
+
+/// Goes through `bytes` in bounded memory: calls `use` with each chunk's offset and a buffer of its size.
+void in_chunks(std::int64_t bytes, const std::function<void(std::int64_t, std::string&)>& use);
 
 std::string read_whole(file_system& files, const path& file);
 

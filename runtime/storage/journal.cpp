@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
+#include "messages/event_parser.hpp"
 #include "messages/json.hpp"
 #include "runtime/base/checksum.hpp"
 #include "runtime/base/clock.hpp"
 #include "runtime/base/errors.hpp"
-#include "runtime/storage/event_parser.hpp"
 
 namespace troupe {
 namespace {
@@ -39,14 +39,12 @@ std::optional<event_parser::line> parse_line(event_parser& parser, std::string_v
 }
 
 /// Calls `visit` with each line that ends in a line break, and with its length in the file.
-void for_each_line(const readable_file& file, std::int64_t offset,
+void for_each_line(const readable_file& file, std::int64_t from,
                    const std::function<void(std::string_view, std::int64_t)>& visit) {
-  constexpr std::int64_t chunk_bytes = 1 << 18;
-  std::string chunk;
   std::string line;
-  std::int64_t line_start = offset;
-  for (; offset < file.size(); offset += std::ssize(chunk)) {
-    chunk.resize(static_cast<std::size_t>(std::min(chunk_bytes, file.size() - offset)));
+  std::int64_t line_start = from;
+  in_chunks(file.size() - from, [&](std::int64_t done, std::string& chunk) {
+    const std::int64_t offset = from + done;
     file.read(offset, chunk);
     for (std::size_t start = 0; start < chunk.size();) {
       const std::size_t end = std::min(chunk.find('\n', start), chunk.size());
@@ -57,7 +55,7 @@ void for_each_line(const readable_file& file, std::int64_t offset,
       visit(line, line_end - std::exchange(line_start, line_end));
       line.clear();
     }
-  }
+  });
 }
 
 }  // namespace
@@ -110,7 +108,7 @@ void journal_writer::append(std::vector<event>& facts) {
     file_->sync();
     synced_seq_ = last_seq_;
   } catch (const storage_error& error) {
-    throw storage_error{fmt::format("{} ({} bytes needed)", error.what(), lines.size())};
+    throw storage_error{with_bytes_needed(error, std::ssize(lines))};
   }
 }
 

@@ -57,11 +57,11 @@ std::int64_t tensor_index::lay_out() {
 void write_safetensors(job_files& files, const path& file, const tensor_index& index, const byte_producer& data) {
   std::string header = header_for(index);
   checksum sum;
-  std::size_t total = header.size();
+  std::int64_t total = std::ssize(header);
   sum.add(header);
   data([&](std::string_view piece) {
     sum.add(piece);
-    total += piece.size();
+    total += std::ssize(piece);
   });
   header.replace(checksum_place(header), blank_checksum.size(), sum.hex());
   try {
@@ -70,7 +70,7 @@ void write_safetensors(job_files& files, const path& file, const tensor_index& i
     data([&](std::string_view piece) { out->append(piece); });
     out->sync();
   } catch (const storage_error& error) {
-    throw storage_error{fmt::format("{} ({} bytes needed)", error.what(), total)};
+    throw storage_error{with_bytes_needed(error, total)};
   }
 }
 
@@ -155,6 +155,16 @@ void safetensors_reader::verify() const {
   if (sum.hex() != stored->second) refuse("its checksum does not match its contents");
 }
 
+bool safetensors_reader::verify_as(const stored_format& format) const {
+  const auto [key, version] = format.entry();
+  if (!index_.metadata.contains(key)) return false;
+  verify();
+  if (index_.metadata.at(key) != version)
+    throw input_error{name_.string(), "a later troupe wrote this, in format " + index_.metadata.at(key),
+                      "upgrade troupe"};
+  return true;
+}
+
 void safetensors_reader::read(const tensor_entry& tensor, std::span<char> into) const {
   if (std::ssize(into) != tensor.bytes) throw std::logic_error{"the buffer does not fit tensor " + tensor.name};
   read_range(std::ssize(header_) + tensor.offset, into);
@@ -166,13 +176,10 @@ void safetensors_reader::stream(const tensor_entry& tensor, const std::function<
 
 void safetensors_reader::stream_range(std::int64_t offset, std::int64_t bytes,
                                       const std::function<void(std::string_view)>& sink) const {
-  constexpr std::int64_t chunk_bytes = 256 << 10;
-  std::string chunk;
-  for (std::int64_t done = 0; done < bytes; done += chunk_bytes) {
-    chunk.resize(static_cast<std::size_t>(std::min(chunk_bytes, bytes - done)));
+  in_chunks(bytes, [&](std::int64_t done, std::string& chunk) {
     read_range(std::ssize(header_) + offset + done, chunk);
     sink(chunk);
-  }
+  });
 }
 
 void safetensors_reader::read_range(std::int64_t offset, std::span<char> into) const {

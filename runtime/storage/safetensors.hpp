@@ -9,6 +9,14 @@
 
 namespace troupe {
 
+/// A kind of file that troupe writes. Its metadata has the version under `key`.
+struct stored_format {
+  const char* key;
+  int version;
+
+  std::pair<const std::string, std::string> entry() const { return {key, std::to_string(version)}; }
+};
+
 struct tensor_entry {
   std::string name;
   element_type type = element_type::f32;
@@ -42,6 +50,8 @@ public:
 
   /// Reads the whole file, and throws unless it has a checksum that matches.
   void verify() const;
+  /// False if the file is not of this kind. Otherwise verifies it, and throws `input_error` for a later version.
+  bool verify_as(const stored_format& format) const;
 
   void read(const tensor_entry& tensor, std::span<char> into) const;
   void stream(const tensor_entry& tensor, const std::function<void(std::string_view)>& sink) const;

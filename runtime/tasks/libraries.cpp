@@ -5,7 +5,7 @@
 
 #include "messages/json.hpp"
 #include "runtime/base/errors.hpp"
-#include "runtime/net/installation.hpp"
+#include "runtime/process/installation.hpp"
 
 namespace troupe {
 namespace {

@@ -143,6 +143,26 @@ def test_a_gradient_that_is_not_finite_is_a_bad_step(project):
     assert "a gradient is not finite" in rollback["reason"]
 
 
+def test_a_rollback_to_step_0_empties_a_buffer_that_started_empty(project):
+    model = """
+class Net(nn.Linear):
+    def __init__(self):
+        super().__init__(8, 3)
+        self.register_buffer("centre", torch.empty(0))
+    def forward(self, x):
+        if self.centre.numel() == 0:
+            self.centre = x.mean(0)
+        return super().forward(x - self.centre)
+"""
+    project.x[20] = float("nan")
+    project.save(x=project.x)
+    whole = "data.test={inputs='x.npy', targets='y.npy'}"
+    run = project.python_task(model, STANDARD, whole, "train.shuffle=false", "train.max_steps=5")
+    run.finish()
+    assert [(event["from_step"], event["to_step"]) for event in run.events("rolled_back")] == [(2, 0)]
+    torch.testing.assert_close(run.tensors()["centre"], torch.tensor(project.x[32:48]).mean(0))
+
+
 def test_callbacks_get_their_context_and_folders(project):
     model = """
     def on_step_end(self, context):

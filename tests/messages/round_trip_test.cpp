@@ -7,7 +7,7 @@
 
 #include "actors/worker_link.hpp"
 #include "messages/json.hpp"
-#include "runtime/net/process_table.hpp"
+#include "runtime/process/process_table.hpp"
 
 namespace troupe::testing {
 namespace {
@@ -18,11 +18,17 @@ using limits = std::numeric_limits<double>;
 constexpr std::array awkward_numbers{limits::quiet_NaN(), limits::infinity(), -limits::infinity(), limits::denorm_min(),
                                      0.1};
 
+template <class... Bodies>
+std::vector<event> one_of_each(const std::variant<events::unknown, Bodies...>& /*any*/) {
+  return {event{Bodies{}, 1, 1.5, 2}...};
+}
+
 /// Gives every field a value other than its default, and every float the value `number`.
 template <class T>
 void fill(T& value, double number) {
-  if constexpr (std::is_same_v<T, event>) {
-    value = {events::eval_done{.metrics = {{"loss", number}}}, 1, 1.5, 2};
+  if constexpr (std::is_same_v<T, std::vector<event>>) {
+    value = one_of_each(event_body{});
+    for (event& fact : value) std::visit([&](auto& body) { fill(body, number); }, fact.body);
   } else if constexpr (std::is_same_v<T, json_text>) {
     value.text = R"({"a":[1]})";
   } else if constexpr (std::is_same_v<T, std::string>) {

@@ -93,5 +93,14 @@ TEST_CASE("the finiteness check finds one bad number anywhere, in every float ty
         type, std::string{bytes}.replace(at, width, std::bit_cast<std::array<char, 8>>(infinite).data(), width)));
 }
 
+TEST_CASE("a file is known by its format's key, and a later version of it is refused") {
+  memory_file_system disk;
+  write_safetensors(disk, "/w", {.metadata = {stored_format{"kind", 2}.entry()}}, [](const auto&) {});
+  const safetensors_reader reader{disk, "/w"};
+  CHECK(reader.verify_as({"kind", 2}));
+  CHECK_FALSE(reader.verify_as({"another", 2}));
+  CHECK_THROWS_WITH(reader.verify_as({"kind", 1}), Catch::Matchers::ContainsSubstring("upgrade troupe"));
+}
+
 }  // namespace
 }  // namespace troupe::testing

@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "runtime/config/trial_config.hpp"
-#include "runtime/net/process_table.hpp"
+#include "runtime/process/process_table.hpp"
 
 namespace troupe {
 

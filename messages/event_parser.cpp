@@ -1,4 +1,4 @@
-#include "runtime/storage/event_parser.hpp"
+#include "messages/event_parser.hpp"
 
 #include <simdjson.h>
 

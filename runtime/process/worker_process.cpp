@@ -1,4 +1,4 @@
-#include "runtime/net/worker_process.hpp"
+#include "runtime/process/worker_process.hpp"
 
 #include <fcntl.h>
 #include <malloc.h>
@@ -43,6 +43,7 @@ void bind_to_coordinator(int coordinator_pid) {
 void keep_freed_memory() {
   ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
   ::mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  ::mallopt(M_MXFAST, 0);  // Freeing a tensor would merge these bins again, many times a step.
 }
 
 void limit_spinning() {

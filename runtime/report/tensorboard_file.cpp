@@ -1,4 +1,4 @@
-#include "runtime/report/event_file.hpp"
+#include "runtime/report/tensorboard_file.hpp"
 
 #include <boost/crc.hpp>
 #include <fmt/format.h>
@@ -71,7 +71,7 @@ std::optional<std::string> read_event(std::istream& in) {
 
 }  // namespace
 
-event_file::event_file(path folder, double time) : folder_{std::move(folder)} {
+tensorboard_file::tensorboard_file(path folder, double time) : folder_{std::move(folder)} {
   std::filesystem::create_directories(folder_);
   for (const std::string& name : real_file_system().list(folder_)) {
     if (!name.starts_with(file_prefix)) continue;
@@ -85,7 +85,7 @@ event_file::event_file(path folder, double time) : folder_{std::move(folder)} {
   begin(time);
 }
 
-void event_file::begin(double time) {
+void tensorboard_file::begin(double time) {
   // TensorBoard goes on to a file only if its name sorts after the last.
   last_begun_ = std::max(last_begun_ + 1, static_cast<std::int64_t>(time));
   file_ = folder_ / fmt::format("{}{:010}.troupe", file_prefix, last_begun_);
@@ -94,7 +94,7 @@ void event_file::begin(double time) {
   append(event_with(time, 0, bytes_field(7, number_field(1, 1))), 0);  // SessionLog: status = START.
 }
 
-void event_file::append(const std::string& event, step_number step) {
+void tensorboard_file::append(const std::string& event, step_number step) {
   // Opened each time, since a sweep may have more of these than a process may have descriptors.
   if (!(std::ofstream{file_, std::ios::app | std::ios::binary} << record_of(event) << std::flush))
     throw storage_error{"cannot write " + file_.string()};
@@ -102,14 +102,14 @@ void event_file::append(const std::string& event, step_number step) {
 }
 
 // Summary: value = 1. Value: tag = 1, simple_value = 2, tensor = 8, metadata = 9.
-void event_file::add_scalars(double time, step_number step, const metric_map& values) {
+void tensorboard_file::add_scalars(double time, step_number step, const metric_map& values) {
   std::string summary;
   for (const auto& [tag, value] : values)
     summary += bytes_field(1, bytes_field(1, tag) + "\x15" + raw(static_cast<float>(value)));
   append(event_with(time, step, bytes_field(5, summary)), step);
 }
 
-void event_file::add_text(double time, step_number step, const std::string& tag, std::string_view text) {
+void tensorboard_file::add_text(double time, step_number step, const std::string& tag, std::string_view text) {
   constexpr unsigned string_type = 7;
   const std::string as_code = "    " + joined(split(printable(text), '\n'), "\n    ");
   // TensorProto: dtype = 1, tensor_shape = 2, string_val = 8. The metadata names the plugin that shows it.
@@ -119,7 +119,7 @@ void event_file::add_text(double time, step_number step, const std::string& tag,
   append(event_with(time, step, bytes_field(5, bytes_field(1, value))), step);
 }
 
-void event_file::rewind(double time, step_number step) {
+void tensorboard_file::rewind(double time, step_number step) {
   if (last_step_ <= step) return;
   const path old = file_;
   std::ifstream in{old, std::ios::binary};

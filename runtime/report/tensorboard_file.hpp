@@ -7,10 +7,10 @@ namespace troupe {
 
 /// One folder's TensorBoard event file: TFRecords of `Event` protocol buffers, of which only a few fields are needed.
 /// Nothing is synced, because the journal can always write it again.
-class event_file {
+class tensorboard_file {
 public:
   /// Replaces what the folder held.
-  event_file(path folder, double time);
+  tensorboard_file(path folder, double time);
 
   void add_scalars(double time, step_number step, const metric_map& values);
   /// TensorBoard shows it as it is, and not as Markdown.

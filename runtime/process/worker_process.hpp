@@ -13,7 +13,8 @@ void bind_to_coordinator(int coordinator_pid);
 void keep_freed_memory();
 
 /// An idle OpenMP thread spins for 1 ms rather than 200, unless the user has said otherwise. That spans the gaps within
-/// a step, and frees the core when the thread that it waits for has lost its own to a scorer. Call before LibTorch runs.
+/// a step, and frees the core when the thread that it waits for has lost its own to a scorer. Call before LibTorch
+/// runs.
 void limit_spinning();
 
 /// Appends standard output and standard error to `file` from now on.

@@ -1,4 +1,4 @@
-#include "runtime/net/process_table.hpp"
+#include "runtime/process/process_table.hpp"
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
@@ -6,18 +6,15 @@
 #include <boost/asio/steady_timer.hpp>
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sched.h>
 #include <spawn.h>
 #include <sys/wait.h>
 
 #include <cstring>
-#include <fstream>
 #include <future>
 #include <map>
 #include <thread>
 
 #include "runtime/base/errors.hpp"
-#include "runtime/base/text.hpp"
 
 namespace troupe {
 namespace {
@@ -208,36 +205,11 @@ void process_table::kill(ticket child) { state_->kill(child); }
 
 void process_table::kill_and_wait(bool workers_only) { state_->kill_and_wait(workers_only); }
 
-int available_gpus() {
-  if (const char* listed = std::getenv("CUDA_VISIBLE_DEVICES"))
-    return *listed == '\0' || *listed == '-' ? 0 : static_cast<int>(split(listed, ',').size());
-  const auto is_gpu = [](const std::string& name) { return matches_pattern("nvidia[0-9]*", name); };
-  return static_cast<int>(std::ranges::count_if(real_file_system().list("/dev"), is_gpu));
-}
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 std::pair<descriptor, descriptor> socket_pair() {
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     throw link_error{"no socket: " + error_text()};
   return {descriptor{ends[0]}, descriptor{ends[1]}};
-}
-
-int available_cores() {
-  cpu_set_t allowed;
-  int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                  ? CPU_COUNT(&allowed)
-                  : static_cast<int>(std::thread::hardware_concurrency());
-  std::int64_t quota = 0;
-  std::int64_t period = 0;
-  if (std::ifstream{"/sys/fs/cgroup/cpu.max"} >> quota >> period && period > 0)
-    cores = static_cast<int>(std::min<std::int64_t>(cores, (quota + period - 1) / period));
-  return std::max(cores, 1);
 }
 
 }  // namespace troupe

@@ -53,14 +53,6 @@ private:
   std::unique_ptr<state> state_;
 };
 
-/// How many cores this process may use, counting a container's quota.
-int available_cores();
-
-/// How many NVIDIA GPUs it may use, found without loading CUDA.
-int available_gpus();
-
-std::string host_name();
-
 /// Two connected sockets. Throws `link_error`.
 std::pair<descriptor, descriptor> socket_pair();
 

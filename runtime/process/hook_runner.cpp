@@ -1,4 +1,4 @@
-#include "runtime/net/hook_runner.hpp"
+#include "runtime/process/hook_runner.hpp"
 
 #include <fmt/format.h>
 #include <sys/mman.h>

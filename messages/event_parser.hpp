@@ -6,7 +6,8 @@
 
 namespace troupe {
 
-/// Reads lines of the journal as `event_from_json` would, several times faster: a long run has millions.
+/// Reads events from lines of JSON, ignoring the events and fields that it does not know. With simdjson, because a
+/// long run has millions.
 class event_parser {
 public:
   struct line {

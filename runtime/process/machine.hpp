@@ -1,0 +1,16 @@
+// What this machine offers to this process.
+#pragma once
+
+#include <string>
+
+namespace troupe {
+
+/// Counts a container's quota.
+int available_cores();
+
+/// NVIDIA GPUs, found without loading CUDA.
+int available_gpus();
+
+std::string host_name();
+
+}  // namespace troupe
