@@ -68,6 +68,12 @@ def run_command(config: Path, directory: Path, *more: str) -> list[str]:
     return ["troupe", "run", str(config), "--dir", str(directory), *more]
 
 
+def as_python_task(model: str) -> str:
+    """The option that has a workload train the peers' module in place of the built-in model."""
+    task = f"kind='python', file='models.py', class='make_model', loss='cross_entropy', params.name='{model}'"
+    return f"--set=task={{{task}}}"
+
+
 def output_of(*command: object) -> bytes:
     done = subprocess.run(list(map(str, command)), capture_output=True, cwd=ROOT, timeout=LONGEST_RUN_SECS)
     if done.returncode != 0:

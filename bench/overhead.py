@@ -8,19 +8,17 @@ from bench.measuring import WORKLOADS, Figures, cpu_seconds, endless_run, figure
 from bench.side_by_side import THREAD_COUNTS
 
 
-def steps(folder: Path) -> Figures:
-    figures = {}
-    for model in ("mlp", "cnn"):
-        text = (WORKLOADS / f"{model}.toml").read_text()
-        (config := folder / f"{model}.toml").write_text(text.replace("[evaler.test]", ""))
-        count = tomllib.loads(text)["train"]["max_steps"]
-        ours = run(config, folder / model).steps_per_second()
-        figures[f"{model}: troupe, steps/s"] = ours
-        for kernels in ("troupe", "stock"):
-            tries = (figures_from("bench-bare", model, count, threads, kernels) for threads in THREAD_COUNTS[::-1])
-            bare = max(found["steps_per_second"] for found in tries)
-            figures[f"{model}: the bare loop with {kernels} kernels, steps/s"] = bare
-            figures[f"{model}: as a share of that with {kernels} kernels"] = ours / bare
+def steps(model: str, folder: Path) -> Figures:
+    text = (WORKLOADS / f"{model}.toml").read_text()
+    (config := folder / "no_evaler.toml").write_text(text.replace("[evaler.test]", ""))
+    count = tomllib.loads(text)["train"]["max_steps"]
+    ours = run(config, folder / "run").steps_per_second()
+    figures = {"troupe, steps/s": ours}
+    for kernels in ("stock", "troupe"):
+        tries = (figures_from("bench-bare", model, count, threads, kernels) for threads in THREAD_COUNTS)
+        bare = max(found["steps_per_second"] for found in tries)
+        figures[f"the bare loop with {kernels} kernels, steps/s"] = bare
+        figures[f"as a share of that with {kernels} kernels"] = ours / bare
     return figures
 
 

@@ -5,7 +5,7 @@ import signal
 import time
 from pathlib import Path
 
-from bench.measuring import ROOT, WORKLOADS, Figures, endless_run, journal, output_of, run
+from bench.measuring import ROOT, WORKLOADS, Figures, as_python_task, endless_run, journal, output_of, run
 
 
 def quickstart(folder: Path) -> Figures:
@@ -28,6 +28,12 @@ def restart(folder: Path) -> Figures:
     again = journal(directory, "job_started")[-1]["seq"]
     first = next(event for event in journal(directory, "progress") if event["seq"] > again)
     return {"SIGKILL of the trainer to ten steps trained again, s": first["time"] - killed}
+
+
+def python_task(folder: Path) -> Figures:
+    built_in = run(WORKLOADS / "mlp.toml", folder / "built_in").steps_per_second()
+    in_python = run(WORKLOADS / "mlp.toml", folder / "python", as_python_task("mlp")).steps_per_second()
+    return {"built-in MLP, steps/s": built_in, "as a Python module, steps/s": in_python, "ratio": in_python / built_in}
 
 
 def pronunciation(folder: Path) -> Figures:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.measuring import WORKLOADS, Figures, Finished, figures_from, output_of, run
+from bench.measuring import WORKLOADS, Figures, Finished, as_python_task, figures_from, output_of, run
 
 THREAD_COUNTS = sorted({1, len(os.sched_getaffinity(0))})
 # The two sides shuffle differently, and from one seed to the next either's accuracy moves by about 0.01.
@@ -57,8 +57,7 @@ def whole_run(model: str, folder: Path) -> Figures:
         "--every",
         settings["checkpoint"]["every_steps"],
     ]
-    module = f"kind='python', file='models.py', class='make_model', loss='cross_entropy', params.name='{model}'"
-    built_in, in_python = run(config, folder / "built-in"), run(config, folder / "python", f"--set=task={{{module}}}")
+    built_in, in_python = run(config, folder / "built-in"), run(config, folder / "python", as_python_task(model))
     saved = {event["step"]: event["time"] for event in built_in.events("checkpoint_saved")}
     delays = [event["time"] - saved[event["step"]] for event in built_in.events("eval_started")]
     figures = {"checkpoint saved to evaluation started, median, ms": 1000 * statistics.median(delays)}

@@ -1,6 +1,7 @@
 #include "runtime/engine/tensors.hpp"
 
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
 #include <ATen/core/grad_mode.h>
 #include <fmt/format.h>
 
@@ -124,6 +125,10 @@ void load_first_weights(const path& file, task& model) {
 bool is_finite_on_host(const at::Tensor& tensor) {
   const auto type = element_type_of(tensor);
   if (!type || !tensor.is_non_overlapping_and_dense()) return tensor.isfinite().all().item<bool>();
+  // A sum is shared among the threads that have just written the tensor. Only an overflow makes it wrongly infinite.
+  constexpr std::int64_t worth_sharing = 1 << 16;
+  if (tensor.numel() >= worth_sharing && at::get_num_threads() > 1 && std::isfinite(tensor.sum().abs().item<double>()))
+    return true;
   return all_finite(*type, {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()});
 }
 
