@@ -17,5 +17,5 @@ def make_model(name: str) -> nn.Module:
     for inputs, outputs in pairwise([32 * 7 * 7, 128] if name == "cnn" else [28 * 28, 256, 128]):
         layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
     model = nn.Sequential(*layers, nn.Linear(128, 10))
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(memory_format=torch.channels_last)
     return model

@@ -38,8 +38,7 @@ bool is_plain_matrix(const at::Tensor& tensor) {
 }
 
 // oneDNN takes a millisecond to compile a kernel for each new shape, which has to pay off: the product is huge, or its
-// sizes are round and so likely to come again. What has been seen before must not count, or a restart would change
-// bits.
+// sizes are round and so likely to come again. What came before must not count, or a restart would change bits.
 bool suits_onednn(const at::Tensor& left, const at::Tensor& right) {
   constexpr double worth_a_call = 0x1p20;
   constexpr double worth_compiling = 0x1p29;
