@@ -30,6 +30,7 @@ add_executable(troupe-engine-tests ${sources})
 target_include_directories(troupe-engine-tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(troupe-engine-tests PRIVATE troupe_engine troupe_task Catch2::Catch2WithMain)
 target_compile_options(troupe-engine-tests PRIVATE -O0)
+target_precompile_headers(troupe-engine-tests PRIVATE <ATen/ATen.h> <catch2/catch_all.hpp>)
 add_test(NAME engine COMMAND troupe-engine-tests)
 
 # The real binaries, driven by pytest. Without a Python that has what they import, they are reported as skipped.
@@ -60,3 +61,5 @@ foreach(file ${files})
                                           SKIP_REGULAR_EXPRESSION "(\n|: )[0-9]+ skipped( in [^\n]*)?\n*$")
 endforeach()
 set_tests_properties(end_to_end.cuda PROPERTIES LABELS cuda)
+# Its trainers have a thread on each core, and would spend their time waiting for the one that another test holds up.
+set_tests_properties(end_to_end.shipped_configs PROPERTIES RUN_SERIAL ON)
