@@ -60,8 +60,9 @@ run_finished run_in_view(coordinator& host, const std::shared_ptr<const run_plan
   tensorboard_view tensorboard{plan->directory};
   read_journal(real_file_system(), plan->directory / layout::journal, [&](const event& fact) {
     so_far.apply(fact);
-    tensorboard.on(fact);
+    tensorboard.recall(fact);
   });
+  tensorboard.show();
   terminal_view terminal{std::move(so_far), opened.opening};
   hook_runner hooks{plan->config.first().hooks, host.processes(), plan->directory / layout::hook_log, print_warning};
   for (const event& fact : opened.opening) hooks.on(fact);

@@ -20,9 +20,28 @@ std::string samples_text(const path& file) {
 
 }  // namespace
 
+void tensorboard_view::recall(const event& fact) {
+  if (fact.trial) unless_failed([&] { write(fact, *fact.trial); });
+}
+
+void tensorboard_view::show() {
+  unless_failed([&] {
+    for (auto& [trial, files] : files_)
+      for (auto& [job, file] : files) file.show();
+  });
+}
+
 void tensorboard_view::on(const event& fact) {
+  if (!fact.trial) return;
+  unless_failed([&] {
+    write(fact, *fact.trial);
+    for (auto& [job, file] : files_[*fact.trial]) file.show();
+  });
+}
+
+void tensorboard_view::unless_failed(const std::function<void()>& work) {
   try {
-    if (fact.trial && !failed_) write(fact, *fact.trial);
+    if (!failed_) work();
   } catch (const std::exception& error) {
     failed_ = true;
     print_warning(std::string{"no more TensorBoard files until the run is continued: "} + error.what());
@@ -31,7 +50,9 @@ void tensorboard_view::on(const event& fact) {
 
 tensorboard_file& tensorboard_view::file_for(const event& fact, const std::string& job) {
   const trial_id trial = fact.trial.value();
-  return files_[trial].try_emplace(job, run_ / layout::summaries(trial, job), fact.time).first->second;
+  auto& files = files_[trial];
+  if (!files.contains(job)) files.try_emplace(job, run_ / layout::summaries(trial, job), fact.time);
+  return files.at(job);
 }
 
 void tensorboard_view::write(const event& fact, trial_id trial) {
@@ -55,11 +76,14 @@ void tensorboard_view::write(const event& fact, trial_id trial) {
                                  samples_text(run_ / layout::decode(trial, e.job, e.step)));
                  },
                  [&](const events::job_started& e) {
-                   if (e.job == trainer) file_for(fact, trainer).rewind(fact.time, e.step);
+                   if (e.job == trainer) file_for(fact, trainer).rewind(e.step);
                  },
-                 [&](const events::rolled_back& e) { file_for(fact, trainer).rewind(fact.time, e.to_step); },
+                 [&](const events::rolled_back& e) { file_for(fact, trainer).rewind(e.to_step); },
                  [&](const events::discarded& e) {
-                   for (auto& [job, file] : files_[trial]) file.rewind(fact.time, e.after_step);
+                   for (auto& [job, file] : files_[trial]) file.rewind(e.after_step);
+                 },
+                 [&](const events::trial_ended&) {
+                   for (auto& [job, file] : files_[trial]) file.flush();
                  },
                  [](const auto&) {},
              },

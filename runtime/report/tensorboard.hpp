@@ -5,15 +5,19 @@
 
 namespace troupe {
 
-/// Writes trials/N/summaries from the journal's events. Shown the journal from its start, it writes them anew.
-/// Trouble with these files is one warning, and never the run's.
+/// Writes trials/N/summaries from the journal's events. Trouble with these files is one warning, and never the run's.
 class tensorboard_view {
 public:
   explicit tensorboard_view(path run_directory) : run_{std::move(run_directory)} {}
 
+  /// For the journal's events from its start. TensorBoard sees none of them until `show`.
+  void recall(const event& fact);
+  void show();
+  /// For those that follow.
   void on(const event& fact);
 
 private:
+  void unless_failed(const std::function<void()>& work);
   void write(const event& fact, trial_id trial);
   tensorboard_file& file_for(const event& fact, const std::string& job);
 

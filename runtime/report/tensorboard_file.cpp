@@ -13,7 +13,9 @@ namespace troupe {
 namespace {
 
 constexpr std::string_view file_prefix = "events.out.tfevents.";
-constexpr std::size_t step_offset = 10;  // In our events: after the time's tag and bytes, and the step's tag.
+constexpr std::size_t step_offset = 10;    // In our events: after the time's tag and bytes, and the step's tag.
+constexpr std::size_t framing_bytes = 16;  // A record's length and two checksums.
+constexpr std::size_t most_unwritten = 32 << 10;
 
 template <class Number>
 std::string raw(Number number) {
@@ -58,9 +60,6 @@ std::string record_of(const std::string& event) {
   return length + masked_crc(length) + event + masked_crc(event);
 }
 
-/// Emptied rather than removed: a TensorBoard that is reading a file never gets past its disappearance.
-void retire(const path& file) { std::filesystem::resize_file(file, 0); }
-
 std::optional<std::string> read_event(std::istream& in) {
   std::array<char, 8> length{};
   if (!in.read(length.data(), length.size()).ignore(4) || std::bit_cast<std::uint64_t>(length) > (16U << 20U))
@@ -69,36 +68,60 @@ std::optional<std::string> read_event(std::istream& in) {
   return in.read(event.data(), std::ssize(event)).ignore(4) ? std::optional{event} : std::nullopt;
 }
 
-}  // namespace
-
-tensorboard_file::tensorboard_file(path folder, double time) : folder_{std::move(folder)} {
-  std::filesystem::create_directories(folder_);
-  for (const std::string& name : real_file_system().list(folder_)) {
-    if (!name.starts_with(file_prefix)) continue;
-    last_begun_ = std::max<std::int64_t>(last_begun_, std::strtoll(name.c_str() + file_prefix.size(), nullptr, 10));
-    if (std::filesystem::is_empty(folder_ / name)) {
-      real_file_system().remove(folder_ / name);
-    } else {
-      retire(folder_ / name);
-    }
-  }
-  begin(time);
+bool same_bytes(const path& one, const path& other) {
+  using bytes = std::istreambuf_iterator<char>;
+  std::ifstream first{one, std::ios::binary};
+  std::ifstream second{other, std::ios::binary};
+  return std::equal(bytes{first}, bytes{}, bytes{second}, bytes{});
 }
 
-void tensorboard_file::begin(double time) {
-  // TensorBoard goes on to a file only if its name sorts after the last.
-  last_begun_ = std::max(last_begun_ + 1, static_cast<std::int64_t>(time));
-  file_ = folder_ / fmt::format("{}{:010}.troupe", file_prefix, last_begun_);
-  last_step_ = 0;
+}  // namespace
+
+tensorboard_file::tensorboard_file(const path& folder, double time)
+    : draft_{partial_name(folder / "draft")}, file_{draft_}, begun_at_{time} {
+  std::filesystem::create_directories(folder);
+  real_file_system().remove(draft_);
   append(event_with(time, 0, bytes_field(3, "brain.Event:2")), 0);
-  append(event_with(time, 0, bytes_field(7, number_field(1, 1))), 0);  // SessionLog: status = START.
+  // SessionLog: status = START, which tells TensorBoard to forget the files before this one.
+  append(event_with(time, 0, bytes_field(7, number_field(1, 1))), 0);
 }
 
 void tensorboard_file::append(const std::string& event, step_number step) {
+  unwritten_ += record_of(event);
+  last_step_ = std::max(last_step_, step);
+  if (unwritten_.size() >= most_unwritten) flush();
+}
+
+void tensorboard_file::flush() {
+  if (unwritten_.empty()) return;
   // Opened each time, since a sweep may have more of these than a process may have descriptors.
-  if (!(std::ofstream{file_, std::ios::app | std::ios::binary} << record_of(event) << std::flush))
+  if (!(std::ofstream{file_, std::ios::app | std::ios::binary} << unwritten_ << std::flush))
     throw storage_error{"cannot write " + file_.string()};
-  last_step_ = step;
+  unwritten_.clear();
+  unwritten_.shrink_to_fit();
+}
+
+void tensorboard_file::show() {
+  flush();
+  if (file_ == draft_) take_over();
+}
+
+void tensorboard_file::take_over() {
+  const path folder = draft_.parent_path();
+  std::vector<std::string> names = real_file_system().list(folder);
+  std::erase_if(names, [](const std::string& name) { return !name.starts_with(file_prefix); });
+  if (!names.empty() && same_bytes(folder / names.back(), draft_)) {
+    file_ = folder / names.back();
+    real_file_system().remove(draft_);
+  } else {
+    // TensorBoard goes on to a file only if its name sorts after the last.
+    const std::int64_t last = names.empty() ? 0 : std::strtoll(names.back().c_str() + file_prefix.size(), nullptr, 10);
+    file_ =
+        folder / fmt::format("{}{:010}.troupe", file_prefix, std::max(last + 1, static_cast<std::int64_t>(begun_at_)));
+    real_file_system().rename(draft_, file_);
+  }
+  for (const std::string& name : names)
+    if (folder / name != file_) std::filesystem::resize_file(folder / name, 0);
 }
 
 // Summary: value = 1. Value: tag = 1, simple_value = 2, tensor = 8, metadata = 9.
@@ -119,17 +142,16 @@ void tensorboard_file::add_text(double time, step_number step, const std::string
   append(event_with(time, step, bytes_field(5, bytes_field(1, value))), step);
 }
 
-void tensorboard_file::rewind(double time, step_number step) {
+void tensorboard_file::rewind(step_number step) {
   if (last_step_ <= step) return;
-  const path old = file_;
-  std::ifstream in{old, std::ios::binary};
-  read_event(in);
-  read_event(in);
-  begin(time);
-  std::ofstream out{file_, std::ios::app | std::ios::binary};
-  for (auto event = read_event(in); event && step_of(*event) <= step; event = read_event(in)) out << record_of(*event);
+  flush();
+  std::ifstream in{file_, std::ios::binary};
+  std::uintmax_t kept = 0;
+  for (auto event = read_event(in); event && step_of(*event) <= step; event = read_event(in))
+    kept += event->size() + framing_bytes;
+  if (file_ != draft_) std::filesystem::copy_file(std::exchange(file_, draft_), draft_);
+  std::filesystem::resize_file(draft_, kept);
   last_step_ = step;
-  retire(old);
 }
 
 }  // namespace troupe

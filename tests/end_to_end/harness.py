@@ -134,11 +134,16 @@ class Run:
         return self.directory / "join.toml"
 
     def pid_of(self, job):
+        """Jobs start in any order, so this waits for one that has yet to."""
+        if not self.events("job_started", job=job):
+            with Watch(self.directory) as watch:
+                watch.until(lambda: self.events("job_started", job=job), self.process)
         return self.events("job_started", job=job)[-1]["pid"]
 
     def signal(self, job, number=signal.SIGKILL):
+        pid = self.pid_of(job)
         self.seen = len(self.events())
-        os.kill(self.pid_of(job), number)
+        os.kill(pid, number)
 
     def living_workers(self, within=0):
         return [e["pid"] for e in self.events("job_started") if not is_gone(e["pid"], within)]

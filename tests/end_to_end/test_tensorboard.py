@@ -35,13 +35,47 @@ class TensorBoard(subprocess.Popen):
         return json.loads(self.stdout.readline())
 
 
-def test_tensorboard_reads_the_journals_values_in_step_order_after_a_rollback_and_a_kill(project):
+@pytest.fixture
+def run(project):
+    """Its loss is bad at step 356, and at every 500th after that."""
     project.save(clean=project.x[:50].copy(), labels=project.y[:50])
     project.x[355] = np.nan
     project.save(x=project.x)
     data = "data.test={inputs='clean.npy', targets='labels.npy'}"
     train = "train={batch_size=1, shuffle=false, max_steps=2000, log_every=10, threads=1}"
-    run = project.run(data, train, "checkpoint.every_steps=200", "recovery.max_trials=99", "decoder.test={}").start()
+    return project.run(data, train, "checkpoint.every_steps=200", "recovery.max_trials=99", "decoder.test={}")
+
+
+def test_a_tensorboard_that_looks_seldom_catches_up_over_rollbacks_and_continuations(run):
+    run.finish("--set=train.max_steps=300")
+    with TensorBoard(run) as watching, TensorBoard(run) as fresh:
+        assert watching.reload()["train/loss"][-1][0] == 300
+        run.finish("--set=train.max_steps=600")
+        run.finish("--set=train.max_steps=1000")
+        assert watching.reload() == fresh.reload()
+    assert len(run.events("rolled_back")) == 2
+    assert sum(file.stat().st_size > 0 for file in (run.directory / "trials/0/summaries/train").iterdir()) == 1
+
+
+def test_continuing_keeps_the_files_that_are_right_and_replaces_a_torn_one(run):
+    def files():
+        return {file: file.read_bytes() for file in run.directory.glob("trials/0/summaries/*/*")}
+
+    run.finish("--set=train.max_steps=600")
+    before = files()
+    run.finish("--set=train.max_steps=600", "--set=recovery.max_trials=100")
+    assert files() == before
+
+    torn = max(file for file in before if file.parent.name == "train")
+    torn.write_bytes(before[torn][:-5])
+    run.finish("--set=train.max_steps=600", "--set=recovery.max_trials=101")
+    [replacement] = files().keys() - before.keys()
+    assert replacement > torn
+    assert files() == before | {torn: b"", replacement: before[torn]}
+
+
+def test_tensorboard_reads_the_journals_values_in_step_order_after_a_rollback_and_a_kill(project, run):
+    run.start()
     run.next("progress", step=690)
     run.kill()
     with TensorBoard(run) as watching, TensorBoard(run) as fresh:
