@@ -10,7 +10,7 @@
 namespace troupe::testing {
 namespace {
 
-constexpr const char* file = "/t.safetensors";
+constexpr const char* tensor_file = "/t.safetensors";
 
 struct random_file {
   explicit random_file(std::uint64_t seed) : random{seed} {
@@ -24,7 +24,7 @@ struct random_file {
     }
     data.resize(static_cast<std::size_t>(index.lay_out()));
     for (char& byte : data) byte = static_cast<char>(random.next());
-    write_safetensors(disk, file, index, [this](const auto& sink) { sink(data); });
+    write_safetensors(disk, tensor_file, index, [this](const auto& sink) { sink(data); });
   }
 
   random_stream random;
@@ -37,7 +37,7 @@ TEST_CASE("any tensors are read back as they were written, each aligned") {
   const std::uint64_t seed = GENERATE(range(0, 200));
   INFO("seed " << seed);
   random_file written{seed};
-  const safetensors_reader reader{written.disk, file};
+  const safetensors_reader reader{written.disk, tensor_file};
   reader.verify();
   REQUIRE(reader.index().tensors.size() == written.index.tensors.size());
   for (const tensor_entry& tensor : written.index.tensors) {
@@ -53,7 +53,7 @@ TEST_CASE("any flipped bit, lost tail or added byte in a safetensors file is not
   const std::uint64_t seed = GENERATE(range(0, 1500));
   INFO("seed " << seed);
   random_file written{seed};
-  std::string& bytes = written.disk.contents(file);
+  std::string& bytes = written.disk.contents(tensor_file);
   const std::size_t at = written.random.below(bytes.size());
   if (seed % 5 == 0) {
     bytes.resize(at);
@@ -62,7 +62,7 @@ TEST_CASE("any flipped bit, lost tail or added byte in a safetensors file is not
   } else {
     bytes[at] = static_cast<char>(bytes[at] ^ (1 << written.random.below(8)));
   }
-  REQUIRE_THROWS_AS(safetensors_reader(written.disk, file).verify(), damaged_file);
+  REQUIRE_THROWS_AS(safetensors_reader(written.disk, tensor_file).verify(), damaged_file);
 }
 
 TEST_CASE("a safetensors header that claims more than the file holds is refused without allocating for it") {
@@ -73,8 +73,8 @@ TEST_CASE("a safetensors header that claims more than the file holds is refused 
                R"({"a":{"dtype":"F8","shape":[0],"data_offsets":[0,0]}})", "[]", std::string(100'000, '['));
   memory_file_system disk;
   const auto length = std::bit_cast<std::array<char, 8>>(header.size());
-  write_atomically(disk, file, std::string{length.data(), length.size()} + header);
-  CHECK_THROWS_AS(safetensors_reader(disk, file), damaged_file);
+  write_atomically(disk, tensor_file, std::string{length.data(), length.size()} + header);
+  CHECK_THROWS_AS(safetensors_reader(disk, tensor_file), damaged_file);
 }
 
 TEST_CASE("the finiteness check finds one bad number anywhere, in every float type") {
