@@ -75,7 +75,7 @@ void coordinator::on_stop_signal(int number) {
   if (stop_signal_ == number && now - stop_signal_at_ < 10ms) return;
   if (stop_signal_ != 0 || !scheduler_) {
     processes_.kill_and_wait(false);
-    exit_now(exit_for_signal(number));
+    exit_on_signal(number);
   }
   stop_signal_ = number;
   stop_signal_at_ = now;

@@ -21,8 +21,12 @@ inline int report_error(const std::exception& error) {
 
 /// Without destructors: CAF's waits for every actor and peer, and Python cannot be shut down under LibTorch.
 [[noreturn]] inline void exit_now(int status) {
+  finish_printing();
   std::fflush(nullptr);
   std::_Exit(status);
 }
+
+/// Without even waiting for output, which may be stuck.
+[[noreturn]] inline void exit_on_signal(int number) { std::_Exit(exit_for_signal(number)); }
 
 }  // namespace troupe

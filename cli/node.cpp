@@ -86,7 +86,7 @@ int node_command(const node_arguments& arguments) {
   };
   processes.emplace([&](int number) {
     leave();
-    exit_now(exit_for_signal(number));
+    exit_on_signal(number);
   });
   int status = exit_failed;
   try {

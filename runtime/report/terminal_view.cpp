@@ -33,11 +33,7 @@ void terminal_view::redraw_until(const std::stop_token& stop) {
   while (changed_.wait(lock, stop, [this] { return stale_; }) && !stop.stop_requested()) {
     stale_ = false;
     const std::optional<terminal> screen = terminal_at(STDERR_FILENO);
-    std::string panel = screen ? progress_panel(run_, *screen) : "";
-    // A terminal that has been paused must not hold up the journal.
-    lock.unlock();
-    set_footer(std::move(panel));
-    lock.lock();
+    set_footer(screen ? progress_panel(run_, *screen) : "");
     changed_.wait_for(lock, stop, frame, [] { return false; });
   }
 }

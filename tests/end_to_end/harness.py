@@ -88,13 +88,19 @@ class Run:
         assert not self.living_workers()
         return done
 
-    def start(self, *more, within=()):
+    def start(self, *more, within=(), output=None):
         self.directory.mkdir(exist_ok=True)
         self.seen = len(self.events())
         with self.errors.open("a") as errors:
             command = [*within, TROUPE, *map(str, self.arguments(*more))]
-            self.process = subprocess.Popen(command, stdout=errors, stderr=errors, start_new_session=True)
+            output = output or errors
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
         return self
+
+    def start_held(self):
+        """However late the test acts, the trainer is still there: it stops `max_backlog` checkpoints in, because
+        evaler.test waits for a node. `Project.release` sends that node, and a continued run needs none."""
+        return self.start("--listen=127.0.0.1:0", "--set=train.node=local", "--set=evaler.test.node=late")
 
     def wait(self, status=0):
         assert self.process.wait(PATIENCE_SECS) == status, self.errors.read_text()
@@ -127,6 +133,11 @@ class Run:
         self.seen = found["seq"]
         return found
 
+    def ever(self, name, where=lambda _: True, **fields):
+        """The first such event of all, for one that may have come before the last that was waited for."""
+        self.seen = 0
+        return self.next(name, where, **fields)
+
     def join_file(self):
         if not (self.directory / "join.toml").exists():
             with Watch(self.directory) as watch:
@@ -136,8 +147,7 @@ class Run:
     def pid_of(self, job):
         """Jobs start in any order, so this waits for one that has yet to."""
         if not self.events("job_started", job=job):
-            with Watch(self.directory) as watch:
-                watch.until(lambda: self.events("job_started", job=job), self.process)
+            self.ever("job_started", job=job)
         return self.events("job_started", job=job)[-1]["pid"]
 
     def signal(self, job, number=signal.SIGKILL):

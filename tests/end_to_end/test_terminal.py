@@ -3,6 +3,7 @@ import fcntl
 import os
 import pty
 import re
+import signal
 import struct
 import subprocess
 import termios
@@ -65,13 +66,40 @@ def test_piped_it_is_plain_lines(project):
     assert "\x1b" not in errors
 
 
+@pytest.fixture
+def full_pipe():
+    reading, writing = os.pipe()
+    os.write(writing, b"\n" * fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ))
+    with open(reading) as reader, open(writing, "w") as writer:
+        yield reader, writer
+
+
+def test_a_run_ends_while_nobody_reads_its_output_and_then_tells_the_newest_lines(project, full_pipe):
+    reader, writer = full_pipe
+    run = project.run("train.max_steps=550", "checkpoint.every_steps=1").start(output=writer)
+    writer.close()
+    run.next("run_ended", outcome="completed")
+    told = reader.read()
+    run.wait()
+    assert re.search(r"held up, so it leaves out \d+ lines here", told)
+    assert "saved step 2\n" not in told
+    assert told.index("saved step 550\n") < told.index("best weights")
+
+
+def test_signals_stop_a_run_whose_output_nobody_reads(project, full_pipe):
+    run = project.run("train.max_steps=10000000").start(output=full_pipe[1])
+    run.next("eval_done")
+    run.process.terminate()
+    run.next("run_ended", outcome="interrupted")
+    run.process.send_signal(signal.SIGINT)
+    run.wait(130)
+
+
 def test_status_shows_each_job_of_a_live_or_killed_run(project):
     run = project.run("train.max_steps=1000000", "evaler.test.start_delay_secs=1000").start()
     run.next("checkpoint_saved", step=160)
-    run.seen = 0
-    run.next("job_status", lambda event: event["text"].startswith("waiting"))
-    run.seen = 0
-    run.next("job_status", job="evaler.test", text="ready")
+    run.ever("job_status", lambda event: event["text"].startswith("waiting"))
+    run.ever("job_status", job="evaler.test", text="ready")
     live = troupe("status", run.directory).stdout
     run.kill()
     for condition, text in (("running", live), ("killed", troupe("status", run.directory).stdout)):
