@@ -33,8 +33,9 @@ decisions trial_control::decide(instant now) {
 }
 
 void trial_control::watch_clocks(instant now) {
-  // After Ctrl-Z or a suspend, heartbeats are waiting to be read.
-  const bool overslept = deadline_ && now - *deadline_ > from_seconds(plan_.config.recovery.hang_timeout_secs / 2);
+  // After Ctrl-Z or a suspend, this is late itself, and heartbeats are waiting to be read.
+  const duration tolerance = from_seconds(std::min(plan_.config.recovery.hang_timeout_secs / 8, 1.0));
+  const bool overslept = deadline_ && now - *deadline_ > tolerance;
   const auto watch = [&](job_life& job) {
     if (overslept) job.excuse_silence(now);
     job.check_deadline(now);

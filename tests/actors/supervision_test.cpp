@@ -121,6 +121,18 @@ TEST_CASE_METHOD(run_fixture, "the hang clock stops while a job waits for troupe
   CHECK(all<events::job_lost>().empty());
 }
 
+TEST_CASE_METHOD(run_fixture, "a run that was suspended as a whole has no job that hung") {
+  const int seconds = GENERATE(602, 700, 899, 86400);
+  set({"recovery.hang_timeout_secs=600"});
+  start().hold_writes(true);
+  run->settle();
+  run->suspend(std::chrono::seconds{seconds});
+  run->pass(1s);
+  run->hold_writes(false);
+  CHECK(run->run() == run_outcome::completed);
+  CHECK(all<events::job_lost>().empty());
+}
+
 TEST_CASE_METHOD(run_fixture, "an evaluation that makes progress may take longer than the timeout") {
   set({"recovery.hang_timeout_secs=10", "evaler.test.batch_size=10", "train.max_steps=10"});
   int batches = 0;

@@ -174,6 +174,8 @@ void world::pass(duration span) {
   clock.current_time = end;
 }
 
+void world::suspend(duration span) { state_->actors().clock().current_time += span; }
+
 void world::run_until(const std::function<bool()>& done) {
   constexpr int most_timers = 200'000;
   for (int timers = 0; !done();)

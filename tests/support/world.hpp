@@ -40,6 +40,8 @@ public:
   void settle();
   /// Lets time pass, and everything run as it does.
   void pass(duration span);
+  /// Lets time pass while nothing runs, as after Ctrl-Z.
+  void suspend(duration span);
   /// Throws if `done` does not come true within a bounded number of steps.
   void run_until(const std::function<bool()>& done);
   run_outcome run();
