@@ -129,7 +129,8 @@ void node_hub::dismiss_nodes() {
   std::unique_lock lock{mutex_};
   over_ = true;
   changed_.notify_all();
-  changed_.wait_for(lock, std::chrono::seconds{2}, [this] { return nodes_.empty(); });
+  // A node that misses this would wait an hour for the run to be continued, so it gets as long as for any answer.
+  changed_.wait_for(lock, from_seconds(timeout_secs_), [this] { return nodes_.empty(); });
 }
 
 // -- Workers ----------------------------------------------------------------------------------------------------------

@@ -64,6 +64,9 @@ class Project:
             self.nodes.append(subprocess.Popen(command, cwd=home, stderr=errors))
         return self.nodes[-1]
 
+    def release(self, run):
+        self.node(run, "late")
+
     def twin(self, run):
         """The same command, left alone."""
         twin = self.run(*run.sets, config=run.config)

@@ -18,12 +18,17 @@ LONG = ["train.max_steps=3000", "checkpoint.every_steps=300", "task.dropout=0.2"
 
 
 def test_a_sweep_on_two_nodes_gives_a_local_runs_bytes(project):
-    run = project.run("sweep.space={seed=[1, 2, 3, 4]}", "decoder.test={}", *LONG, "train.max_steps=900").start(*LISTEN)
+    sets = ["sweep.space={seed=[1, 2, 3, 4]}", "decoder.test={}", "evaler.test.max_backlog=1"]
+    # The first trial keeps a's slot until b has come to evaluate it, so b gets a trial too.
+    run = project.run(*sets, *LONG, "train.max_steps=900").start(*LISTEN, "--set=evaler.test.node=b")
     assert "waiting for a node" in run.next("job_status")["text"]
-    nodes = [project.node(run, name) for name in ("a", "b")]
+    nodes = []
+    for name in ("a", "b"):
+        nodes.append(project.node(run, name))
+        run.next("node_joined")
     run.wait()
     assert [node.wait(PATIENCE_SECS) for node in nodes] == [0, 0]
-    assert {event["node"] for event in run.events("job_started")} == {"a", "b"}
+    assert {event["node"] for event in run.events("job_started", job="trainer")} == {"a", "b"}
     assert (run.directory / "join.toml").stat().st_mode & 0o077 == 0
 
     twin = project.twin(run)
@@ -56,13 +61,16 @@ def test_code_its_files_and_logs_travel_and_jobs_go_where_they_are_placed(projec
 
 
 def test_nodes_come_back_after_the_coordinator_does_and_a_dead_nodes_jobs_move(project):
-    run = project.run(*LONG, "recovery.max_restarts=0").start(*LISTEN)
+    sets = ["recovery.max_restarts=0", "objective.metric=evaler.test/loss", "evaler.late={data='test', max_backlog=7}"]
+    held_for_b = [*LISTEN, "--set=evaler.late.node=b"]
+    run = project.run(*LONG, *sets).start(*held_for_b)
     first = project.node(run, "a", "--cache-gib", "0.001")
     run.next("checkpoint_saved", step=300)
     run.kill()
-    run.start(*LISTEN).next("checkpoint_saved", lambda event: event["step"] >= 1500)
-    second = project.node(run, "b")
+    run.start(*held_for_b).next("job_started", job="trainer")
+    run.ever("checkpoint_saved", step=1500)
     first.kill()
+    second = project.node(run, "b")
     run.wait()
     assert second.wait(PATIENCE_SECS) == 0
     assert [event["node"] for event in run.events("job_started", job="trainer")] == ["a", "a", "b"]

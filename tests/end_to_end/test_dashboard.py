@@ -17,7 +17,7 @@ PICTURE = """(canvas => canvas && canvas.width > 320
 
 
 def texts(browser, selector):
-    browser.until(f"document.querySelector('{selector}')")
+    browser.until(f"!!document.querySelector('{selector}')")
     return browser.until(f"[...document.querySelectorAll('{selector}')].map(cell => cell.textContent)")
 
 
@@ -56,7 +56,7 @@ def test_the_page_follows_a_live_run_and_shows_users_text_as_text(project, brows
 
     run.signal("evaler.test")
     assert "SIGKILL" in browser.until("document.querySelector('.lane .mark.lost')?.title")
-    browser.until("document.querySelector('.lane .mark.start')")
+    browser.until("!!document.querySelector('.lane .mark.start')")
     assert browser.errors() == []
     run.process.terminate()
     run.wait(143)

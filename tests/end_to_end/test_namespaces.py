@@ -54,7 +54,7 @@ def test_a_sweep_survives_a_partition_that_heals_and_a_node_killed_mid_transfer(
     for host in "ab":
         nodes[host] = project.node(run, host, within=hosts.within(host))
         run.next("node_joined")
-    run.next("checkpoint_saved", trial=0, step=100)
+    run.ever("checkpoint_saved", trial=0, step=100)
 
     # Taken off the bridge, its packets vanish without either end being told.
     hosts.ip("hub", "link set to-a nomaster")

@@ -57,10 +57,11 @@ def test_a_model_with_everything_killed_twice_ends_with_the_same_bytes(project, 
         "checkpoint.every_steps=250",
         "decoder.test={}",
     ]
-    run = project.python_task(EVERYTHING, *sets, "checkpoint.keep=all").start()
+    run = project.python_task(EVERYTHING, *sets, "checkpoint.keep=all", "evaler.test.max_backlog=4").start_held()
     run.next("checkpoint_saved", step=250)
     run.signal("trainer")
-    run.next("checkpoint_saved", step=750)
+    run.next("job_started", job="trainer")
+    run.ever("checkpoint_saved", step=750)
     run.kill()
     run.finish()
     twin = project.twin(run)

@@ -5,7 +5,7 @@ import resource
 import signal
 
 import pytest
-from harness import Watch, troupe
+from harness import PATIENCE_SECS, Watch, troupe
 
 LONG = ["train.max_steps=4000", "checkpoint.every_steps=300", "train.log_every=10", "task.dropout=0.3"]
 
@@ -27,9 +27,10 @@ class Base(nn.Linear):
 
 
 def test_a_kill_in_the_second_epoch_leaves_later_losses_and_the_final_bytes_unchanged(project):
-    run = project.run(*LONG, "train.batch_size=1", "optimizer.schedule={kind='cosine', warmup_steps=500}").start()
-    run.next("progress", lambda event: event["epoch"] == 2)
+    run = project.run(*LONG, "train.batch_size=1", "optimizer.schedule={kind='cosine', warmup_steps=500}")
+    run.start_held().next("progress", lambda event: event["epoch"] == 2)
     run.signal("trainer")
+    project.release(run)
     run.wait()
     assert "trainer failed at step" in run.errors.read_text()
     assert "killed by SIGKILL" in run.events("job_lost")[0]["reason"]
@@ -77,7 +78,7 @@ def test_workers_die_with_the_coordinator_even_when_stopped(project):
     assert "running" in troupe("status", run.directory).stdout
     run.signal("evaler.test", signal.SIGSTOP)
     run.kill()
-    assert not run.living_workers(within=2)
+    assert not run.living_workers(within=PATIENCE_SECS)
     assert "killed" in troupe("status", run.directory).stdout
 
 
@@ -91,11 +92,13 @@ def test_a_directory_in_use_or_not_a_run_is_refused(project):
 
 
 def test_a_stopped_worker_is_killed_and_restarted(project):
-    run = project.run(*LONG, "recovery.hang_timeout_secs=3").start()
+    run = project.run(*LONG, "recovery.hang_timeout_secs=3").start_held()
     run.next("progress")
     run.signal("trainer", signal.SIGSTOP)
-    run.wait()
-    assert "it hung" in run.events("job_lost", job="trainer")[0]["reason"]
+    assert "it hung" in run.next("job_lost", job="trainer")["reason"]
+    run.next("job_status", job="trainer", text="training")
+    run.kill()
+    run.finish()
     assert run.weights() == project.twin(run).weights()
 
 
@@ -106,13 +109,13 @@ class Net(Base):
         super().__init__()
         if not once("inspected") and once("loaded"):
             start = time.monotonic()
-            while time.monotonic() - start < 5:
+            while time.monotonic() - start < 8:
                 pass
     def on_step_end(self, context):
         if context.step == 33 and once("blocked"):
             os.read(os.pipe()[0], 1)
 """
-    run = project.python_task(PUPPET + model, "recovery.hang_timeout_secs=3")
+    run = project.python_task(PUPPET + model, "recovery.hang_timeout_secs=5")
     run.finish()
     assert [(event["job"], event["step"]) for event in run.events("job_lost")] == [("trainer", 33)]
 

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 
@@ -27,11 +28,12 @@ def test_two_replicas_match_one(project, rows):
 
 def test_killing_one_replica_or_stopping_them_all_leaves_the_final_bytes_unchanged(project):
     sets = ["task.loss=cross_entropy", "train.replicas=2", "train.max_steps=900", "checkpoint.every_steps=150"]
-    run = project.python_task(NORMED, *sets).start()
+    run = project.python_task(NORMED, *sets, "evaler.test.max_backlog=4").start_held()
     run.next("checkpoint_saved", step=150)
     os.kill(run.events("job_started", rank=1)[-1]["pid"], signal.SIGKILL)
     assert "replica 1: its process was killed" in run.next("job_lost")["reason"]
-    run.next("checkpoint_saved", step=450)
+    run.next("job_status", job="trainer", text="training")
+    run.ever("checkpoint_saved", step=450)
     run.process.terminate()
     run.wait(143)
     run.finish()
@@ -54,17 +56,17 @@ def test_on_one_node_nothing_listens_beyond_loopback(project):
     run = project.run("train.replicas=2", "train.max_steps=1000000").start()
     run.next("progress")
     pids = [run.process.pid, *(event["pid"] for event in run.events("job_started"))]
-    own = {os.readlink(f"/proc/{pid}/fd/{name}") for pid in pids for name in sockets_of(pid)}
+    own = {target for pid in pids for target in open_in(pid)}
     with open("/proc/net/tcp") as four, open("/proc/net/tcp6") as six:
         rows = [line.split() for line in [*four, *six]]
     addresses = {row[1].split(":")[0] for row in rows if f"socket:[{row[9]}]" in own}
     assert addresses == {"0100007F"}
 
 
-def sockets_of(pid):
+def open_in(pid):
     for entry in os.scandir(f"/proc/{pid}/fd"):
-        if entry.is_symlink() and os.path.exists(entry.path) and not os.path.isfile(entry.path):
-            yield entry.name
+        with contextlib.suppress(FileNotFoundError):
+            yield os.readlink(entry.path)
 
 
 def test_replicas_need_slots(project):

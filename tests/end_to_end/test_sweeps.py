@@ -40,9 +40,11 @@ def test_a_trial_equals_its_config_run_alone_whatever_its_worker_did_before(proj
 
 
 def test_a_pruning_sweep_killed_three_times_ends_as_an_undisturbed_one(project):
-    run = project.run(RATES, "sweep.asha={min_steps=100}", "train.max_steps=900", "checkpoint.every_steps=100")
+    sets = ["sweep.asha={min_steps=100}", "sweep.max_trials=6", "train.max_steps=900", "checkpoint.every_steps=100"]
+    run = project.run(RATES, *sets)
     for trial in (0, 2, 4):
-        run.start("--slots", "1").next("eval_done", trial=trial)
+        # The limit keeps a late kill from finding the next trial that is waited for already over.
+        run.start("--slots", "1", f"--set=sweep.max_trials={trial + 2}").next("eval_done", trial=trial)
         run.kill()
     run.finish("--slots", "1")
     twin = project.run(*run.sets)

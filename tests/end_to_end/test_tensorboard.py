@@ -75,8 +75,7 @@ def test_continuing_keeps_the_files_that_are_right_and_replaces_a_torn_one(run):
 
 
 def test_tensorboard_reads_the_journals_values_in_step_order_after_a_rollback_and_a_kill(project, run):
-    run.start()
-    run.next("progress", step=690)
+    run.start().next("progress", step=690)
     run.kill()
     with TensorBoard(run) as watching, TensorBoard(run) as fresh:
         watching.reload()
