@@ -26,7 +26,7 @@ private:
       caf::anon_send(owner, abort_run{*failure_});
       return;
     }
-    caf::anon_send(sender, committed{});
+    if (sender) caf::anon_send(sender, committed{});
     for (const event& fact : change.events) view_(fact);
   }
 

@@ -58,9 +58,13 @@ private:
   /// Nobody hears of a decision before it, and every decision before it, is in the journal.
   void act() {
     auto [record, orders] = control_.decide(now());
-    if (!is_empty(record)) {
-      self_->send(services_.recorder, std::move(record), as<commit_listener_actor>(self_),
+    // Progress is most of what is journalled, and nothing rests on it, so it goes unanswered.
+    const bool awaited = !is_mere_progress(record);
+    if (!is_empty(record))
+      self_->send(services_.recorder, std::move(record),
+                  awaited ? as<commit_listener_actor>(self_) : commit_listener_actor{},
                   abort_listener_actor{scheduler_});
+    if (awaited) {
       awaiting_commit_.push_back(std::move(orders));
     } else if (awaiting_commit_.empty()) {
       deliver_all(orders);

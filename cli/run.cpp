@@ -71,6 +71,7 @@ run_finished run_in_view(coordinator& host, const std::shared_ptr<const run_plan
     tensorboard.on(fact);
     hooks.on(fact);
   });
+  tensorboard.show();
   hooks.finish();
   host.processes().kill_and_wait(false);
   return result;

@@ -9,6 +9,7 @@ namespace troupe {
 namespace {
 
 constexpr std::size_t samples_shown = 10;
+constexpr double quick_secs = 1;
 
 std::string samples_text(const path& file) {
   std::string text;
@@ -35,6 +36,10 @@ void tensorboard_view::on(const event& fact) {
   if (!fact.trial) return;
   unless_failed([&] {
     write(fact, *fact.trial);
+    // TensorBoard looks only every few seconds, so quick progress goes out together with what follows it.
+    double& shown_at = shown_at_[*fact.trial];
+    if (fact.as<events::progress>() != nullptr && std::abs(fact.time - shown_at) < quick_secs) return;
+    shown_at = fact.time;
     for (auto& [job, file] : files_[*fact.trial]) file.show();
   });
 }

@@ -23,6 +23,7 @@ private:
 
   path run_;
   std::map<trial_id, std::map<std::string, tensorboard_file>> files_;
+  std::map<trial_id, double> shown_at_;
   bool failed_ = false;
 };
 

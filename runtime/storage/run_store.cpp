@@ -24,9 +24,12 @@ void run_store::remove_leftovers(const attempt_id& attempt) {
     if (name.ends_with(layout::staging_suffix(attempt))) files_.remove(folder / name);
 }
 
-bool is_empty(const commit& change) {
-  return change.directories.empty() && change.files.empty() && change.moves.empty() && change.events.empty() &&
-         change.removals.empty() && change.leftovers.empty();
+bool is_mere_progress(const commit& change) {
+  return change.directories.empty() && change.files.empty() && change.moves.empty() && change.removals.empty() &&
+         change.leftovers.empty() &&
+         std::ranges::all_of(change.events, [](const event& fact) { return fact.as<events::progress>() != nullptr; });
 }
+
+bool is_empty(const commit& change) { return change.events.empty() && is_mere_progress(change); }
 
 }  // namespace troupe

@@ -22,6 +22,8 @@ private:
   journal_writer journal_;
 };
 
+/// Whether it holds nothing but `progress` events, if any.
+bool is_mere_progress(const commit& change);
 bool is_empty(const commit& change);
 
 }  // namespace troupe
