@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 WORKLOADS = ROOT / "bench" / "workloads"
 LONGEST_RUN_SECS = 1800
+THREAD_COUNTS = sorted({1, len(os.sched_getaffinity(0))})
 
 type Event = dict[str, Any]
 type Figures = dict[str, float]

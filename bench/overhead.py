@@ -4,8 +4,16 @@ import time
 import tomllib
 from pathlib import Path
 
-from bench.measuring import WORKLOADS, Figures, cpu_seconds, endless_run, figures_from, peak_megabytes, run
-from bench.side_by_side import THREAD_COUNTS
+from bench.measuring import (
+    THREAD_COUNTS,
+    WORKLOADS,
+    Figures,
+    cpu_seconds,
+    endless_run,
+    figures_from,
+    peak_megabytes,
+    run,
+)
 
 
 def steps(model: str, folder: Path) -> Figures:

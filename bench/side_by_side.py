@@ -10,9 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.measuring import WORKLOADS, Figures, Finished, as_python_task, figures_from, output_of, run
+from bench.measuring import THREAD_COUNTS, WORKLOADS, Figures, Finished, as_python_task, figures_from, output_of, run
 
-THREAD_COUNTS = sorted({1, len(os.sched_getaffinity(0))})
 # The two sides shuffle differently, and from one seed to the next either's accuracy moves by about 0.01.
 ACCURACY_TOLERANCE = 0.02
 
@@ -70,7 +69,8 @@ def whole_run(model: str, folder: Path) -> Figures:
         best = min(tries.values(), key=lambda found: found["seconds"])
         figures[f"{name}, accuracy"] = best["accuracy"]
         for side, found in ours.items():
-            check_same_work(name, found, best)
+            for theirs in tries.values():
+                check_same_work(name, found, theirs)
             figures[f"{side}, times as fast as {name}"] = best["seconds"] / found["seconds"]
     return figures
 
