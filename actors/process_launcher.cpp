@@ -66,12 +66,11 @@ void process_launcher::launch_here(worker_id worker, const worker_pool_actor& po
   try {
     auto [ours, theirs] = socket_pair();
     offer_pool(system_, pool, std::move(ours));
+    std::vector<std::string> command{program_, "serve", std::to_string(worker), std::to_string(::getpid())};
+    if (expects_python_) command.emplace_back("--python");
     const std::scoped_lock lock{mutex_};
     children_.at(worker).ticket =
-        processes_.start({.command = {program_, "serve", std::to_string(worker), std::to_string(::getpid())},
-                          .channel = std::move(theirs),
-                          .is_worker = true},
-                         on_end);
+        processes_.start({.command = std::move(command), .channel = std::move(theirs), .is_worker = true}, on_end);
   } catch (const link_error& error) {
     on_end({false, std::string{"could not be started: "} + error.what()});
   }

@@ -14,6 +14,9 @@ public:
   process_launcher(caf::actor_system& system, process_table& processes, path program)
       : system_{system}, processes_{processes}, program_{std::move(program)} {}
 
+  /// Workers on this machine then import PyTorch as they start, and not once they have a job. Call it before `launch`.
+  void expect_python() { expects_python_ = true; }
+
   /// Starts taking nodes, of whose coming and going the pool and the scheduler hear.
   void listen(descriptor socket, const credentials& own, const run_plan& plan, const worker_pool_actor& pool,
               const scheduler_actor& scheduler);
@@ -37,6 +40,7 @@ private:
   caf::actor_system& system_;
   process_table& processes_;
   path program_;
+  bool expects_python_ = false;
   std::mutex mutex_;
   std::map<worker_id, child> children_;
   std::mutex hub_mutex_;  // Apart from the other, which the hub's own threads take.

@@ -119,6 +119,7 @@ task_inspected coordinator::inspect_one_of(const run_plan& plan, const std::vect
 }
 
 void coordinator::inspect(run_plan& plan, int warm_workers) {
+  if (plan.config.first().task.kind == "python") launcher_.expect_python();
   pool_ = spawn_worker_pool(system_, launcher_, {plan.slots, plan.replicas_may_span});
   caf::anon_send(pool_, warm_up_workers{warm_workers});
   for (const std::vector<trial_id>& trials : trials_to_inspect(plan.config)) {

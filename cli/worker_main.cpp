@@ -16,7 +16,7 @@
 namespace troupe {
 namespace {
 
-[[noreturn]] void serve(worker_id id, int coordinator_pid, const node_membership& membership) {
+[[noreturn]] void serve(worker_id id, int coordinator_pid, const node_membership& membership, bool with_python) {
   bind_to_coordinator(coordinator_pid);
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   ::fcntl(channel_descriptor, F_SETFD, FD_CLOEXEC);
@@ -27,6 +27,7 @@ namespace {
 
   const std::unique_ptr<engine> learning = make_torch_engine();
   task_queue compute;
+  if (with_python) compute.post(start_python_early);
   thread_executor disk;
   std::optional<remote_files> remote;
   if (!membership.session.empty()) remote.emplace(membership, id);
@@ -64,6 +65,8 @@ int dispatch(int count, char** arguments) {
   CLI::App* serve_app = app.add_subcommand("serve", "Do jobs for the coordinator at the other end of descriptor 3");
   serve_app->add_option("ID", id)->required();
   serve_app->add_option("PARENT_PID", coordinator_pid)->required();
+  bool with_python = false;
+  serve_app->add_flag("--python", with_python);
   node_membership membership;
   serve_app->add_option("--join", membership.join_file);
   serve_app->add_option("--session", membership.session);
@@ -77,7 +80,7 @@ int dispatch(int count, char** arguments) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? exit_done : exit_bad_input;
   }
-  if (serve_app->parsed()) serve(id, coordinator_pid, membership);
+  if (serve_app->parsed()) serve(id, coordinator_pid, membership, with_python);
   return predict_command(request);
 }
 

@@ -115,6 +115,8 @@ private:
 
 std::unique_ptr<engine> make_torch_engine() { return std::make_unique<torch_engine>(); }
 
+void start_python_early() noexcept { try_to_start_python(); }
+
 std::string torch_version() { return TORCH_VERSION; }
 
 }  // namespace troupe

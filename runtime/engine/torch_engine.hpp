@@ -7,6 +7,9 @@ namespace troupe {
 
 std::unique_ptr<engine> make_torch_engine();
 
+/// Imports PyTorch ahead of the first job. If that fails, it is the job that says so.
+void start_python_early() noexcept;
+
 std::string torch_version();
 
 }  // namespace troupe

@@ -29,9 +29,15 @@ void flatten(const json& value, const std::string& key, task_options& options) {
   }
 }
 
-python_bridge*& started_bridge() {
-  static python_bridge* bridge = nullptr;
-  return bridge;
+/// The interpreter can be started only once in a process, even if that fails.
+struct python_start {
+  python_bridge* bridge = nullptr;
+  std::exception_ptr failure;
+};
+
+python_start& the_python_start() {
+  static python_start start;
+  return start;
 }
 
 }  // namespace
@@ -60,16 +66,25 @@ std::unique_ptr<task> make_plugin_task(const task_config& config, const task_sch
   return std::unique_ptr<task>{entry->make(options)};
 }
 
-python_bridge& python() {
-  if (started_bridge() == nullptr) {
+void try_to_start_python() noexcept {
+  python_start& start = the_python_start();
+  if (start.bridge != nullptr || start.failure) return;
+  try {
     // Python's extension modules expect its symbols to be global.
     void* entry = load_symbol(installed_file("libtroupe-python.so"), "troupe_python_bridge", RTLD_NOW | RTLD_GLOBAL,
                               "run ./dev build, or build troupe where CMake can find Python and PyTorch");
-    started_bridge() = reinterpret_cast<python_bridge_entry>(entry)();
+    start.bridge = reinterpret_cast<python_bridge_entry>(entry)();
+  } catch (const std::exception&) {
+    start.failure = std::current_exception();
   }
-  return *started_bridge();
 }
 
-python_bridge* python_if_started() { return started_bridge(); }
+python_bridge& python() {
+  try_to_start_python();
+  if (the_python_start().failure) std::rethrow_exception(the_python_start().failure);
+  return *the_python_start().bridge;
+}
+
+python_bridge* python_if_started() { return the_python_start().bridge; }
 
 }  // namespace troupe

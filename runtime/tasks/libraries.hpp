@@ -14,5 +14,7 @@ std::unique_ptr<task> make_plugin_task(const task_config& config, const task_sch
 python_bridge& python();
 /// Null if nothing has needed Python yet.
 python_bridge* python_if_started();
+/// Keeps a failure for `python` to throw.
+void try_to_start_python() noexcept;
 
 }  // namespace troupe

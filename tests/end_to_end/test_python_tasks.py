@@ -1,4 +1,5 @@
 import json
+import os
 import runpy
 import shutil
 from pathlib import Path
@@ -227,6 +228,14 @@ def test_a_python_data_set_can_feed_the_built_in_classifier(project):
     from_python.finish()
     from_files.finish()
     assert from_python.weights() == from_files.weights()
+
+
+def test_a_python_that_cannot_import_pytorch_is_an_error_that_says_why(project):
+    (project.folder / "broken").mkdir()
+    project.write("broken/torch.py", "raise ImportError('no cheese')")
+    run = project.python_task("Net = nn.Linear")
+    errors = run.finish(status=2, env={**os.environ, "PYTHONPATH": str(project.folder / "broken")}).stderr
+    assert errors.count("ImportError: no cheese") == 1
 
 
 def test_other_runs_never_start_python_and_the_coordinator_has_no_libtorch(project):

@@ -43,6 +43,8 @@ def _user_modules() -> Iterator[tuple[str, Path]]:
 
 
 def forget_user_modules() -> None:
+    if not _folders:
+        return
     for name, _ in list(_user_modules()):
         del sys.modules[name]
     sys.path[:] = [entry for entry in sys.path if Path(entry) not in _folders]
