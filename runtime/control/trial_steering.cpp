@@ -171,7 +171,11 @@ void trial_control::steer_scorer(const std::string& job, scorer_track& scorer, b
     scorer.life.dismiss(false, now);
     return;
   }
-  if (stop_) return;
+  if (stop_) {
+    // No restart comes until the stop is carried out, and a time that stayed overdue would pass for a suspension.
+    if (scorer.life.is(phase::absent)) scorer.life.dismiss(false, now);
+    return;
+  }
 
   std::vector<step_number> owed = state().owed(job);
   const step_number newest = owed.empty() ? 0 : owed.back();

@@ -48,6 +48,19 @@ TEST_CASE_METHOD(run_fixture, "the early stopper's table, through the actors") {
   CHECK(ended.best.value().step == given.best);
 }
 
+TEST_CASE_METHOD(stalling_run, "a stop is carried out though the trainer hangs and a decoder crashes meanwhile") {
+  set({"decoder.test={}", "train.max_steps=1000"});
+  start().hold("evaler.test");
+  run->pass(std::chrono::seconds{1});
+  run->freeze("trainer");
+  run->release("evaler.test");
+  run->settle();
+  run->kill("decoder.test");
+  CHECK(run->run() == run_outcome::completed);
+  CHECK(last<events::job_lost>().job == "decoder.test");
+  CHECK(last<events::trial_ended>().step == 30);
+}
+
 TEST_CASE_METHOD(stalling_run, "a stop ends the trial as if training had ended there, however far the trainer got") {
   set({"decoder.test={}"});
   start_with_slow_judge();
