@@ -49,6 +49,7 @@ void tensorboard_view::unless_failed(const std::function<void()>& work) {
     if (!failed_) work();
   } catch (const std::exception& error) {
     failed_ = true;
+    files_.clear();
     print_warning(std::string{"no more TensorBoard files until the run is continued: "} + error.what());
   }
 }

@@ -86,6 +86,11 @@ tensorboard_file::tensorboard_file(const path& folder, double time)
   append(event_with(time, 0, bytes_field(7, number_field(1, 1))), 0);
 }
 
+tensorboard_file::~tensorboard_file() {
+  std::error_code ignored;
+  if (file_ == draft_) std::filesystem::remove(draft_, ignored);
+}
+
 void tensorboard_file::append(const std::string& event, step_number step) {
   unwritten_ += record_of(event);
   last_step_ = std::max(last_step_, step);

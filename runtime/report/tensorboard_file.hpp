@@ -14,6 +14,10 @@ class tensorboard_file {
 public:
   /// Begins a draft that is to replace what the folder holds.
   tensorboard_file(const path& folder, double time);
+  tensorboard_file(const tensorboard_file&) = delete;
+  tensorboard_file& operator=(const tensorboard_file&) = delete;
+  /// Removes a draft that was never shown.
+  ~tensorboard_file();
 
   void add_scalars(double time, step_number step, const metric_map& values);
   /// TensorBoard shows it as it is, and not as Markdown.

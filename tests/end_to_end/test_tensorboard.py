@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 
 import numpy as np
@@ -72,6 +73,15 @@ def test_continuing_keeps_the_files_that_are_right_and_replaces_a_torn_one(run):
     [replacement] = files().keys() - before.keys()
     assert replacement > torn
     assert files() == before | {torn: b"", replacement: before[torn]}
+
+
+def test_trouble_with_the_files_is_one_warning_and_leaves_no_draft(run):
+    run.finish("--set=train.max_steps=600")
+    folder = run.directory / "trials/0/summaries/evaler.test"
+    shutil.rmtree(folder)
+    folder.touch()
+    assert run.finish().stderr.count("warning: no more TensorBoard files") == 1
+    assert not [name for name in run.files() if "partial" in name]
 
 
 def test_tensorboard_reads_the_journals_values_in_step_order_after_a_rollback_and_a_kill(project, run):
