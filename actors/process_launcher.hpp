@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "actors/worker_pool.hpp"
@@ -14,8 +15,8 @@ public:
   process_launcher(caf::actor_system& system, process_table& processes, path program)
       : system_{system}, processes_{processes}, program_{std::move(program)} {}
 
-  /// Workers on this machine then import PyTorch as they start, and not once they have a job. Call it before `launch`.
-  void expect_python() { expects_python_ = true; }
+  /// While this is on, workers on this machine import PyTorch as they start, and so before their output goes to a log.
+  void expect_python(bool expected) { expects_python_ = expected; }
 
   /// Starts taking nodes, of whose coming and going the pool and the scheduler hear.
   void listen(descriptor socket, const credentials& own, const run_plan& plan, const worker_pool_actor& pool,
@@ -40,7 +41,7 @@ private:
   caf::actor_system& system_;
   process_table& processes_;
   path program_;
-  bool expects_python_ = false;
+  std::atomic<bool> expects_python_ = false;
   std::mutex mutex_;
   std::map<worker_id, child> children_;
   std::mutex hub_mutex_;  // Apart from the other, which the hub's own threads take.

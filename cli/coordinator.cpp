@@ -119,7 +119,7 @@ task_inspected coordinator::inspect_one_of(const run_plan& plan, const std::vect
 }
 
 void coordinator::inspect(run_plan& plan, int warm_workers) {
-  if (plan.config.first().task.kind == "python") launcher_.expect_python();
+  launcher_.expect_python(plan.config.first().task.kind == "python");
   pool_ = spawn_worker_pool(system_, launcher_, {plan.slots, plan.replicas_may_span});
   caf::anon_send(pool_, warm_up_workers{warm_workers});
   for (const std::vector<trial_id>& trials : trials_to_inspect(plan.config)) {
@@ -127,6 +127,7 @@ void coordinator::inspect(run_plan& plan, int warm_workers) {
     check_objective(plan.config, found);
     plan.inspections[inspection_key(plan.config.trial(trials.front()))] = found;
   }
+  launcher_.expect_python(false);
   try {
     for (trial_id id = 0; id < plan.config.trials_checked(); ++id) plan.trial(id);
   } catch (const input_error& error) {
