@@ -97,10 +97,15 @@ class Run:
             self.process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
         return self
 
-    def start_held(self):
-        """However late the test acts, the trainer is still there: it stops `max_backlog` checkpoints in, because
-        evaler.test waits for a node. `Project.release` sends that node, and a continued run needs none."""
-        return self.start("--listen=127.0.0.1:0", "--set=train.node=local", "--set=evaler.test.node=late")
+    def hold(self, checkpoints):
+        """Options that keep the trainer from finishing, however late the test acts.
+
+        It stops after that many checkpoints, for a decoder that waits for a node. `Project.release` sends the node,
+        and a run that is continued without the options needs none.
+        """
+        self.sets.append(f"decoder.late={{data='test', max_batches=1, max_backlog={checkpoints}}}")
+        placed = ["train.node=local", "evaler.test.node=local", "decoder.late.node=late"]
+        return ["--listen=127.0.0.1:0", *(f"--set={each}" for each in placed)]
 
     def wait(self, status=0):
         assert self.process.wait(PATIENCE_SECS) == status, self.errors.read_text()

@@ -87,9 +87,8 @@ def test_killed_on_two_threads_it_ends_with_the_same_bytes(project):
         *IMAGES,
         "task={model='convnet', hidden=[128], dropout=0.2}",
         "train={max_steps=120, batch_size=64, threads=2}",
-        "evaler.test.max_backlog=4",
-    ).start_held()
-    run.next("checkpoint_saved", step=20)
+    )
+    run.start(*run.hold(4)).next("checkpoint_saved", step=20)
     run.signal("trainer")
     project.release(run)
     run.wait()

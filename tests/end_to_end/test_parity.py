@@ -166,9 +166,8 @@ def test_with_every_feature_on_a_killed_run_ends_with_the_same_bytes(project):
         "optimizer={name='adamw', gradient_clip=1, gradient_noise_std=0.01, l1=1e-4, l2=1e-3}",
         "optimizer.schedule={kind='polynomial', power=2, warmup_steps=20}",
         *(f"optimizer.group.{name}={{{group}}}" for name, group in groups.items()),
-        "evaler.test.max_backlog=12",
-    ).start_held()
-    run.next("checkpoint_saved", step=250)
+    )
+    run.start(*run.hold(12)).next("checkpoint_saved", step=250)
     run.signal("trainer")
     run.next("job_started", job="trainer")
     run.ever("checkpoint_saved", step=2500)

@@ -58,8 +58,8 @@ def test_a_model_with_everything_killed_twice_ends_with_the_same_bytes(project, 
         "checkpoint.every_steps=250",
         "decoder.test={}",
     ]
-    run = project.python_task(EVERYTHING, *sets, "checkpoint.keep=all", "evaler.test.max_backlog=4").start_held()
-    run.next("checkpoint_saved", step=250)
+    run = project.python_task(EVERYTHING, *sets, "checkpoint.keep=all")
+    run.start(*run.hold(4)).next("checkpoint_saved", step=250)
     run.signal("trainer")
     run.next("job_started", job="trainer")
     run.ever("checkpoint_saved", step=750)
@@ -69,7 +69,7 @@ def test_a_model_with_everything_killed_twice_ends_with_the_same_bytes(project, 
     assert len(run.events("job_started", job="trainer")) == 3
     assert run.weights() == twin.weights()
     assert run.events("eval_done")[-1]["metrics"] == twin.events("eval_done")[-1]["metrics"]
-    assert run.events("decode_done")[-1]["metrics"]["accuracy"] > 0.7
+    assert run.events("decode_done", job="decoder.test")[-1]["metrics"]["accuracy"] > 0.7
 
     monkeypatch.syspath_prepend(project.folder)
     tensors = run.tensors()

@@ -28,7 +28,7 @@ class Base(nn.Linear):
 
 def test_a_kill_in_the_second_epoch_leaves_later_losses_and_the_final_bytes_unchanged(project):
     run = project.run(*LONG, "train.batch_size=1", "optimizer.schedule={kind='cosine', warmup_steps=500}")
-    run.start_held().next("progress", lambda event: event["epoch"] == 2)
+    run.start(*run.hold(8)).next("progress", lambda event: event["epoch"] == 2)
     run.signal("trainer")
     project.release(run)
     run.wait()
@@ -92,11 +92,12 @@ def test_a_directory_in_use_or_not_a_run_is_refused(project):
 
 
 def test_a_stopped_worker_is_killed_and_restarted(project):
-    run = project.run(*LONG, "recovery.hang_timeout_secs=3").start_held()
-    run.next("progress")
+    run = project.run(*LONG, "recovery.hang_timeout_secs=3")
+    run.start(*run.hold(8)).next("progress")
     run.signal("trainer", signal.SIGSTOP)
     assert "it hung" in run.next("job_lost", job="trainer")["reason"]
     run.next("job_status", job="trainer", text="training")
+    run.ever("checkpoint_saved", step=2400)
     run.kill()
     run.finish()
     assert run.weights() == project.twin(run).weights()

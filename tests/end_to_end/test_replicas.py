@@ -28,8 +28,8 @@ def test_two_replicas_match_one(project, rows):
 
 def test_killing_one_replica_or_stopping_them_all_leaves_the_final_bytes_unchanged(project):
     sets = ["task.loss=cross_entropy", "train.replicas=2", "train.max_steps=900", "checkpoint.every_steps=150"]
-    run = project.python_task(NORMED, *sets, "evaler.test.max_backlog=4").start_held()
-    run.next("checkpoint_saved", step=150)
+    run = project.python_task(NORMED, *sets)
+    run.start(*run.hold(4)).next("checkpoint_saved", step=150)
     os.kill(run.events("job_started", rank=1)[-1]["pid"], signal.SIGKILL)
     assert "replica 1: its process was killed" in run.next("job_lost")["reason"]
     run.next("job_status", job="trainer", text="training")

@@ -47,7 +47,12 @@ def replay(shown):
 @pytest.mark.parametrize(("columns", "no_color"), [(100, ""), (100, "1"), (30, "")])
 def test_the_live_panel_fits_keeps_troubles_above_it_and_leaves_nothing_behind(project, columns, no_color):
     run = project.run("train.max_steps=8000", "checkpoint.every_steps=200")
-    shown = on_a_terminal(run.arguments(), columns, "best", lambda _: run.signal("trainer"), NO_COLOR=no_color)
+
+    def kill_the_trainer(_):
+        run.signal("trainer")
+        project.release(run)
+
+    shown = on_a_terminal(run.arguments(*run.hold(35)), columns, "best", kill_the_trainer, NO_COLOR=no_color)
     assert bool(COLOUR.search(shown)) != bool(no_color)
     lines, erased = replay(COLOUR.sub("", shown))
     assert "\x1b" not in "".join(lines + erased)
