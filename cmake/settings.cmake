@@ -8,6 +8,9 @@ endif()
 # The time goes into LibTorch's kernels. Our own few hot loops ask for more, file by file.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 set(TROUPE_HOT_LOOP_FLAGS "$<$<CONFIG:Release>:-O3>")
+# Small files spend most of their time on the same headers and templates, so they are compiled in batches.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile several files as one")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 10 CACHE STRING "How many files to compile as one; 0 for all of a target's")
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/troupe)
@@ -19,6 +22,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   # GCC 12 reports these, wrongly, from inside std::string and std::optional.
   list(APPEND TROUPE_WARNINGS -Wno-array-bounds -Wno-restrict -Wno-stringop-overflow -Wno-maybe-uninitialized)
 endif()
+# GCC takes a file in a batch for a header, where types of an unnamed namespace would be a mistake.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
 function(troupe_target name)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})

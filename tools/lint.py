@@ -41,14 +41,20 @@ def with_headers(file: Path, found: set[Path]) -> set[Path]:
     return found
 
 
+def sources_of(compiled: Path) -> list[Path]:
+    """The build compiles files in batches. Here each stands alone, which shows that it includes what it uses."""
+    if compiled.parent.name != "Unity":
+        return [compiled]
+    return [Path(name) for name in INCLUDE.findall(compiled.read_text())]
+
+
 def compile_flags() -> dict[Path, list[str]]:
     """The build's definitions and include paths. GCC's precompiled headers and warnings are of no use to Clang."""
-    flags = {}
+    flags: dict[Path, list[str]] = {}
     for entry in json.loads((ROOT / "build/compile_commands.json").read_text()):
         words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
-        flags[Path(entry["file"])] = [
-            word for word in words if word.startswith(("-D", "-I", "-isystem", "-idirafter", "-std"))
-        ]
+        kept = [word for word in words if word.startswith(("-D", "-I", "-isystem", "-idirafter", "-std"))]
+        flags |= dict.fromkeys(sources_of(Path(entry["file"])), kept)
     # The example is built outside the tree, against the headers that the built-in tasks use.
     flags[ROOT / "examples/plugin/residual.cpp"] = flags[ROOT / "runtime/tasks/built_in.cpp"]
     return flags
