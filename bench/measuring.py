@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -105,8 +106,16 @@ def figures_from(*command: object) -> Figures:
     return found
 
 
+def cpu_seconds_by_thread(pid: int) -> dict[str, float]:
+    """Threads of one name count together."""
+    spent: dict[str, float] = defaultdict(float)
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        spent[(task / "comm").read_text().strip()] += int((task / "schedstat").read_text().split()[0]) / 1e9
+    return spent
+
+
 def cpu_seconds(pid: int) -> float:
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in Path(f"/proc/{pid}/task").iterdir()) / 1e9
+    return sum(cpu_seconds_by_thread(pid).values())
 
 
 def peak_megabytes(pid: int) -> float:

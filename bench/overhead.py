@@ -8,7 +8,7 @@ from bench.measuring import (
     THREAD_COUNTS,
     WORKLOADS,
     Figures,
-    cpu_seconds,
+    cpu_seconds_by_thread,
     endless_run,
     figures_from,
     peak_megabytes,
@@ -49,12 +49,13 @@ def coordinator(folder: Path) -> Figures:
     with endless_run(WORKLOADS / "mlp.toml", folder / "run") as running:
         pid = running.coordinator.pid
         running.wait_for("checkpoint_saved", 0)
-        started, start_up = time.monotonic(), cpu_seconds(pid)
-        figures["CPU time until training starts, ms"] = 1000 * start_up
+        started, start_up = time.monotonic(), cpu_seconds_by_thread(pid)
+        figures["CPU time until training starts, ms"] = 1000 * sum(start_up.values())
         for count in (5000, 50_000):
             running.wait_for("eval_done", count)
-            figures[f"{count:,} steps: % of one core"] = (
-                100 * (cpu_seconds(pid) - start_up) / (time.monotonic() - started)
-            )
+            spent, elapsed = cpu_seconds_by_thread(pid), time.monotonic() - started
+            shares = {name: 100 * (spent[name] - start_up[name]) / elapsed for name in sorted(spent)}
+            figures[f"{count:,} steps: % of one core"] = sum(shares.values())
+            figures |= {f"{count:,} steps: of that, thread {name}": share for name, share in shares.items()}
             figures[f"{count:,} steps: peak memory, MB"] = peak_megabytes(pid)
     return figures

@@ -47,8 +47,8 @@ private:
   worker_pool_actor pool_;
   descriptor listening_;
   endpoint advertised_;
-  thread_executor journal_thread_;
-  thread_executor export_thread_;
+  thread_executor journal_thread_{"troupe.journal"};
+  thread_executor export_thread_{"troupe.export"};
 };
 
 /// The config file with `--set` applied. `previous` is the stored config of a run that is being continued.

@@ -28,7 +28,7 @@ namespace {
   const std::unique_ptr<engine> learning = make_torch_engine();
   task_queue compute;
   if (with_python) compute.post(start_python_early);
-  thread_executor disk;
+  thread_executor disk{"troupe.disk"};
   std::optional<remote_files> remote;
   if (!membership.session.empty()) remote.emplace(membership, id);
   const auto settle_in = [&](job_setup& setup) {

@@ -1,5 +1,7 @@
 #include "runtime/base/executor.hpp"
 
+#include <pthread.h>
+
 namespace troupe {
 
 void task_queue::post(std::function<void()> task) {
@@ -28,6 +30,10 @@ void task_queue::close() {
     closed_ = true;
   }
   changed_.notify_one();
+}
+
+thread_executor::thread_executor(const char* name) {
+  ::pthread_setname_np(thread_.native_handle(), name);
 }
 
 }  // namespace troupe

@@ -34,7 +34,8 @@ private:
 /// Has a thread of its own. The destructor finishes what was posted.
 class thread_executor final : public executor {
 public:
-  thread_executor() = default;
+  /// `top -H` and `perf` show the name, which has at most 15 characters.
+  explicit thread_executor(const char* name);
   thread_executor(const thread_executor&) = delete;
   thread_executor& operator=(const thread_executor&) = delete;
   ~thread_executor() override { queue_.close(); }
