@@ -32,8 +32,6 @@ void task_queue::close() {
   changed_.notify_one();
 }
 
-thread_executor::thread_executor(const char* name) {
-  ::pthread_setname_np(thread_.native_handle(), name);
-}
+thread_executor::thread_executor(const char* name) { ::pthread_setname_np(thread_.native_handle(), name); }
 
 }  // namespace troupe
