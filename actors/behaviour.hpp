@@ -6,7 +6,7 @@
 #include <caf/typed_event_based_actor.hpp>
 
 #include "messages/interfaces.hpp"
-#include "runtime/base/clock.hpp"
+#include "runtime/core/base/clock.hpp"
 
 namespace troupe {
 namespace detail {

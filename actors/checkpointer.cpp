@@ -1,7 +1,7 @@
 #include "actors/checkpointer.hpp"
 
 #include "actors/behaviour.hpp"
-#include "runtime/storage/run_layout.hpp"
+#include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "messages/interfaces.hpp"
-#include "runtime/policy/early_stopping.hpp"
+#include "runtime/coordinator/policy/early_stopping.hpp"
 
 namespace troupe {
 

@@ -1,8 +1,8 @@
 #include "actors/exporter.hpp"
 
 #include "actors/behaviour.hpp"
-#include "runtime/base/errors.hpp"
-#include "runtime/storage/exports.hpp"
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/storage/exports.hpp"
 
 namespace troupe {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "messages/interfaces.hpp"
-#include "runtime/base/executor.hpp"
-#include "runtime/storage/file_system.hpp"
+#include "runtime/core/base/executor.hpp"
+#include "runtime/core/base/file_system.hpp"
 
 namespace troupe {
 

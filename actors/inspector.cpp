@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "actors/behaviour.hpp"
-#include "runtime/base/text.hpp"
-#include "runtime/control/run_plan.hpp"
+#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/core/base/text.hpp"
 
 namespace troupe {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "messages/interfaces.hpp"
-#include "runtime/config/trial_config.hpp"
+#include "runtime/core/config/trial_config.hpp"
 
 namespace troupe {
 

@@ -5,8 +5,8 @@
 #include <fstream>
 
 #include "actors/worker_link.hpp"
-#include "runtime/base/errors.hpp"
-#include "runtime/base/text.hpp"
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/base/text.hpp"
 
 namespace troupe {
 namespace {

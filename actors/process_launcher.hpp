@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "actors/worker_pool.hpp"
-#include "runtime/cluster/node_hub.hpp"
-#include "runtime/process/process_table.hpp"
+#include "runtime/coordinator/nodes/node_hub.hpp"
+#include "runtime/platform/process/process_table.hpp"
 
 namespace troupe {
 

@@ -1,7 +1,7 @@
 #include "actors/recorder.hpp"
 
 #include "actors/behaviour.hpp"
-#include "runtime/base/errors.hpp"
+#include "runtime/core/base/errors.hpp"
 
 namespace troupe {
 namespace {

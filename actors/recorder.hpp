@@ -1,8 +1,8 @@
 #pragma once
 
 #include "messages/interfaces.hpp"
-#include "runtime/base/executor.hpp"
-#include "runtime/storage/run_store.hpp"
+#include "runtime/core/base/executor.hpp"
+#include "runtime/core/storage/run_store.hpp"
 
 namespace troupe {
 

@@ -1,8 +1,8 @@
 #include "actors/scheduler.hpp"
 
 #include "actors/behaviour.hpp"
-#include "runtime/base/errors.hpp"
-#include "runtime/control/trial_queue.hpp"
+#include "runtime/coordinator/control/trial_queue.hpp"
+#include "runtime/core/base/errors.hpp"
 
 namespace troupe {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/supervisor.hpp"
-#include "runtime/policy/run_state.hpp"
+#include "runtime/core/journal/run_state.hpp"
 
 namespace troupe {
 

@@ -1,7 +1,7 @@
 #include "actors/scorer.hpp"
 
 #include "actors/behaviour.hpp"
-#include "runtime/jobs/scoring_loop.hpp"
+#include "runtime/worker/loops/scoring_loop.hpp"
 
 namespace troupe {
 

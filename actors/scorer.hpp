@@ -1,7 +1,7 @@
 #pragma once
 
 #include "messages/interfaces.hpp"
-#include "runtime/jobs/job_tools.hpp"
+#include "runtime/worker/loops/job_tools.hpp"
 
 namespace troupe {
 

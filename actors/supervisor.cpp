@@ -2,8 +2,8 @@
 
 #include "actors/behaviour.hpp"
 #include "actors/early_stopper.hpp"
-#include "runtime/control/trial_control.hpp"
-#include "runtime/storage/run_store.hpp"
+#include "runtime/coordinator/control/trial_control.hpp"
+#include "runtime/core/storage/run_store.hpp"
 
 namespace troupe {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "messages/interfaces.hpp"
-#include "runtime/control/run_plan.hpp"
-#include "runtime/policy/trial_state.hpp"
+#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/core/journal/trial_state.hpp"
 
 namespace troupe {
 

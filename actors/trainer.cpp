@@ -2,7 +2,7 @@
 
 #include "actors/behaviour.hpp"
 #include "actors/checkpointer.hpp"
-#include "runtime/jobs/training_loop.hpp"
+#include "runtime/worker/loops/training_loop.hpp"
 
 namespace troupe {
 

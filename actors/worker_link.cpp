@@ -7,7 +7,7 @@
 #include <caf/io/network/native_socket.hpp>
 #include <caf/io/scribe.hpp>
 
-#include "runtime/cluster/credentials.hpp"
+#include "runtime/platform/network/credentials.hpp"
 
 // CAF names a process by its machine's MAC addresses, its root disk and its pid, which cloned containers share. Two
 // live workers with one name would have their messages mixed up. This takes the place of CAF's own function.

@@ -4,7 +4,7 @@
 #include <caf/actor_system_config.hpp>
 
 #include "messages/interfaces.hpp"
-#include "runtime/base/descriptor.hpp"
+#include "runtime/core/base/descriptor.hpp"
 
 namespace troupe {
 

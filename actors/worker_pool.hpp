@@ -1,7 +1,7 @@
 #pragma once
 
 #include "messages/interfaces.hpp"
-#include "runtime/control/worker_roster.hpp"
+#include "runtime/coordinator/control/worker_roster.hpp"
 
 namespace troupe {
 

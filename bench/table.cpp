@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include "bench/usage.hpp"
-#include "runtime/base/random.hpp"
-#include "runtime/data/data_source.hpp"
+#include "runtime/core/base/random.hpp"
+#include "runtime/worker/data/data_source.hpp"
 
 int main(int count, char** arguments) {
   using namespace troupe;

@@ -4,8 +4,8 @@
 #include <future>
 
 #include "bench/usage.hpp"
-#include "runtime/cluster/file_transfer.hpp"
-#include "runtime/cluster/tls_listener.hpp"
+#include "runtime/platform/network/file_transfer.hpp"
+#include "runtime/platform/network/tls_listener.hpp"
 
 namespace troupe {
 namespace {

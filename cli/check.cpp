@@ -1,6 +1,6 @@
 #include "cli/coordinator.hpp"
 #include "cli/exit_status.hpp"
-#include "runtime/report/plan_report.hpp"
+#include "runtime/views/report/plan_report.hpp"
 
 namespace troupe {
 

@@ -8,10 +8,10 @@
 #include "actors/inspector.hpp"
 #include "actors/scheduler.hpp"
 #include "cli/exit_status.hpp"
-#include "runtime/base/text.hpp"
-#include "runtime/process/installation.hpp"
-#include "runtime/process/machine.hpp"
-#include "runtime/storage/run_layout.hpp"
+#include "runtime/core/base/text.hpp"
+#include "runtime/core/storage/run_layout.hpp"
+#include "runtime/platform/process/installation.hpp"
+#include "runtime/platform/process/machine.hpp"
 
 namespace troupe {
 namespace {

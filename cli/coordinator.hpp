@@ -6,7 +6,7 @@
 #include "actors/recorder.hpp"
 #include "actors/worker_link.hpp"
 #include "cli/commands.hpp"
-#include "runtime/control/run_opening.hpp"
+#include "runtime/coordinator/control/run_opening.hpp"
 
 namespace troupe {
 

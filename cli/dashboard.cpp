@@ -2,7 +2,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
-#include "runtime/dashboard/dashboard_server.hpp"
+#include "runtime/views/dashboard/dashboard_server.hpp"
 
 namespace troupe {
 

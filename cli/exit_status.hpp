@@ -3,8 +3,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "runtime/base/errors.hpp"
-#include "runtime/report/console.hpp"
+#include "runtime/core/base/errors.hpp"
+#include "runtime/platform/process/console.hpp"
 
 namespace troupe {
 

@@ -2,7 +2,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
-#include "runtime/storage/file_system.hpp"
+#include "runtime/core/base/file_system.hpp"
 #include "starter_config.hpp"
 #include "starter_model.hpp"
 

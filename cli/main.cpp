@@ -7,8 +7,8 @@
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
 #include "cli/predict_options.hpp"
-#include "runtime/base/descriptor.hpp"
-#include "runtime/process/installation.hpp"
+#include "runtime/core/base/descriptor.hpp"
+#include "runtime/platform/process/installation.hpp"
 
 namespace troupe {
 namespace {

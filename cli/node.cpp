@@ -2,11 +2,11 @@
 
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
-#include "runtime/base/text.hpp"
-#include "runtime/cluster/node_agent.hpp"
-#include "runtime/process/installation.hpp"
-#include "runtime/process/machine.hpp"
-#include "runtime/storage/run_lock.hpp"
+#include "runtime/core/base/text.hpp"
+#include "runtime/core/storage/run_lock.hpp"
+#include "runtime/platform/network/node_agent.hpp"
+#include "runtime/platform/process/installation.hpp"
+#include "runtime/platform/process/machine.hpp"
 
 namespace troupe {
 namespace {

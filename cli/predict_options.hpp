@@ -3,7 +3,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "runtime/engine/predict.hpp"
+#include "runtime/worker/libtorch/engine/predict.hpp"
 
 namespace troupe {
 

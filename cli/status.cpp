@@ -1,8 +1,8 @@
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
-#include "runtime/report/progress_panel.hpp"
-#include "runtime/report/summary.hpp"
-#include "runtime/storage/run_lock.hpp"
+#include "runtime/core/storage/run_lock.hpp"
+#include "runtime/views/report/progress_panel.hpp"
+#include "runtime/views/report/summary.hpp"
 
 namespace troupe {
 

@@ -3,9 +3,9 @@
 
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
-#include "runtime/base/clock.hpp"
-#include "runtime/report/run_overview.hpp"
-#include "runtime/storage/run_lock.hpp"
+#include "runtime/core/base/clock.hpp"
+#include "runtime/core/storage/run_lock.hpp"
+#include "runtime/views/report/run_overview.hpp"
 
 namespace troupe {
 

@@ -7,11 +7,11 @@
 #include "actors/worker_link.hpp"
 #include "cli/exit_status.hpp"
 #include "cli/predict_options.hpp"
-#include "runtime/cluster/remote_files.hpp"
-#include "runtime/engine/torch_engine.hpp"
-#include "runtime/process/process_table.hpp"
-#include "runtime/process/worker_process.hpp"
-#include "runtime/storage/run_layout.hpp"
+#include "runtime/core/storage/run_layout.hpp"
+#include "runtime/platform/process/process_table.hpp"
+#include "runtime/platform/process/worker_process.hpp"
+#include "runtime/worker/libtorch/engine/torch_engine.hpp"
+#include "runtime/worker/loops/remote_files.hpp"
 
 namespace troupe {
 namespace {

@@ -20,7 +20,7 @@ install(FILES third_party/uplot/LICENSE DESTINATION share/troupe RENAME uPlot-LI
 install(FILES tools/envs/runtime.txt DESTINATION share/troupe)
 
 install(TARGETS troupe_task EXPORT troupe-targets)
-install(DIRECTORY runtime/tasks/include/ DESTINATION include)
+install(DIRECTORY runtime/worker/libtorch/tasks/include/ DESTINATION include)
 install(EXPORT troupe-targets NAMESPACE troupe:: DESTINATION lib/cmake/troupe)
 set(package_dir ${PROJECT_BINARY_DIR}/lib/cmake/troupe)
 write_basic_package_version_file(${package_dir}/troupe-config-version.cmake COMPATIBILITY AnyNewerVersion)

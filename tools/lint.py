@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 CACHE = ROOT / "build" / "lint"
 INCLUDE = re.compile(r'^#include [<"]([^">]+)[">]', re.MULTILINE)
 LIBRARY_INCLUDE = re.compile(r"^#include <(?!troupe/)([^>]+)>", re.MULTILINE)
-INCLUDE_ROOTS = [ROOT, ROOT / "runtime/tasks/include"]
+INCLUDE_ROOTS = [ROOT, ROOT / "runtime/worker/libtorch/tasks/include"]
 
 
 def tracked(*patterns: str) -> list[Path]:
@@ -56,7 +56,7 @@ def compile_flags() -> dict[Path, list[str]]:
         kept = [word for word in words if word.startswith(("-D", "-I", "-isystem", "-idirafter", "-std"))]
         flags |= dict.fromkeys(sources_of(Path(entry["file"])), kept)
     # The example is built outside the tree, against the headers that the built-in tasks use.
-    flags[ROOT / "examples/plugin/residual.cpp"] = flags[ROOT / "runtime/tasks/built_in.cpp"]
+    flags[ROOT / "examples/plugin/residual.cpp"] = flags[ROOT / "runtime/worker/libtorch/tasks/built_in.cpp"]
     return flags
 
 

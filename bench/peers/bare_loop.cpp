@@ -9,8 +9,8 @@
 #include <iostream>
 
 #include "bench/usage.hpp"
-#include "runtime/engine/matrix_products.hpp"
-#include "runtime/process/worker_process.hpp"
+#include "runtime/platform/process/worker_process.hpp"
+#include "runtime/worker/libtorch/engine/matrix_products.hpp"
 
 namespace {
 

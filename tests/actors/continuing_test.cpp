@@ -1,6 +1,6 @@
 #include <catch2/generators/catch_generators.hpp>
 
-#include "runtime/base/errors.hpp"
+#include "runtime/core/base/errors.hpp"
 #include "tests/support/run_fixture.hpp"
 
 namespace troupe::testing {

@@ -1,4 +1,4 @@
-#include "runtime/control/worker_roster.hpp"
+#include "runtime/coordinator/control/worker_roster.hpp"
 #include "tests/support/run_fixture.hpp"
 
 namespace troupe::testing {

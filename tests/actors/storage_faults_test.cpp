@@ -1,7 +1,7 @@
 // Fails, or cuts the power at, the first storage operation of a run, then the second, and so on to the last.
 #include <catch2/generators/catch_generators.hpp>
 
-#include "runtime/base/errors.hpp"
+#include "runtime/core/base/errors.hpp"
 #include "tests/support/run_audit.hpp"
 #include "tests/support/run_fixture.hpp"
 

@@ -1,4 +1,4 @@
-#include "runtime/base/errors.hpp"
+#include "runtime/core/base/errors.hpp"
 #include "tests/support/run_fixture.hpp"
 
 namespace troupe::testing {

@@ -7,7 +7,7 @@
 
 #include "actors/worker_link.hpp"
 #include "messages/json.hpp"
-#include "runtime/process/process_table.hpp"
+#include "runtime/platform/process/process_table.hpp"
 
 namespace troupe::testing {
 namespace {

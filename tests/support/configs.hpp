@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/base/errors.hpp"
-#include "runtime/config/run_config.hpp"
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/config/run_config.hpp"
 
 namespace troupe::testing {
 

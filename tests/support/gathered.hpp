@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/base/random.hpp"
-#include "runtime/data/data_source.hpp"
+#include "runtime/core/base/random.hpp"
+#include "runtime/worker/data/data_source.hpp"
 
 namespace troupe::testing {
 

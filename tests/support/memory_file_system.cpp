@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/base/errors.hpp"
-#include "runtime/base/text.hpp"
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/base/text.hpp"
 
 namespace troupe::testing {
 

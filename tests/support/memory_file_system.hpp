@@ -3,8 +3,8 @@
 #include <functional>
 #include <map>
 
-#include "runtime/base/random.hpp"
-#include "runtime/storage/file_system.hpp"
+#include "runtime/core/base/file_system.hpp"
+#include "runtime/core/base/random.hpp"
 
 namespace troupe::testing {
 

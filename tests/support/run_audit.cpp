@@ -1,8 +1,8 @@
 #include "tests/support/run_audit.hpp"
 
-#include "runtime/base/checksum.hpp"
-#include "runtime/storage/journal.hpp"
-#include "runtime/storage/run_layout.hpp"
+#include "runtime/core/base/checksum.hpp"
+#include "runtime/core/journal/journal.hpp"
+#include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe::testing {
 namespace {

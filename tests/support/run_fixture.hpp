@@ -3,8 +3,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "runtime/storage/journal.hpp"
-#include "runtime/storage/run_layout.hpp"
+#include "runtime/core/journal/journal.hpp"
+#include "runtime/core/storage/run_layout.hpp"
 #include "tests/support/world.hpp"
 
 namespace troupe::testing {

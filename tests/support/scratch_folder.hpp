@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "runtime/storage/file_system.hpp"
+#include "runtime/core/base/file_system.hpp"
 
 namespace troupe::testing {
 

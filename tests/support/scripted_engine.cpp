@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "runtime/base/random.hpp"
+#include "runtime/core/base/random.hpp"
 
 namespace troupe::testing {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/jobs/engine.hpp"
+#include "runtime/worker/loops/engine.hpp"
 
 namespace troupe::testing {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/base/executor.hpp"
-#include "runtime/base/random.hpp"
+#include "runtime/core/base/executor.hpp"
+#include "runtime/core/base/random.hpp"
 
 namespace troupe::testing {
 

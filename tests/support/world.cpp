@@ -7,8 +7,8 @@
 #include "actors/recorder.hpp"
 #include "actors/scheduler.hpp"
 #include "actors/worker_pool.hpp"
-#include "runtime/control/run_opening.hpp"
-#include "runtime/storage/run_layout.hpp"
+#include "runtime/coordinator/control/run_opening.hpp"
+#include "runtime/core/storage/run_layout.hpp"
 #include "tests/support/simulated_worker.hpp"
 
 namespace troupe::testing {

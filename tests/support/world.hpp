@@ -4,8 +4,8 @@
 #pragma once
 
 #include "messages/coordination.hpp"
-#include "runtime/base/clock.hpp"
-#include "runtime/jobs/job_thread.hpp"
+#include "runtime/core/base/clock.hpp"
+#include "runtime/worker/loops/job_thread.hpp"
 #include "tests/support/memory_file_system.hpp"
 #include "tests/support/scripted_engine.hpp"
 

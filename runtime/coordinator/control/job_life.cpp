@@ -1,0 +1,163 @@
+#include "runtime/coordinator/control/job_life.hpp"
+
+#include "runtime/core/base/text.hpp"
+#include "runtime/core/storage/run_layout.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr double stop_grace_secs = 2;  // A job with nothing to save is not worth a longer wait.
+
+}  // namespace
+
+job_life::job_life(const trial_plan& plan, const std::string& job, trial_ledger& ledger)
+    : plan_{plan}, ledger_{ledger}, attempt_{plan.id, job, 0}, budget_{plan.config.recovery.max_restarts} {
+  if (const auto record = ledger.state().jobs.find(job); record != ledger.state().jobs.end())
+    attempt_.number = record->second.attempts;
+}
+
+bool job_life::hears(const attempt_id& sender, instant now) {
+  if (sender != attempt_ || !(active() || is(phase::stopping))) return false;
+  if (active() || saving_) last_heard_ = now;
+  return true;
+}
+
+void job_life::want(instant now) {
+  if (!is(phase::absent) || gave_up_ || (restart_at_ && now < *restart_at_)) return;
+  ++attempt_.number;
+  phase_ = phase::hiring;
+  last_heard_ = now;
+  restart_at_.reset();
+  status_.clear();
+  awaiting_node_ = false;
+  const placement& place = slots() > 0 ? plan_.config.train.place : plan_.config.scorers.at(attempt_.job).place;
+  ledger_.send(hire_worker{attempt_, plan_.run_directory / layout::log(plan_.id, attempt_.job), place.node, slots()});
+}
+
+int job_life::slots() const { return attempt_.job == trainer_job ? static_cast<int>(plan_.config.train.replicas) : 0; }
+
+void job_life::on_awaited(const worker_awaited& awaited, instant now) {
+  if (awaited.attempt != attempt_ || !is(phase::hiring)) return;
+  awaiting_node_ = !awaited.text.empty();
+  last_heard_ = now;
+  if (awaiting_node_) set_status(awaited.text);
+}
+
+void job_life::dismiss(bool save, instant now) {
+  restart_at_.reset();
+  if (is(phase::hiring) || is(phase::orphaned)) release(is(phase::orphaned));
+  if (!active()) return;
+  saving_ = save && is(phase::working);
+  phase_ = phase::stopping;
+  last_heard_ = now;
+  ledger_.send(stop_job{attempt_, saving_});
+}
+
+bool job_life::on_hired(const worker_hired& hired, step_number from_step, instant now) {
+  if (hired.attempt != attempt_ || !is(phase::hiring)) return false;
+  ledger_.record(
+      events::job_started{attempt_.job, attempt_.number, hired.pid, hired.node, from_step, hired.place.rank});
+  if (hired.place.rank + 1 < slots()) return false;
+  phase_ = phase::loading;
+  last_heard_ = now;
+  step_ = from_step;
+  set_status("loading data");
+  return true;
+}
+
+bool job_life::on_gone(const worker_gone& gone, instant now) {
+  if (gone.attempt != attempt_ || is(phase::absent)) return false;
+  if (is(phase::stopping)) {
+    if (saving_) ledger_.record(events::job_lost{attempt_.job, attempt_.number, gone.reason, step_, "not restarted"});
+  } else if (!is(phase::leaving)) {
+    lose(gone.reason,
+         gone.with_its_node ? restart_budget::verdict{.delay = duration::zero()} : budget_.on_failure(std::nullopt),
+         now);
+  }
+  phase_ = phase::absent;
+  ledger_.files().leftovers.push_back(attempt_);
+  return true;
+}
+
+void job_life::on_ready() {
+  if (is(phase::loading)) phase_ = phase::working;
+}
+
+void job_life::on_failed(const job_failed& failure, instant now) {
+  step_ = failure.step;
+  if (active() && failure.kind == failure_kind::task_error) {
+    lose(failure.text, budget_.on_failure(failure.step), now);
+  } else if (active() && failure.kind == failure_kind::lost_peer) {
+    // The peer's own end is the better explanation, and tells whether a node was lost. If it is not on its way, the
+    // watchdog steps in.
+    phase_ = phase::orphaned;
+    last_heard_ = now;
+    lost_peer_ = failure.text;
+    return;
+  } else if (active() && failure.kind == failure_kind::bad_input) {
+    lose(failure.text, {.why_not = "another attempt would fail too"}, now);
+  }
+  // The task may have left its process in any state, so the worker is replaced.
+  release(true);
+}
+
+void job_life::set_status(const std::string& text) {
+  if (std::exchange(status_, text) != text) ledger_.record(events::job_status{attempt_.job, text});
+}
+
+void job_life::forgive() {
+  gave_up_.reset();
+  budget_ = restart_budget{plan_.config.recovery.max_restarts};
+}
+
+void job_life::check_deadline(instant now) {
+  const std::optional<instant> limit = deadline();
+  if (is(phase::absent) || !limit || now < *limit) return;
+  const std::string reason =
+      is(phase::orphaned) ? lost_peer_
+                          : fmt::format("it hung: no progress for {}", time_span(to_seconds(*limit - last_heard_)));
+  if (!is(phase::stopping)) {
+    lose(reason, budget_.on_failure(std::nullopt), now);
+  } else if (saving_) {
+    ledger_.record(events::job_lost{attempt_.job, attempt_.number, reason, step_, "killed without its last save"});
+  }
+  release(true);
+}
+
+std::optional<instant> job_life::deadline() const {
+  const double hang_secs = plan_.config.recovery.hang_timeout_secs;
+  switch (phase_) {
+  case phase::absent:
+    return restart_at_;
+  case phase::orphaned:
+    return last_heard_ + from_seconds(std::min(hang_secs, longest_node_timeout_secs + stop_grace_secs));
+  case phase::hiring:
+    if (awaiting_node_) return std::nullopt;
+    return last_heard_ + from_seconds(start_timeout_secs(hang_secs));
+  case phase::stopping:
+    return last_heard_ + from_seconds(saving_ ? hang_secs : std::min(hang_secs, stop_grace_secs));
+  case phase::leaving:
+    return std::nullopt;
+  default:
+    return last_heard_ + from_seconds(hang_secs);
+  }
+}
+
+void job_life::lose(const std::string& reason, const restart_budget::verdict& verdict, instant now) {
+  std::string action = "restarting it";
+  if (!verdict.delay) {
+    action = "not restarted, because " + verdict.why_not;
+    gave_up_ = fmt::format("{} failed at step {} and was {}: {}", attempt_.job, step_, action, reason);
+  } else {
+    restart_at_ = now + *verdict.delay;
+    if (*verdict.delay > duration::zero()) action += " in " + time_span(to_seconds(*verdict.delay));
+  }
+  ledger_.record(events::job_lost{attempt_.job, attempt_.number, reason, step_, action});
+}
+
+void job_life::release(bool kill) {
+  phase_ = phase::leaving;
+  ledger_.send(release_worker{attempt_, kill});
+}
+
+}  // namespace troupe

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/coordinator/control/trial_ledger.hpp"
+#include "runtime/coordinator/policy/restart_budget.hpp"
+
+namespace troupe {
+
+/// One job's attempts: hiring a worker, watching it, stopping it (ask, wait, kill), and restarting within a budget.
+/// A new attempt starts only once the last one can write nothing more.
+class job_life {
+public:
+  enum class phase { absent, hiring, loading, working, orphaned, stopping, leaving };
+
+  job_life(const trial_plan& plan, const std::string& job, trial_ledger& ledger);
+
+  const attempt_id& attempt() const { return attempt_; }
+  bool is(phase wanted) const { return phase_ == wanted; }
+  /// Started, and not yet asked to stop.
+  bool active() const { return is(phase::loading) || is(phase::working); }
+  const std::optional<std::string>& gave_up() const { return gave_up_; }
+
+  /// Whether a message from `sender` counts. One that does also shows that the job is alive.
+  bool hears(const attempt_id& sender, instant now);
+
+  void want(instant now);
+  void dismiss(bool save, instant now);
+
+  /// These return false if the message is stale. `on_hired` returns true for the last replica alone.
+  bool on_hired(const worker_hired& hired, step_number from_step, instant now);
+  bool on_gone(const worker_gone& gone, instant now);
+
+  void on_awaited(const worker_awaited& awaited, instant now);
+  void on_ready();
+  void on_step(step_number step) { step_ = step; }
+  void on_progress() { budget_.on_progress(); }
+  void on_failed(const job_failed& failure, instant now);
+  void on_stopped() { release(false); }
+
+  /// Journalled only if it differs from the last.
+  void set_status(const std::string& text);
+
+  /// What went wrong no longer counts, because the trial now ends before it.
+  void forgive();
+
+  /// The coordinator itself stood still, so silence says nothing about the job.
+  void excuse_silence(instant now) { last_heard_ = now; }
+  void check_deadline(instant now);
+  std::optional<instant> deadline() const;
+
+private:
+  void lose(const std::string& reason, const restart_budget::verdict& verdict, instant now);
+  void release(bool kill);
+  int slots() const;
+
+  const trial_plan& plan_;
+  trial_ledger& ledger_;
+  attempt_id attempt_;
+  phase phase_ = phase::absent;
+  restart_budget budget_;
+  step_number step_ = 0;
+  bool saving_ = false;
+  bool awaiting_node_ = false;
+  instant last_heard_;
+  std::optional<instant> restart_at_;
+  std::optional<std::string> gave_up_;
+  std::string status_;
+  std::string lost_peer_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,171 @@
+#include "runtime/coordinator/control/run_opening.hpp"
+
+#include "runtime/coordinator/control/run_cleanup.hpp"
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/base/text.hpp"
+#include "runtime/core/config/config_changes.hpp"
+#include "runtime/core/storage/run_layout.hpp"
+#include "runtime/core/storage/run_lock.hpp"
+
+namespace troupe {
+namespace {
+
+using change_list = std::vector<events::config_changed>;
+
+constexpr const char* new_run_fix = "change it back to continue, or start a new run with --dir";
+
+enum class journal_start { absent, torn, whole, foreign };
+
+journal_start look_at_journal(file_system& files, const path& file) {
+  constexpr std::string_view opening = R"({"seq":1,"event":"run_started")";
+  if (!files.exists(file)) return journal_start::absent;
+  const auto journal = files.open_for_reading(file);
+  std::string start(static_cast<std::size_t>(std::min<std::int64_t>(journal->size(), 1 << 16)), '\0');
+  journal->read(0, start);
+  const std::string_view text = std::string_view{start}.substr(0, start.find('\0'));
+  if (text.find("\"run_started\"") != std::string_view::npos && text.find('\n') != std::string_view::npos)
+    return journal_start::whole;
+  return opening.starts_with(text.substr(0, opening.size())) ? journal_start::torn : journal_start::foreign;
+}
+
+bool touches(const change_list& changes, std::initializer_list<const char*> patterns) {
+  return std::ranges::any_of(changes,
+                             [&](const events::config_changed& change) { return matches_any(change.key, patterns); });
+}
+
+/// A trial that is reopened in vain just ends again, so this errs towards reopening.
+bool may_go_on(const trial_state& trial, const change_list& changes, bool run_had_failed) {
+  if (trial.halt && touches(changes, {"recovery.*"})) return true;
+  if (trial.stop && trial.stop->outcome == trial_outcome::early_stopped && touches(changes, {"early_stop*"}))
+    return true;
+  if (!trial.ended) return false;
+  const bool more_jobs = std::ranges::any_of(changes, [](const events::config_changed& change) {
+    return change.old.text == "null" && (change.key.starts_with("evaler.") || change.key.starts_with("decoder."));
+  });
+  const bool more_work = more_jobs || touches(changes, {"export.*", "checkpoint.keep"});
+  switch (trial.ended->outcome) {
+  case trial_outcome::completed:
+    return more_work || touches(changes, {"train.max_steps", "train.max_epochs"});
+  case trial_outcome::early_stopped:
+    return more_work;
+  case trial_outcome::failed:
+    return run_had_failed;
+  default:
+    return false;
+  }
+}
+
+void check_not_shortened(const run_plan& plan, const run_state& state, const change_list& changes) {
+  for (const events::config_changed& change : changes) {
+    const std::string where = plan.config.document().origin(split(change.key, '.')) + ": " + change.key;
+    const std::string what = fmt::format("was {}, and is now {}, which would shorten the run",
+                                         change.old.text == "null" ? "not set" : change.old.text, change.new_.text);
+    if (change.key == "sweep.max_trials" && plan.config.trials() < state.started->trials)
+      throw input_error{where, what, new_run_fix};
+    if (!change.key.starts_with("train.max_")) continue;
+    for (const auto& [id, trial] : state.trials) {
+      if (!trial.started || trial.started->last_step == 0) continue;
+      // It may have been extended since it started, and must still end at a scheduled checkpoint.
+      step_number least = trial.started->last_step;
+      for (const auto& [step, record] : trial.checkpoints)
+        least = std::max(least, record.scheduled() ? step : step + 1);
+      if (plan.trial(id).start.last_step < least) throw input_error{where, what, new_run_fix};
+    }
+  }
+}
+
+std::vector<std::string> compare_starts(const events::run_started& before, const events::run_started& now,
+                                        const run_plan& plan, const change_list& changes) {
+  // After its slash, a Python data set's fingerprint has a sample of items, which edited code may change.
+  const auto compared = [&](const std::string& whole) {
+    return before.code == now.code ? whole : whole.substr(0, whole.find('/'));
+  };
+  for (const auto& [name, fingerprint] : now.data)
+    if (before.data.contains(name) && compared(before.data.at(name)) != compared(fingerprint))
+      throw input_error{
+          plan.config.document().origin({"data", name}) + ": data." + name,
+          fmt::format("its content has changed since this run started: the fingerprint was {}, and is now {}",
+                      before.data.at(name), fingerprint),
+          new_run_fix};
+  std::vector<std::string> warnings;
+  const auto warn = [&](const std::string& what) {
+    warnings.push_back(what + ", so the weights may differ from an undisturbed run's");
+  };
+  if (before.code != now.code) warn("the task's code has been edited");
+  if (before.platform != now.platform)
+    warn(fmt::format("this run was on other hardware or another build ({}; now {})", before.platform, now.platform));
+  if (touches(changes, {"train.threads"})) warn("train.threads has changed");
+  return warnings;
+}
+
+}  // namespace
+
+std::optional<json> stored_config(file_system& files, const path& directory) {
+  const journal_start journal = look_at_journal(files, directory / layout::journal);
+  const bool has_config = files.exists(directory / layout::config);
+  if (has_config && (journal == journal_start::whole || files.exists(directory / layout::trial(0)))) {
+    if (journal == journal_start::absent)
+      throw damaged_file{fmt::format("{} is missing\n  fix: restore it from a backup, or start again in another --dir",
+                                     (directory / layout::journal).string())};
+    return config_document::parse(read_whole(files, directory / layout::config), directory / layout::config).tree();
+  }
+  // A start that was cut short leaves a torn journal, and at most the config beside it.
+  for (const std::string& name : files.list(directory)) {
+    const bool ours = name == layout::journal || name == layout::config || name == partial_name(layout::config);
+    if (name != run_lock::file_name && name != "lost+found" && (!ours || journal != journal_start::torn))
+      throw input_error{directory.string(), "this directory holds " + quoted_value(name) + ", and is not a troupe run",
+                        "choose an empty or new directory with --dir"};
+  }
+  return std::nullopt;
+}
+
+opened_run open_run(file_system& files, const run_plan& plan) {
+  const std::optional<json> stored = stored_config(files, plan.directory);
+  const json resolved = plan.resolved();
+  opened_run run{.state = {.objective = plan.config.first().objective}};
+  journal_end end;
+  const path journal = plan.directory / layout::journal;
+  if (stored) end = read_journal(files, journal, [&](const event& fact) { run.state.apply(fact); });
+  if (!run.state.started && files.exists(plan.directory / layout::trial(0)))
+    throw damaged_file{fmt::format(
+        "{}:1: the journal has lost its start\n  fix: restore it from a backup, or start again in another --dir",
+        journal.string())};
+
+  const events::run_started start = plan.start_event(run.state.started.has_value());
+  change_list changes;
+  if (stored && run.state.started) {
+    changes =
+        accepted_changes(run.state.config ? as_json(*run.state.config) : *stored, resolved, plan.config.document());
+    check_not_shortened(plan, run.state, changes);
+    run.warnings = compare_starts(*run.state.started, start, plan, changes);
+  }
+
+  const std::optional<events::run_ended>& ended = run.state.ended;
+  // A sweep that is continued after a kill does not repeat its failed trials, but a lone trial always gets another go.
+  const bool had_failed = !plan.config.sweep() || (ended && ended->outcome == run_outcome::failed && !ended->aborted);
+  commit opening{.events = {{start}}};
+  for (const auto& [id, trial] : run.state.trials)
+    if (may_go_on(trial, changes, had_failed)) opening.events.push_back({events::trial_reopened{}, id});
+  for (const events::config_changed& change : changes) opening.events.push_back({change});
+
+  // Last, so that if the tail is torn, the changes are found again.
+  if (!run.state.config || !changes.empty()) opening.events.push_back({events::config_settled{{to_text(resolved)}}});
+
+  make_directories(files, plan.directory);
+  const bool finished =
+      ended && (ended->outcome == run_outcome::completed || (ended->outcome == run_outcome::failed && !ended->aborted));
+  if (finished && opening.events.size() == 1) {
+    remove_unjournalled(files, plan.directory, run.state);
+    return run;
+  }
+  // This syncs what was read back, which has to happen before anything is deleted on the strength of it.
+  run.store = std::make_unique<run_store>(files, plan.directory, end);
+  remove_unjournalled(files, plan.directory, run.state);
+  write_atomically(files, plan.directory / layout::config, to_toml(resolved));
+  run.store->apply(opening);
+  for (const event& fact : opening.events) run.state.apply(fact);
+  run.opening = std::move(opening.events);
+  return run;
+}
+
+}  // namespace troupe

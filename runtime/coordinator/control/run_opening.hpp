@@ -1,0 +1,25 @@
+// Starting a run and continuing one are the same thing: replay the journal, of which there may be none yet.
+#pragma once
+
+#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/core/journal/run_state.hpp"
+#include "runtime/core/storage/run_store.hpp"
+
+namespace troupe {
+
+/// The resolved config of the run in `directory`, or none if a new run may start there.
+/// Throws `input_error` if the directory holds anything else. Writes nothing.
+std::optional<json> stored_config(file_system& files, const path& directory);
+
+struct opened_run {
+  run_state state;
+  std::unique_ptr<run_store> store;  // Null if the run is finished and nothing has changed.
+  std::vector<event> opening;        // What was journalled just now.
+  std::vector<std::string> warnings;
+};
+
+/// Replays the journal, checks the plan against what is stored, deletes what was never journalled, and journals the
+/// start. If the plan is refused, with an `input_error`, nothing has been touched.
+opened_run open_run(file_system& files, const run_plan& plan);
+
+}  // namespace troupe

@@ -1,0 +1,97 @@
+#include "runtime/coordinator/control/run_plan.hpp"
+
+#include <unistd.h>
+
+#include "runtime/coordinator/policy/successive_halving.hpp"
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/base/text.hpp"
+#include "runtime/core/config/run_length.hpp"
+
+namespace troupe {
+namespace {
+
+/// One trial's parameters may break its task, which should cost that trial alone. So a few are tried.
+constexpr std::size_t candidates_per_key = 4;
+
+bool changes_inspection(const sweep_axis& axis) {
+  return matches_any(axis.key, {"data*", "task", "task.kind", "task.file", "task.class", "task.library",
+                                "task.init_from", "train", "evaler*", "decoder*", "*.device"});
+}
+
+}  // namespace
+
+std::string inspection_key(const trial_config& config) {
+  const task_config& task = config.task;
+  std::vector<std::string> parts{task.kind,    task.file,      task.class_name,
+                                 task.library, task.init_from, config.train.place.device};
+  for (const auto& [name, set] : config.data)
+    parts.insert(parts.end(), {name, set.inputs, set.targets, set.file, set.target, set.python});
+  for (const auto& [job, scorer] : config.scorers) parts.push_back(scorer.place.device);
+  return joined(parts, "\n");
+}
+
+std::vector<std::vector<trial_id>> trials_to_inspect(const run_config& config) {
+  const bool varies = config.sweep() && std::ranges::any_of(config.sweep()->axes, changes_inspection);
+  const int trials = varies ? config.trials() : std::min<int>(config.trials(), candidates_per_key);
+  std::map<std::string, std::size_t> places;
+  std::vector<std::vector<trial_id>> groups;
+  for (trial_id id = 0; id < trials; ++id) {
+    const auto [place, added] = places.try_emplace(varies ? inspection_key(config.trial(id)) : "", groups.size());
+    if (added) groups.emplace_back();
+    if (groups[place->second].size() < candidates_per_key) groups[place->second].push_back(id);
+  }
+  return groups;
+}
+
+trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_started>& earlier) const {
+  trial_plan plan{.id = id, .config = config.trial(id), .run_directory = directory};
+  const task_inspected& found = inspections.at(inspection_key(plan.config));
+  plan.data = found.data;
+  plan.code_files = found.code_files;
+  plan.start = {.params = {to_text(config.params(id))}, .last_step = run_length{plan.config, plan.data}.last_step()};
+
+  schedule_config& schedule = plan.config.optimizer.schedule;
+  if (schedule.decays() && !schedule.decay_steps) {
+    const step_number after_warmup = std::max<step_number>(1, plan.start.last_step - schedule.warmup_steps);
+    schedule.decay_steps = earlier ? earlier->decay_steps.value_or(after_warmup) : after_warmup;
+    plan.config.resolved["optimizer"]["schedule"]["decay_steps"] = *schedule.decay_steps;
+  }
+  plan.start.decay_steps = schedule.decay_steps;
+
+  if (const auto& sweep = config.sweep()) {
+    plan.timeout_secs = sweep->trial_timeout_secs;
+    if (sweep->asha) plan.rungs = rungs_below(plan.start.last_step, *sweep->asha);
+    // A rollback may go to a rung's checkpoint, so the trial's config has to take the same ones when it is run alone.
+    std::vector<step_number>& at_steps = plan.config.checkpoint.at_steps;
+    at_steps.insert(at_steps.end(), plan.rungs.begin(), plan.rungs.end());
+    plan.config.resolved["checkpoint"]["at_steps"] = at_steps;
+  }
+  const std::vector<std::string> chosen = jobs.empty() ? plan.config.jobs() : jobs;
+  plan.jobs.insert(chosen.begin(), chosen.end());
+  plan.config_text = to_toml(plan.config.resolved);
+  return plan;
+}
+
+json run_plan::resolved() const { return config.sweep() ? config.resolved() : trial(0).config.resolved; }
+
+events::run_started run_plan::start_event(bool resumed) const {
+  events::run_started started{.resumed = resumed, .pid = ::getpid(), .trials = config.trials()};
+  for (const std::vector<trial_id>& group : trials_to_inspect(config)) {
+    const task_inspected& found = inspections.at(inspection_key(config.trial(group.front())));
+    const std::string suffix = group.front() == 0 ? "" : " of trial " + std::to_string(group.front());
+    for (const auto& [name, facts] : found.data) started.data[name + suffix] = facts.fingerprint;
+    if (group.front() > 0) continue;
+    started.code = found.code_fingerprint;
+    started.platform = found.platform;
+  }
+  return started;
+}
+
+void check_jobs(const std::vector<std::string>& jobs, const trial_config& config) {
+  const std::vector<std::string> known = config.jobs();
+  for (const std::string& job : jobs)
+    if (std::ranges::count(known, job) == 0)
+      throw input_error{"--jobs", "the config has no job " + quoted_value(job), suggestion(job, known)};
+}
+
+}  // namespace troupe

@@ -1,0 +1,60 @@
+// What is fixed for one invocation of a run: its config, what was found in its data, and the command's options.
+#pragma once
+
+#include "messages/jobs.hpp"
+#include "runtime/core/config/run_config.hpp"
+
+namespace troupe {
+
+/// How long a worker may take to start. Loading LibTorch from a cold network disk is slow.
+inline double start_timeout_secs(double hang_timeout_secs) { return std::max(hang_timeout_secs, 120.0); }
+
+inline constexpr double longest_node_timeout_secs = 15;
+
+/// How long a node may be silent. It is shorter than a hang, so that a lost node is not held against its jobs.
+inline double node_timeout_secs(const recovery_config& recovery) {
+  return std::clamp(recovery.hang_timeout_secs / 2, 1.0, longest_node_timeout_secs);
+}
+
+struct trial_plan {
+  trial_id id = 0;
+  trial_config config;
+  std::string config_text;
+  events::trial_started start;
+  std::vector<step_number> rungs;
+  std::optional<double> timeout_secs;
+  std::set<std::string> jobs;  // Those that this invocation runs.
+  path run_directory;
+  data_facts data;
+  std::vector<std::string> code_files;
+};
+
+/// Trials with the same key load the same files and code, so one inspection serves them all.
+std::string inspection_key(const trial_config& config);
+
+/// The first few trials of each inspection key, in the order of the trials.
+std::vector<std::vector<trial_id>> trials_to_inspect(const run_config& config);
+
+struct run_plan {
+  run_config config;
+  path directory;
+  std::map<std::string, task_inspected> inspections;  // By inspection key.
+  std::vector<std::string> jobs;                      // Empty: all.
+  int slots = 1;                                      // On this machine.
+  bool listens = false;
+  bool replicas_may_span = false;
+
+  /// `earlier` is how the trial first started, whose derived values stay. Throws `input_error`.
+  trial_plan trial(trial_id id, const std::optional<events::trial_started>& earlier = {}) const;
+
+  /// The run's config.toml.
+  json resolved() const;
+
+  /// With the fingerprints of the data and code.
+  events::run_started start_event(bool resumed) const;
+};
+
+/// Throws `input_error` if the config has no such job.
+void check_jobs(const std::vector<std::string>& jobs, const trial_config& config);
+
+}  // namespace troupe

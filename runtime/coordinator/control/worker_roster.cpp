@@ -1,0 +1,113 @@
+#include "runtime/coordinator/control/worker_roster.hpp"
+
+#include "runtime/core/base/text.hpp"
+
+namespace troupe {
+
+bool answers_to(const events::node_joined& node, const std::string& wanted) {
+  return wanted.empty() || node.node == wanted || std::ranges::count(node.labels, wanted) > 0;
+}
+
+worker_roster::worker_roster(int local_slots, bool replicas_may_span) : replicas_may_span_{replicas_may_span} {
+  add_node({.offer = {.node = local_node, .slots = local_slots}});
+}
+
+void worker_roster::add_node(const node_joined& joined) {
+  node& added = nodes_[joined.offer.node] = {.offer = joined.offer, .address = joined.address};
+  for (int slot = 0; slot < joined.offer.slots; ++slot) added.free_slots.insert(slot);
+  nodes_.at(local_node).address = joined.coordinator_address;
+}
+
+worker_id worker_roster::add_idle_here() {
+  workers_[++last_worker_] = {.node = local_node};
+  nodes_.at(local_node).idle.emplace("", last_worker_);
+  return last_worker_;
+}
+
+/// The node for each rank: the emptiest first, and as few as can hold them.
+std::vector<worker_roster::node*> worker_roster::nodes_for_trainer(const hire_worker& request) {
+  std::vector<node*> candidates;
+  for (auto& [name, host] : nodes_)
+    if (answers_to(host.offer, request.node)) candidates.push_back(&host);
+  std::ranges::stable_sort(candidates, std::greater{}, [](const node* host) { return host->free_slots.size(); });
+  const auto needed = static_cast<std::size_t>(request.slots);
+  std::vector<node*> chosen;
+  for (node* host : candidates) {
+    chosen.insert(chosen.end(), std::min(host->free_slots.size(), needed - chosen.size()), host);
+    if (!replicas_may_span_) break;
+  }
+  return chosen.size() == needed ? chosen : std::vector<node*>{};
+}
+
+/// Beside its trainer, whose checkpoints are then close by; or else on the least busy node.
+worker_roster::node* worker_roster::node_for_scorer(const hire_worker& request) {
+  const auto trainer = trainers_.find(request.attempt.trial);
+  node* best = nullptr;
+  for (auto& [name, host] : nodes_) {
+    // A node without slots takes only the jobs that ask for it.
+    if (!answers_to(host.offer, request.node) || (request.node.empty() && host.offer.slots == 0)) continue;
+    if (trainer != trainers_.end() && workers_.at(trainer->second).node == name) return &host;
+    if (best == nullptr || host.busy < best->busy) best = &host;
+  }
+  return best;
+}
+
+worker_roster::assignment worker_roster::take_worker(node& host, const attempt_id& attempt, std::optional<int> slot) {
+  auto idle = host.idle.lower_bound({attempt.job, 0});
+  if (idle == host.idle.end() || idle->first != attempt.job) idle = host.idle.begin();
+  const bool is_new = idle == host.idle.end();
+  const worker_id id = is_new ? ++last_worker_ : host.idle.extract(idle).value().second;
+  workers_[id] = {host.offer.node, attempt.job, attempt.trial, slot};
+  ++host.busy;
+  return {.worker = id, .is_new = is_new, .node = host.offer.node, .place = {.slot = slot.value_or(0)}};
+}
+
+std::vector<worker_roster::assignment> worker_roster::assign(const hire_worker& request) {
+  std::vector<assignment> assigned;
+  if (request.slots == 0) {
+    node* host = node_for_scorer(request);
+    if (host == nullptr) return {};
+    assigned.push_back(take_worker(*host, request.attempt, std::nullopt));
+    if (const auto trainer = trainers_.find(request.attempt.trial); trainer != trainers_.end())
+      assigned.back().place.slot = workers_.at(trainer->second).slot.value_or(0);
+    return assigned;
+  }
+  const std::vector<node*> hosts = nodes_for_trainer(request);
+  for (node* host : hosts) {
+    assignment& next = assigned.emplace_back(
+        take_worker(*host, request.attempt, host->free_slots.extract(host->free_slots.begin()).value()));
+    next.place.rank = static_cast<int>(assigned.size()) - 1;
+    next.place.address = hosts.front() == hosts.back() ? "127.0.0.1" : host->address;
+  }
+  if (!assigned.empty()) trainers_[request.attempt.trial] = assigned.front().worker;
+  return assigned;
+}
+
+std::string worker_roster::why_waiting(const hire_worker& request) const {
+  const std::string which = request.node.empty() ? "" : " named or labelled " + quoted_value(request.node);
+  if (request.slots == 0) return "waiting for a node" + which;
+  const std::string slots = counted(request.slots, "free slot");
+  if (request.slots > 1 && replicas_may_span_) return "waiting for nodes" + which + " with " + slots + " in all";
+  return "waiting for a node" + which + " with " + slots +
+         (request.slots > 1 ? " (with --trust-network, several nodes would do)" : "");
+}
+
+void worker_roster::make_idle(worker_id id) {
+  const worker was = workers_.at(id);
+  remove(id);
+  workers_[id] = {.node = was.node, .job = was.job};
+  if (const auto host = nodes_.find(was.node); host != nodes_.end()) host->second.idle.emplace(was.job, id);
+}
+
+void worker_roster::remove(worker_id id) {
+  const worker gone = workers_.extract(id).mapped();
+  if (const auto trainer = trainers_.find(gone.trial.value_or(-1)); trainer != trainers_.end() && trainer->second == id)
+    trainers_.erase(trainer);
+  const auto host = nodes_.find(gone.node);
+  if (host == nodes_.end()) return;
+  host->second.idle.erase({gone.job, id});
+  if (gone.trial) --host->second.busy;
+  if (gone.slot) host->second.free_slots.insert(*gone.slot);
+}
+
+}  // namespace troupe

@@ -1,0 +1,76 @@
+#include "runtime/coordinator/nodes/file_catalogue.hpp"
+
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/base/input_file.hpp"
+#include "runtime/core/storage/run_layout.hpp"
+#include "runtime/platform/network/file_transfer.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t checkpoints_remembered = 4096;
+
+}  // namespace
+
+file_catalogue::file_catalogue(const run_plan& plan) : run_directory_{plan.directory} {
+  for (const std::vector<trial_id>& trials : trials_to_inspect(plan.config)) {
+    const trial_config config = plan.config.trial(trials.front());
+    for (const auto& [name, set] : config.data)
+      for (const std::string& file : {set.inputs, set.targets, set.file}) publish(file, false);
+    publish(config.task.init_from, false);
+    for (const std::string& file : config.task.files) publish(file, true);
+    for (const std::string& file : plan.inspections.at(inspection_key(config)).imported_files) publish(file, true);
+  }
+}
+
+void file_catalogue::publish(const std::string& file, bool for_every_job) {
+  if (file.empty()) return;
+  if (std::filesystem::is_directory(file)) {
+    // The run may be kept beside the data, and its keys are not for nodes.
+    if (std::filesystem::exists(path{file} / layout::journal)) return;
+    for (const std::string& name : real_file_system().list(file)) publish(path{file} / name, for_every_job);
+    return;
+  }
+  if (!std::filesystem::is_regular_file(file))
+    throw input_error{"task.files", file + " is not a file or a folder", "correct the path"};
+  if (for_every_job) manifest_.for_every_job.push_back(file);
+  if (!manifest_.files.contains(file)) lasting_[(manifest_.files[file] = hash_file(file)).hash] = file;
+}
+
+protocol::file_entry file_catalogue::publish_checkpoint(const attempt_id& reader, step_number step) {
+  const path file = run_directory_ / layout::checkpoint(reader.trial, step);
+  const std::string stamp = modification_stamp(file);
+  {
+    const std::scoped_lock lock{mutex_};
+    // A job that asks again may have been sent something that did not match, so for it the file is read anew.
+    const auto known = std::ranges::find(checkpoints_, stamp, &hashed_file::stamp);
+    if (known != checkpoints_.end() && known->readers.insert(reader.job).second) {
+      known->published_as = file;
+      return known->entry;
+    }
+  }
+  protocol::file_entry entry = hash_file(file);
+  remember({stamp, entry, file, {reader.job}});
+  return entry;
+}
+
+void file_catalogue::note_hash(const path& file, const protocol::file_entry& entry) {
+  remember({.stamp = modification_stamp(file), .entry = entry});
+}
+
+void file_catalogue::remember(hashed_file file) {
+  const std::scoped_lock lock{mutex_};
+  checkpoints_.push_front(std::move(file));
+  if (checkpoints_.size() > checkpoints_remembered) checkpoints_.pop_back();
+}
+
+path file_catalogue::find(const std::string& hash) {
+  if (const auto found = lasting_.find(hash); found != lasting_.end()) return found->second;
+  const std::scoped_lock lock{mutex_};
+  // Two trials can have the same checkpoint, of which one has been removed since.
+  for (const hashed_file& known : checkpoints_)
+    if (known.entry.hash == hash && modification_stamp(known.published_as) == known.stamp) return known.published_as;
+  throw link_error{"the run has published no such file"};
+}
+
+}  // namespace troupe

@@ -1,0 +1,81 @@
+#include "runtime/core/config/config_changes.hpp"
+
+#include <fmt/format.h>
+
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/base/text.hpp"
+
+namespace troupe {
+namespace {
+
+/// A key that is absent has a null value.
+struct difference {
+  key_path key;
+  json before;
+  json after;
+};
+
+void compare(key_path& key, const json& before, const json& after, std::vector<difference>& found) {
+  // A whole new job or data set is one change, but the first of its kind is not a change of [evaler] itself.
+  const bool descend = (before.is_object() && after.is_object()) || (key.size() == 1 && after.is_object());
+  if (!descend) {
+    if (to_text(before) != to_text(after) && before != after) found.push_back({key, before, after});
+    return;
+  }
+  const auto visit = [&](const std::string& name) {
+    key.push_back(name);
+    compare(key, before.contains(name) ? before[name] : json{}, after.contains(name) ? after[name] : json{}, found);
+    key.pop_back();
+  };
+  for (const auto& [name, value] : before.items()) visit(name);
+  for (const auto& [name, value] : after.items())
+    if (!before.contains(name)) visit(name);
+}
+
+bool is_accepted(const difference& change) {
+  const std::string key = key_text(change.key);
+  if (key.starts_with("task.params") || key.starts_with("sweep.space") || key.starts_with("train.data")) return false;
+  if (matches_any(key, {"recovery.*", "early_stop*", "hook", "checkpoint.keep", "checkpoint.every_secs", "export.*",
+                        "train.log_every", "*.device", "*.threads", "*.node", "task.files", "sweep.max_failed_trials",
+                        "sweep.trial_timeout_secs"}))
+    return true;
+  // A limit may be raised or dropped. Whether a new one shortens the run is checked against the trials themselves.
+  if (matches_any(key, {"train.max_steps", "train.max_epochs", "sweep.max_trials"}))
+    return change.before.is_null() || change.after.is_null() || change.after > change.before;
+  if (change.before.is_null()) {
+    // A new holdout would take rows away from what has been trained or evaluated on.
+    if (change.key.front() == "data") return change.key.size() == 2 && !change.after.contains("holdout");
+    return matches_any(key, {"objective.*"}) || (change.key.size() == 2 && matches_any(key, {"evaler.*", "decoder.*"}));
+  }
+  if (!change.after.is_string()) return false;
+  // Data may move, because its content is compared. Code and first weights may move if they keep their names.
+  if (matches_any(key, {"data.*.inputs", "data.*.targets", "data.*.file"})) return true;
+  return matches_any(key, {"task.file", "task.library", "task.init_from", "data.*.python"}) &&
+         path{change.before.get<std::string>()}.filename() == path{change.after.get<std::string>()}.filename();
+}
+
+std::string shown(const json& value) { return value.is_null() ? "not set" : abridged(toml_value(value), 300); }
+
+}  // namespace
+
+std::vector<events::config_changed> accepted_changes(const json& stored, const json& wanted,
+                                                     const config_document& source) {
+  std::vector<difference> differences;
+  key_path root;
+  compare(root, stored, wanted, differences);
+  std::vector<events::config_changed> accepted;
+  std::vector<std::string> refused;
+  for (const difference& change : differences) {
+    if (is_accepted(change)) {
+      accepted.push_back({key_text(change.key), {to_text(change.before)}, {to_text(change.after)}});
+    } else {
+      refused.push_back(fmt::format("{}: {}: was {} when this run started, and is now {}", source.origin(change.key),
+                                    key_text(change.key), shown(change.before), shown(change.after)));
+    }
+  }
+  if (!refused.empty())
+    throw input_error{joined(refused, "\n") + "\n  fix: change it back to continue, or start a new run with --dir"};
+  return accepted;
+}
+
+}  // namespace troupe

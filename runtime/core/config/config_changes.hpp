@@ -1,0 +1,13 @@
+// Which changes to a config a run can be continued with.
+#pragma once
+
+#include "runtime/core/config/document.hpp"
+
+namespace troupe {
+
+/// The differences between two resolved configs. Throws `input_error`, naming each key and both of its values, if any
+/// of them would make this another run.
+std::vector<events::config_changed> accepted_changes(const json& stored, const json& wanted,
+                                                     const config_document& source);
+
+}  // namespace troupe

@@ -1,0 +1,74 @@
+#include "runtime/core/config/run_config.hpp"
+
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/base/text.hpp"
+
+namespace troupe {
+namespace {
+
+void keep_common(json& common, const json& other) {
+  for (auto entry = common.begin(); entry != common.end();) {
+    const auto twin = other.find(entry.key());
+    if (twin != other.end() && entry->is_object() && twin->is_object()) {
+      keep_common(*entry++, *twin);
+    } else if (twin != other.end() && *twin == *entry) {
+      ++entry;
+    } else {
+      entry = common.erase(entry);
+    }
+  }
+}
+
+}  // namespace
+
+run_config::run_config(config_document document, const parse_options& options)
+    : document_{std::move(document)}, cores_{options.cores} {
+  if (options.previous != nullptr) previous_ = *options.previous;
+  if (const json* seed = find_key(document_.tree(), {"seed"})) seed_ = whole_number(*seed).value_or(0);
+  if (document_.tree().contains("sweep")) {
+    try {
+      sweep_ = parse_sweep_config(document_);
+    } catch (const input_error& sweep_errors) {
+      // All the errors of a config are reported together.
+      try {
+        with(json::object());
+      } catch (const input_error& others) {
+        throw input_error{std::string{sweep_errors.what()} + "\n" + others.what()};
+      }
+      throw;
+    }
+    cores_ = 1;  // Slots share the cores out.
+  }
+  first_ = trial(0);
+  resolved_ = first_.resolved;
+  if (sweep_) check_sweep();
+}
+
+json run_config::params(trial_id trial) const { return sweep_ ? sweep_->params(trial, seed_) : json::object(); }
+
+trial_config run_config::with(const json& params) const {
+  config_document own = document_;
+  own.erase("sweep");
+  if (sweep_)
+    for (const sweep_axis& axis : sweep_->axes) own.set(split(axis.key, '.'), params.at(axis.key), axis.origin);
+  return parse_trial_config(own, {.cores = cores_, .previous = previous_ ? &*previous_ : nullptr});
+}
+
+void run_config::check_sweep() {
+  if (!first_.objective)
+    throw input_error{document_.origin({"sweep"}) + ": sweep", "there is no objective to rank the trials by",
+                      "add an [evaler.NAME], or an [objective]"};
+  for (const sweep_axis& axis : sweep_->axes) {
+    json probe = params(0);
+    for (const json& value : axis.values) {
+      probe[axis.key] = value;
+      keep_common(resolved_, with(probe).resolved);
+    }
+  }
+  // Combinations can be wrong where no single value is. They have no say in `resolved_`, which must stay the same when
+  // a sweep is extended.
+  for (trial_id id = 1; id < trials_checked(); ++id) trial(id);
+  resolved_["sweep"] = sweep_->resolved;
+}
+
+}  // namespace troupe

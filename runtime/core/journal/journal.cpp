@@ -1,0 +1,115 @@
+#include "runtime/core/journal/journal.hpp"
+
+#include <fmt/format.h>
+
+#include "messages/event_parser.hpp"
+#include "messages/json.hpp"
+#include "runtime/core/base/checksum.hpp"
+#include "runtime/core/base/clock.hpp"
+#include "runtime/core/base/errors.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::string_view check_opening = R"(,"check":")";
+constexpr std::string_view check_closing = R"("})";
+constexpr std::size_t longest_line = 4 << 20;
+
+/// Nothing is done on the strength of the other events, so losing them in a power cut is harmless.
+bool is_decision(const event& fact) {
+  return fact.as<events::progress>() == nullptr && fact.as<events::job_status>() == nullptr &&
+         fact.as<events::eval_started>() == nullptr;
+}
+
+std::string check_of(std::string_view covered) { return fmt::format("{:08x}", hash_of(covered) >> 32U); }
+
+std::string line_for(const event& fact, std::int64_t synced) {
+  std::string line = to_text(event_to_json(fact));
+  line.pop_back();
+  line += fmt::format(R"(,"synced":{})", synced);
+  return fmt::format("{}{}{}{}\n", line, check_opening, check_of(line), check_closing);
+}
+
+/// Lines that another program wrote may lack `check` and `synced`.
+std::optional<event_parser::line> parse_line(event_parser& parser, std::string_view line) {
+  std::optional<event_parser::line> parsed = parser.parse(line);
+  if (parsed && parsed->check && *parsed->check != check_of(line.substr(0, line.rfind(check_opening))))
+    return std::nullopt;
+  return parsed;
+}
+
+/// Calls `visit` with each line that ends in a line break, and with its length in the file.
+void for_each_line(const readable_file& file, std::int64_t from,
+                   const std::function<void(std::string_view, std::int64_t)>& visit) {
+  std::string line;
+  std::int64_t line_start = from;
+  in_chunks(file.size() - from, [&](std::int64_t done, std::string& chunk) {
+    const std::int64_t offset = from + done;
+    file.read(offset, chunk);
+    for (std::size_t start = 0; start < chunk.size();) {
+      const std::size_t end = std::min(chunk.find('\n', start), chunk.size());
+      if (line.size() < longest_line) line.append(chunk, start, end - start);
+      start = end + 1;
+      if (end == chunk.size()) break;
+      const std::int64_t line_end = offset + static_cast<std::int64_t>(start);
+      visit(line, line_end - std::exchange(line_start, line_end));
+      line.clear();
+    }
+  });
+}
+
+}  // namespace
+
+journal_end read_journal(file_system& files, const path& file, const std::function<void(const event&)>& visit,
+                         journal_end from) {
+  journal_end end = from;
+  bool broken = false;
+  event_parser parser;
+  for_each_line(*files.open_for_reading(file), from.bytes, [&](std::string_view line, std::int64_t bytes) {
+    const auto parsed = parse_line(parser, line);
+    broken = broken || !parsed || (end.lines > 0 && parsed->fact.seq != end.last_seq + 1);
+    if (broken) {
+      if (parsed && parsed->synced.value_or(parsed->fact.seq - 1) > end.last_seq)
+        throw damaged_file{
+            fmt::format("{}:{}: this line of the journal is damaged or missing\n"
+                        "  fix: restore the file from a backup, or start again in another --dir",
+                        file.string(), end.lines + 1)};
+      return;
+    }
+    const auto* started = parsed->fact.as<events::run_started>();
+    if (started != nullptr && started->format > events::journal_format)
+      throw input_error{fmt::format("{}:{}", file.string(), end.lines + 1),
+                        fmt::format("this run has format {}, which a later troupe wrote", started->format),
+                        "upgrade troupe"};
+    end = {.bytes = end.bytes + bytes, .lines = end.lines + 1, .last_seq = parsed->fact.seq};
+    visit(parsed->fact);
+  });
+  return end;
+}
+
+journal_writer::journal_writer(file_system& files, const path& file, journal_end end)
+    : file_{files.open_for_writing(file, end.bytes)}, last_seq_{end.last_seq}, synced_seq_{end.last_seq} {
+  // A killed coordinator may have left lines that were read back but never synced.
+  file_->sync();
+  files.sync_directory(file.parent_path());
+}
+
+void journal_writer::append(std::vector<event>& facts) {
+  if (facts.empty()) return;
+  std::string lines;
+  for (event& fact : facts) {
+    fact.seq = ++last_seq_;
+    if (fact.time == 0) fact.time = unix_time();
+    lines += line_for(fact, synced_seq_);
+  }
+  try {
+    file_->append(lines);
+    if (std::ranges::none_of(facts, is_decision)) return;
+    file_->sync();
+    synced_seq_ = last_seq_;
+  } catch (const storage_error& error) {
+    throw storage_error{with_bytes_needed(error, std::ssize(lines))};
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,121 @@
+#include "runtime/core/journal/trial_state.hpp"
+
+#include "runtime/core/base/overloaded.hpp"
+
+namespace troupe {
+namespace {
+
+void add_result(trial_state& state, const std::string& job, step_number step, const metric_map& metrics,
+                const std::optional<objective_config>& objective) {
+  state.jobs[job].last_result = step;
+  if (const auto saved = state.checkpoints.find(step); saved != state.checkpoints.end())
+    saved->second.results[job] = metrics;
+  if (!objective || objective->job != job || !metrics.contains(objective->metric)) return;
+  const score result{step, metrics.at(objective->metric)};
+  state.results.push_back(result);
+  const std::optional<score> best = state.best();
+  if (!objective->gains(result.value, best ? std::optional{best->value} : std::nullopt)) return;
+  state.gains.push_back(result);
+  if (state.gains.size() > trial_state::gains_remembered) state.gains.pop_front();
+}
+
+/// The objective never runs ahead of its verdicts, so it has no result to void.
+void discard(trial_state& state, const events::discarded& fact) {
+  const step_number last = fact.after_step;
+  state.stop = fact;
+  state.halt.reset();
+  state.checkpoints.erase(state.checkpoints.upper_bound(last), state.checkpoints.end());
+  std::erase_if(state.rollbacks, [&](const events::rolled_back& rollback) { return rollback.to_step >= last; });
+  const auto final = state.checkpoints.find(last);
+  if (final == state.checkpoints.end()) return;
+  // Every job has to process the step that the trial ends at, even one that had passed over it.
+  final->second.skipped_by.clear();
+  for (auto& [job, record] : state.jobs)
+    record.last_result = std::min(record.last_result, final->second.results.contains(job) ? last : last - 1);
+}
+
+}  // namespace
+
+void trial_state::apply(const event_body& fact, const std::optional<objective_config>& objective) {
+  const auto change_checkpoint = [this](step_number step, auto change) {
+    if (const auto saved = checkpoints.find(step); saved != checkpoints.end()) change(saved->second);
+  };
+  std::visit(
+      overloaded{
+          [&](const events::trial_started& e) { started = e; },
+          [&](const events::trial_reopened&) {
+            ended.reset();
+            halt.reset();
+            // An early stop is judged anew, by the rule as it now stands.
+            if (stop && stop->outcome == trial_outcome::early_stopped) stop.reset();
+            // The user may have restored a damaged file.
+            for (auto& [step, record] : checkpoints) record.damaged = false;
+          },
+          [&](const events::job_started& e) { jobs[e.job].attempts = e.attempt; },
+          [&](const events::job_lost& e) { jobs[e.job].attempts = e.attempt; },
+          [&](const events::checkpoint_saved& e) {
+            checkpoint_record& record = checkpoints[e.step];
+            record.kind = e.kind;
+            record.damaged = false;
+          },
+          [&](const events::checkpoint_removed& e) { checkpoints.erase(e.step); },
+          [&](const events::checkpoint_damaged& e) { change_checkpoint(e.step, [](auto& r) { r.damaged = true; }); },
+          [&](const events::checkpoint_skipped& e) {
+            change_checkpoint(e.step, [&](auto& r) { r.skipped_by.insert(e.job); });
+          },
+          [&](const events::eval_done& e) { add_result(*this, e.job, e.step, e.metrics, objective); },
+          [&](const events::decode_done& e) { add_result(*this, e.job, e.step, e.metrics, objective); },
+          [&](const events::rolled_back& e) {
+            rollbacks.push_back(e);
+            std::erase_if(checkpoints,
+                          [&](const auto& saved) { return saved.first > e.to_step && !saved.second.scheduled(); });
+          },
+          [&](const events::halted& e) { halt = e; },
+          [&](const events::rung_judged& e) { rungs[e.step] = e; },
+          [&](const events::discarded& e) { discard(*this, e); },
+          [&](const events::exported& e) { exports[e.name] = e.step; },
+          [&](const events::export_removed& e) { exports.erase(e.name); },
+          [&](const events::trial_ended& e) { ended = e; },
+          [](const auto&) {},
+      },
+      fact);
+}
+
+std::optional<score> trial_state::best() const { return gains.empty() ? std::nullopt : std::optional{gains.back()}; }
+
+jump_map trial_state::jumps() const {
+  jump_map map;
+  for (const events::rolled_back& rollback : rollbacks) map[rollback.to_step] = rollback.next_batch;
+  return map;
+}
+
+step_number trial_state::last_result(const std::string& job) const {
+  const auto record = jobs.find(job);
+  return record == jobs.end() ? 0 : record->second.last_result;
+}
+
+bool trial_state::owes(const std::string& job, step_number step) const {
+  const auto saved = checkpoints.find(step);
+  return saved != checkpoints.end() && saved->second.scheduled() && step > last_result(job) &&
+         !saved->second.skipped_by.contains(job);
+}
+
+std::vector<step_number> trial_state::owed(const std::string& job) const {
+  std::vector<step_number> steps;
+  for (auto saved = checkpoints.upper_bound(last_result(job)); saved != checkpoints.end(); ++saved)
+    if (owes(job, saved->first)) steps.push_back(saved->first);
+  return steps;
+}
+
+bool trial_state::is_whole(step_number step) const {
+  const auto saved = checkpoints.find(step);
+  return saved != checkpoints.end() && !saved->second.damaged;
+}
+
+std::optional<step_number> trial_state::newest_whole(step_number step) const {
+  for (auto saved = std::reverse_iterator{checkpoints.upper_bound(step)}; saved != checkpoints.rend(); ++saved)
+    if (!saved->second.damaged) return saved->first;
+  return std::nullopt;
+}
+
+}  // namespace troupe

@@ -1,0 +1,92 @@
+#include "runtime/core/storage/exports.hpp"
+
+#include "messages/json.hpp"
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/storage/checkpoint.hpp"
+#include "runtime/core/storage/run_layout.hpp"
+
+namespace troupe {
+namespace {
+
+/// The first file is the task's main one; the others are modules that it imports from beside itself.
+void copy_code(file_system& files, const std::vector<std::string>& code_files, const path& folder) {
+  for (const path source : code_files) {
+    const path target = folder / layout::code / source.lexically_relative(path{code_files.front()}.parent_path());
+    // The user may have moved the code since the run began, which is no reason to lose the weights.
+    if (!files.exists(source)) continue;
+    make_directories(files, target.parent_path());
+    copy_atomically(files, source, target);
+  }
+}
+
+void copy_tree(file_system& files, const path& source, const path& target) {
+  const std::vector<std::string> names = files.list(source);
+  if (names.empty()) {
+    copy_atomically(files, source, target);
+    return;
+  }
+  make_directories(files, target);
+  for (const std::string& name : names) copy_tree(files, source / name, target / name);
+}
+
+}  // namespace
+
+void write_export(file_system& files, const path& run, const export_checkpoint& order) {
+  const checkpoint_reader checkpoint{files, run / layout::checkpoint(order.trial, order.step), order.step};
+  const path folder = run / layout::export_folder(order.trial, order.name);
+  make_directories(files, folder);
+  copy_code(files, order.code_files, folder);
+
+  export_description description{.task = order.task};
+  if (const auto schema = checkpoint.index().metadata.find(schema_key); schema != checkpoint.index().metadata.end())
+    description.schema.text = schema->second;
+  const std::string text = to_text(as_json(description), 1) + "\n";
+  const path described = folder / layout::description;
+  if (!files.exists(described) || read_whole(files, described) != text) write_atomically(files, described, text);
+
+  tensor_index weights;
+  weights.metadata = {{"format", "pt"}, exported_weights_format.entry(), {"step", std::to_string(order.step)}};
+  for (tensor_entry tensor : checkpoint.index().tensors) {
+    if (!tensor.name.starts_with(model_prefix)) continue;
+    tensor.name.erase(0, model_prefix.size());
+    weights.tensors.push_back(std::move(tensor));
+  }
+  weights.lay_out();
+  const path target = folder / layout::weights;
+  write_safetensors(files, partial_name(target), weights, [&](const auto& sink) {
+    for (const tensor_entry& tensor : weights.tensors)
+      checkpoint.stream(*checkpoint.find(std::string{model_prefix} + tensor.name), sink);
+  });
+  publish(files, partial_name(target), target);
+}
+
+void write_winner(file_system& files, const path& run, const export_winner& order) {
+  // Another trial's winner has another config too, so the folder is replaced as a whole.
+  const path staged = partial_name(run / layout::winner);
+  files.remove(staged);
+  copy_tree(files, run / layout::export_folder(order.trial, order.name), staged);
+  copy_atomically(files, run / layout::trial_config(order.trial), staged / layout::config);
+  const path retired = partial_name(run / "old-best");
+  if (files.exists(run / layout::winner)) files.rename(run / layout::winner, retired);
+  publish(files, staged, run / layout::winner);
+  files.remove(retired);
+}
+
+export_description read_export_description(file_system& files, const path& folder) {
+  const path file = folder / layout::description;
+  if (!files.exists(file))
+    throw input_error{folder.string(), fmt::format("this is not an export: it has no {}", layout::description),
+                      "name a folder such as RUN/best or RUN/trials/0/exports/final"};
+  export_description description;
+  try {
+    description = json_as<export_description>(json::parse(read_whole(files, file)));
+  } catch (const json::exception& error) {
+    throw input_error{file.string(), error.what(), "copy the export again"};
+  }
+  if (description.format > export_format)
+    throw input_error{file.string(), fmt::format("a later troupe wrote this, in format {}", description.format),
+                      "upgrade troupe"};
+  return description;
+}
+
+}  // namespace troupe

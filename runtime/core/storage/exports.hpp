@@ -1,0 +1,29 @@
+// An export is a folder: model.safetensors with `state_dict` names, model.json, and the task's own code if it has any.
+// Only the weights differ between the exports of a trial, so one rename replaces an export atomically.
+#pragma once
+
+#include "messages/coordination.hpp"
+#include "runtime/core/storage/safetensors.hpp"
+
+namespace troupe {
+
+inline constexpr int export_format = 1;
+inline constexpr stored_format exported_weights_format{"troupe_export", export_format};
+
+/// The checkpoint's metadata entry for what was learned from the training data: labels, scaling, vocabularies.
+inline constexpr const char* schema_key = "schema";
+
+/// model.json.
+struct export_description {
+  int format = export_format;
+  json_text task;
+  json_text schema;
+};
+
+void write_export(file_system& files, const path& run, const export_checkpoint& order);
+void write_winner(file_system& files, const path& run, const export_winner& order);
+
+/// Throws `input_error` if `folder` is no export.
+export_description read_export_description(file_system& files, const path& folder);
+
+}  // namespace troupe

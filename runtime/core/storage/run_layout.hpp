@@ -1,0 +1,72 @@
+// The names inside a run directory, relative to it.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <optional>
+
+#include "messages/vocabulary.hpp"
+#include "runtime/core/base/file_system.hpp"
+
+namespace troupe::layout {
+
+inline constexpr const char* config = "config.toml";
+inline constexpr const char* journal = "events.jsonl";
+inline constexpr const char* hook_log = "hooks.log";
+inline constexpr const char* join_file = "join.toml";
+inline constexpr const char* coordinator_key = "coordinator.toml";
+inline constexpr const char* winner = "best";
+inline constexpr const char* best_export = "best";
+inline constexpr const char* final_export = "final";
+inline constexpr const char* weights = "model.safetensors";
+inline constexpr const char* description = "model.json";
+inline constexpr const char* code = "code";
+
+inline std::string step_name(step_number step) { return fmt::format("step-{:08}", step); }
+
+/// The step in a name that starts as `step_name` does.
+inline std::optional<step_number> step_in(const std::string& name) {
+  if (!name.starts_with("step-")) return std::nullopt;
+  return std::strtoll(name.c_str() + std::string_view{"step-"}.size(), nullptr, 10);
+}
+
+inline std::string trial(trial_id id) { return fmt::format("trials/{}", id); }
+inline std::string trial_config(trial_id id) { return trial(id) + "/" + config; }
+inline std::string checkpoints(trial_id id) { return trial(id) + "/checkpoints"; }
+inline std::string exports(trial_id id) { return trial(id) + "/exports"; }
+inline std::string logs(trial_id id) { return trial(id) + "/logs"; }
+inline std::string all_decodes(trial_id id) { return trial(id) + "/decodes"; }
+
+inline std::string checkpoint(trial_id id, step_number step) {
+  return fmt::format("{}/{}.safetensors", checkpoints(id), step_name(step));
+}
+
+inline std::string export_folder(trial_id id, std::string_view name) { return fmt::format("{}/{}", exports(id), name); }
+
+/// `job` is "decoder.NAME".
+inline std::string decodes(trial_id id, std::string_view job) {
+  return fmt::format("{}/{}", all_decodes(id), job.substr(job.find('.') + 1));
+}
+
+inline std::string decode(trial_id id, std::string_view job, step_number step) {
+  return fmt::format("{}/{}.jsonl", decodes(id, job), step_name(step));
+}
+
+inline std::string log(trial_id id, std::string_view job) { return fmt::format("{}/{}.log", logs(id), job); }
+
+inline std::string summaries(trial_id id, std::string_view job) {
+  return fmt::format("{}/summaries/{}", trial(id), job == trainer_job ? "train" : job);
+}
+
+inline std::string callbacks(trial_id id, std::string_view job) {
+  return fmt::format("{}/callbacks/{}", trial(id), job == trainer_job ? "train" : "eval");
+}
+
+inline std::string staging_suffix(const attempt_id& attempt) {
+  return fmt::format(".attempt-{}{}", attempt.number, partial_suffix);
+}
+
+/// Where a worker writes `name`. Only the coordinator renames it, so a stale worker can publish nothing.
+inline std::string staged(const std::string& name, const attempt_id& attempt) { return name + staging_suffix(attempt); }
+
+}  // namespace troupe::layout

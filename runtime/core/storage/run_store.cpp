@@ -1,0 +1,35 @@
+#include "runtime/core/storage/run_store.hpp"
+
+#include "runtime/core/storage/run_layout.hpp"
+
+namespace troupe {
+
+run_store::run_store(file_system& files, path directory, journal_end end)
+    : files_{files}, directory_{std::move(directory)}, journal_{files, directory_ / layout::journal, end} {}
+
+void run_store::apply(commit& change) {
+  for (const std::string& name : change.directories) make_directories(files_, directory_ / name);
+  for (const file_text& file : change.files) write_atomically(files_, directory_ / file.path, file.text);
+  for (const file_move& move : change.moves) publish(files_, directory_ / move.from, directory_ / move.to);
+  journal_.append(change.events);
+  for (const std::string& name : change.removals) files_.remove(directory_ / name);
+  for (const attempt_id& attempt : change.leftovers) remove_leftovers(attempt);
+}
+
+void run_store::remove_leftovers(const attempt_id& attempt) {
+  if (attempt.job.starts_with("evaler.")) return;
+  const path folder = directory_ / (attempt.job == trainer_job ? layout::checkpoints(attempt.trial)
+                                                               : layout::decodes(attempt.trial, attempt.job));
+  for (const std::string& name : files_.list(folder))
+    if (name.ends_with(layout::staging_suffix(attempt))) files_.remove(folder / name);
+}
+
+bool is_mere_progress(const commit& change) {
+  return change.directories.empty() && change.files.empty() && change.moves.empty() && change.removals.empty() &&
+         change.leftovers.empty() &&
+         std::ranges::all_of(change.events, [](const event& fact) { return fact.as<events::progress>() != nullptr; });
+}
+
+bool is_empty(const commit& change) { return change.events.empty() && is_mere_progress(change); }
+
+}  // namespace troupe

@@ -1,0 +1,79 @@
+// What nodes and the coordinator say to each other besides CAF's messages. A node opens one connection for each
+// purpose, and starts it with a `greeting`. No frame holds a path for the other side to open.
+#pragma once
+
+#include "messages/json.hpp"
+#include "runtime/platform/network/credentials.hpp"
+
+namespace troupe::protocol {
+
+enum class purpose {
+  join,        // `welcome`, then `node_news` and `node_orders` in turn for as long as the node is part of the run.
+  link,        // A worker's CAF connection.
+  log,         // A worker's output.
+  manifest,    // `file_list`: the data and code that the run has published.
+  checkpoint,  // `file_entry`: one of the checkpoints of the worker's trial.
+  get,         // The bytes of a published file.
+  put,         // The bytes of the worker's checkpoint or decodes, each piece behind a `piece`.
+};
+
+constexpr auto names_of(purpose /*tag*/) {
+  return std::array{"join", "link", "log", "manifest", "checkpoint", "get", "put"};
+}
+
+struct greeting {
+  int protocol = protocol_version;
+  purpose wants = purpose::join;
+  events::node_joined offer;  // To join.
+  std::string instance;       // To join: tells a node that comes back from another of the same name.
+  std::string session;        // For all else: from the welcome.
+  worker_id worker = 0;
+  attempt_id attempt;
+  step_number step = 0;
+  std::string hash;
+};
+
+/// Comes first in the answer to every greeting, and last in the answer to a put.
+struct verdict {
+  std::string refusal;
+  failure_kind kind = failure_kind::lost_peer;
+};
+
+struct welcome {
+  std::string session;
+  std::string name;
+  double timeout_secs = 0;
+};
+
+struct worker_exit {
+  worker_id worker = 0;
+  std::string text;
+};
+
+struct node_news {
+  std::vector<worker_exit> exits;
+};
+
+struct node_orders {
+  std::vector<worker_id> launch;
+  std::vector<worker_id> kill;
+  bool over = false;
+};
+
+struct file_entry {
+  std::string hash;
+  std::int64_t bytes = 0;
+};
+
+struct file_list {
+  std::map<std::string, file_entry> files;  // By the name that the config or an import knows them by.
+  std::vector<std::string> for_every_job;
+};
+
+/// With no bytes, it ends a put and has the hash of all that went before.
+struct piece {
+  std::int64_t bytes = 0;
+  std::string hash;
+};
+
+}  // namespace troupe::protocol

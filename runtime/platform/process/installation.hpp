@@ -1,0 +1,13 @@
+#pragma once
+
+#include "runtime/core/base/file_system.hpp"
+
+namespace troupe {
+
+/// A file that was built or installed with this program: beside it in bin/, or in ../lib/troupe/.
+inline path installed_file(const std::string& name) {
+  const path bin = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  return name.starts_with("lib") ? bin.parent_path() / "lib" / "troupe" / name : bin / name;
+}
+
+}  // namespace troupe

@@ -1,0 +1,35 @@
+// What a worker process does to itself.
+#pragma once
+
+#include "runtime/core/base/clock.hpp"
+#include "runtime/core/base/file_system.hpp"
+
+namespace troupe {
+
+/// Dies with the coordinator, and leaves the stop signals to it: a batch system sends them to every process of a job.
+void bind_to_coordinator(int coordinator_pid);
+
+/// With glibc's defaults, every step would pay page faults for its activations.
+void keep_freed_memory();
+
+/// An idle OpenMP thread spins for 1 ms rather than 200, unless the user has said otherwise. That spans the gaps within
+/// a step, and frees the core when the thread that it waits for has lost its own to a scorer. Call before LibTorch
+/// runs.
+void limit_spinning();
+
+/// Appends standard output and standard error to `file` from now on.
+void log_to(const path& file);
+
+/// Tells slow loading from a hang.
+class activity_probe {
+public:
+  /// Whether the process has done more since the last call than its own heartbeats account for.
+  bool operator()();
+
+private:
+  instant looked_at_ = std::chrono::steady_clock::now();
+  double cpu_seconds_ = 0;
+  std::int64_t bytes_read_ = 0;
+};
+
+}  // namespace troupe

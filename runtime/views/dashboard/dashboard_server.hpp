@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/core/base/file_system.hpp"
+
+namespace troupe {
+
+/// Serves one read-only page on loopback, from a thread of its own, and pushes it what is added to the journal.
+class dashboard_server {
+public:
+  /// Takes the port; 0 picks a free one. Throws `input_error`.
+  explicit dashboard_server(int port);
+  dashboard_server(const dashboard_server&) = delete;
+  dashboard_server& operator=(const dashboard_server&) = delete;
+  /// Pages that are open get the last events first.
+  ~dashboard_server();
+
+  /// `in_the_run` says that this process is the run's coordinator. Throws `input_error` if the directory is no run.
+  void serve(const path& run_directory, bool in_the_run);
+
+  std::string url() const;
+
+private:
+  class state;
+  std::unique_ptr<state> state_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "runtime/coordinator/control/run_plan.hpp"
+
+namespace troupe {
+
+/// What `troupe check` prints: the resolved config, then shapes, steps, groups and disk as TOML comments.
+std::string plan_report(const run_plan& plan);
+
+/// One line on what is about to be trained.
+std::string plan_headline(const run_plan& plan);
+
+/// What is valid but may not be what the user wants.
+std::vector<std::string> plan_warnings(const run_plan& plan);
+
+}  // namespace troupe

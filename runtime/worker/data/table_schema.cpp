@@ -1,0 +1,136 @@
+#include "runtime/worker/data/table_schema.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/base/text.hpp"
+#include "runtime/worker/data/cell_text.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t most_categories_unasked = 1000;
+
+/// Sums are taken about the first value, which keeps their precision when the values are large and close together.
+struct column_totals {
+  double origin = 0;
+  double count = 0;
+  double sum = 0;
+  double squares = 0;
+  bool all_whole = true;
+  std::map<std::string, std::int64_t> texts;
+
+  void add(double value) {
+    if (count++ == 0) origin = value;
+    sum += value - origin;
+    squares += (value - origin) * (value - origin);
+    all_whole = all_whole && value == std::floor(value);
+  }
+};
+
+std::vector<column_totals> add_up(const std::vector<table_rows>& training, const std::vector<std::string>& inputs) {
+  std::vector<column_totals> totals(inputs.size() + 1);
+  for (const table_rows& part : training) {
+    std::vector<std::size_t> places;
+    std::vector<std::vector<std::int64_t>> uses;
+    for (std::size_t index = 0; index < totals.size(); ++index) {
+      places.push_back(part.cells->column_named(index < inputs.size() ? inputs[index] : part.target));
+      uses.emplace_back(part.cells->columns()[places.back()].texts.size());
+    }
+    for (const std::int64_t row : part.rows) {
+      const double* cells = part.cells->row(row);
+      for (std::size_t index = 0; index < totals.size(); ++index) {
+        const double cell = cells[places[index]];
+        if (std::isnan(cell)) continue;
+        if (uses[index].empty()) {
+          totals[index].add(cell);
+        } else {
+          ++uses[index][static_cast<std::size_t>(cell)];
+        }
+      }
+    }
+    for (std::size_t index = 0; index < totals.size(); ++index)
+      for (std::size_t text = 0; text < uses[index].size(); ++text)
+        if (uses[index][text] > 0)
+          totals[index].texts[part.cells->columns()[places[index]].texts[text]] += uses[index][text];
+  }
+  return totals;
+}
+
+column_schema schema_from(const std::string& name, const column_totals& totals) {
+  column_schema column{.name = name, .categories = keys_of(totals.texts)};
+  if (!totals.texts.empty()) {
+    column.commonest = std::ranges::max_element(totals.texts, {}, [](const auto& text) { return text.second; })->first;
+  } else if (totals.count > 0) {
+    const double shift = totals.sum / totals.count;
+    const double spread = std::sqrt(std::max(0.0, (totals.squares / totals.count) - (shift * shift)));
+    column.mean = totals.origin + shift;
+    column.scale = spread > 0 ? spread : 1;
+  }
+  return column;
+}
+
+void check_input(const table& cells, const column_schema& learned) {
+  const table_column& column = cells.columns()[cells.column_named(learned.name)];
+  if (!std::isfinite(learned.mean) || !std::isfinite(learned.scale))
+    throw input_error{cells.where(column.first_number_line, column), "its numbers are too large to scale",
+                      "rescale the column"};
+  const bool mostly_unique = column.text_cells >= 50 && std::ssize(column.texts) * 2 > column.text_cells;
+  if (!column.forced_text && (mostly_unique || column.texts.size() > most_categories_unasked))
+    throw input_error{
+        cells.where(column.text_lines.front(), column),
+        fmt::format("it has {} different texts, such as {}, and each would become an input", column.texts.size(),
+                    quoted_value(column.texts.front())),
+        "if it names or dates the rows, add it to `ignore`; if they are categories, add it to `categorical`"};
+}
+
+/// Held-out rows count too, so that a rare class is not lost to the split. Numbers are put in their own order.
+std::vector<std::string> labels_in(const std::vector<table_rows>& training) {
+  std::set<std::pair<double, std::string>> ordered;
+  for (const table_rows& part : training)
+    for (const std::string& text : part.cells->columns()[part.cells->column_named(part.target)].texts)
+      ordered.emplace(parse_number(text, '.', false).value_or(INFINITY), text);
+  std::vector<std::string> labels;
+  labels.reserve(ordered.size());
+  for (const auto& [number, text] : ordered) labels.push_back(text);
+  return labels;
+}
+
+}  // namespace
+
+head_schema learn_table_schema(const std::vector<table_rows>& training, const task_config& task) {
+  const table& first = *training.front().cells;
+  const table_column& target = first.columns()[first.column_named(training.front().target)];
+  std::vector<std::string> inputs;
+  for (const table_column& column : first.columns())
+    if (&column != &target && column.missing_cells < first.rows()) inputs.push_back(column.name);
+  if (inputs.empty())
+    throw input_error{first.file().string(), "there is no input column beside the target",
+                      "add columns, and separate them with commas, semicolons or tabs"};
+  // The user's own model expects the file's order. Ours should not change when someone moves a column.
+  if (task.built_in()) std::ranges::sort(inputs, {}, column_key);
+
+  const std::vector<column_totals> totals = add_up(training, inputs);
+  head_schema schema{.form = data_form::table, .input_shape = {0}, .outputs = 1, .target = {.name = target.name}};
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    const column_schema& column = schema.columns.emplace_back(schema_from(inputs[index], totals[index]));
+    check_input(first, column);
+    schema.input_shape.front() += std::max<std::int64_t>(1, std::ssize(column.categories));
+  }
+  if (!target.texts.empty() && !regresses(task)) {
+    schema.targets = target_form::classes;
+    schema.labels = labels_in(training);
+    schema.outputs = std::ssize(schema.labels);
+  } else if (task.kind == "regressor") {
+    schema.target = schema_from(target.name, totals.back());
+  } else if (!regresses(task) && totals.back().all_whole) {
+    schema.targets = target_form::whole_numbers;
+  }
+  return schema;
+}
+
+}  // namespace troupe

@@ -1,0 +1,122 @@
+#include "runtime/worker/libtorch/engine/torch_engine.hpp"
+
+#include <fmt/format.h>
+
+#include "runtime/core/base/checksum.hpp"
+#include "runtime/core/base/input_file.hpp"
+#include "runtime/worker/libtorch/engine/device.hpp"
+#include "runtime/worker/libtorch/engine/model.hpp"
+#include "runtime/worker/libtorch/engine/tensors.hpp"
+#include "runtime/worker/libtorch/engine/torch_examiner.hpp"
+#include "runtime/worker/libtorch/engine/torch_learner.hpp"
+#include "runtime/worker/libtorch/tasks/libraries.hpp"
+
+namespace troupe {
+namespace {
+
+std::int64_t bytes_in(const named_tensors& tensors) {
+  std::int64_t bytes = 0;
+  for (const auto& [name, tensor] : tensors) bytes += tensor.numel() * tensor.element_size();
+  return bytes;
+}
+
+void inspect_data(const trial_config& config, trial_data& data, const task_schema& schema, task_inspected& found) {
+  for (const auto& [name, set] : config.data) {
+    data.rows(name);
+    if (set.holdout) continue;
+    found.data[name] = data.facts(name);
+    if (found.data[name].fingerprint.ends_with("unrepeatable"))
+      found.notes.push_back(
+          fmt::format("data.{} draws from a generator that troupe does not seed, so a restart will not be exact; "
+                      "use torch's, random's or numpy.random's global one",
+                      name));
+    data.batches(name, schema, found.notes);
+    const head_schema& head = schema.at(set.head);
+    if (head.form == data_form::table) found.data[name].shape += ", as inputs f32 " + shape_text(head.input_shape);
+    if (head.targets == target_form::classes) found.data[name].shape += fmt::format("; {} classes", head.outputs);
+  }
+}
+
+void inspect_model(const trial_config& config, const task_schema& schema, task_inspected& found) {
+  const std::unique_ptr<task> model = make_task(config.task, schema, config.seed, at::kCPU);
+  if (!config.task.init_from.empty()) load_first_weights(config.task.init_from, *model);
+  const named_tensors parameters = model->parameters();
+  const optimizer updates{config.optimizer, parameters};
+  std::set<const void*> counted;
+  for (const auto& [name, tensor] : parameters)
+    if (counted.insert(tensor.unsafeGetTensorImpl()).second) found.parameters += tensor.numel();
+  found.groups = updates.members();
+  found.export_bytes = bytes_in(state_of(*model, ""));
+  found.checkpoint_bytes = found.export_bytes + bytes_in(updates.state());
+}
+
+void inspect_code(const task_config& task, task_inspected& found) {
+  std::vector<std::string> files = python_if_started() != nullptr ? python().code_files() : std::vector<std::string>{};
+  if (task.kind == "plugin") files.push_back(task.library);
+  checksum sum;
+  for (const std::string& file : files) sum.add(content_fingerprint(file));
+  if (!files.empty()) found.code_fingerprint = sum.hex();
+  found.imported_files = files;
+  if (task.built_in()) return;
+  const path main = task.kind == "python" ? task.file : task.library;
+  found.code_files = {main};
+  for (const std::string& file : files)
+    if (file != main && file.starts_with(main.parent_path().string() + "/")) found.code_files.push_back(file);
+}
+
+data_configs training_sources(const trial_config& config) {
+  data_configs sources;
+  for (const auto& [name, weight] : config.train.data) sources.insert(*config.data.find(source_of(config.data, name)));
+  return sources;
+}
+
+class torch_engine final : public engine {
+public:
+  task_inspected inspect(const trial_config& config, bool all_local) override {
+    begin_job();
+    task_inspected found;
+    if (all_local) find_device(config.train.place.device, "train.device");
+    found.platform = platform_description(at::Device{config.train.place.device});
+    for (const auto& [job, scorer] : config.scorers) {
+      if (all_local) find_device(scorer.place.device, job + ".device");
+      found.metrics[job] = known_metrics(config.task, scorer.decodes);
+    }
+    // On the CPU, so that this worker holds no GPU memory when it goes on to another job.
+    prepare_device({.device = "cpu", .threads = config.train.place.threads}, 0, true, "");
+    trial_data data{config, cache_, {}};
+    const task_schema schema = data.learn_schema();
+    inspect_data(config, data, schema, found);
+    inspect_model(config, schema, found);
+    inspect_code(config.task, found);
+    // This worker trains next, and other workers evaluate.
+    cache_.keep_only(training_sources(config), config.task);
+    return found;
+  }
+
+  std::unique_ptr<learner> make_learner(const job_setup& setup, bool fresh) override {
+    begin_job();
+    return std::make_unique<torch_learner>(setup, cache_, fresh);
+  }
+
+  std::unique_ptr<examiner> make_examiner(const job_setup& setup) override {
+    begin_job();
+    return std::make_unique<torch_examiner>(setup, cache_);
+  }
+
+private:
+  static void begin_job() {
+    if (python_bridge* bridge = python_if_started()) bridge->forget_user_modules();
+  }
+
+  source_cache cache_;
+};
+
+}  // namespace
+
+std::unique_ptr<engine> make_torch_engine() { return std::make_unique<torch_engine>(); }
+
+void start_python_early() noexcept { try_to_start_python(); }
+
+std::string torch_version() { return TORCH_VERSION; }
+
+}  // namespace troupe

@@ -1,0 +1,15 @@
+// All that the worker's main() needs of LibTorch, without its headers.
+#pragma once
+
+#include "runtime/worker/loops/engine.hpp"
+
+namespace troupe {
+
+std::unique_ptr<engine> make_torch_engine();
+
+/// Imports PyTorch ahead of the first job. If that fails, it is the job that says so.
+void start_python_early() noexcept;
+
+std::string torch_version();
+
+}  // namespace troupe

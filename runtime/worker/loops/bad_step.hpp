@@ -1,0 +1,20 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include "runtime/core/config/trial_config.hpp"
+
+namespace troupe {
+
+/// Why this step is bad, or nothing if it is fine.
+inline std::optional<std::string> why_bad(step_number step, double loss, bool gradients_finite,
+                                          const recovery_config& recovery) {
+  if (std::isnan(loss)) return "the loss is nan";
+  if (std::isinf(loss)) return fmt::format("the loss is {}", loss);
+  if (loss > recovery.loss_upper_bound && step >= recovery.begin_steps)
+    return fmt::format("the loss is {:.6g}, above loss_upper_bound = {}", loss, recovery.loss_upper_bound);
+  if (!gradients_finite) return fmt::format("a gradient is not finite, at a loss of {:.6g}", loss);
+  return std::nullopt;
+}
+
+}  // namespace troupe

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "messages/jobs.hpp"
+#include "runtime/core/base/executor.hpp"
+
+namespace troupe {
+
+using job_report = std::variant<job_ready, training_progress, training_paused, checkpoint_written, loss_out_of_bounds,
+                                eval_started, eval_done, decode_done, job_failed, job_stopped, rendezvous_entry>;
+using report_sink = std::function<void(job_report)>;
+
+/// What the job's thread shows to the watchdog.
+struct job_vitals {
+  std::atomic<step_number> step = 0;  // Being worked on.
+  std::atomic<bool> loading = true;   // In one long piece of work, during which CPU time and reads count as progress.
+};
+
+/// A job, cut into short pieces so that commands get a turn between them.
+class job_work {
+public:
+  virtual ~job_work() = default;
+  /// Does the next piece. False if there is none until the next command.
+  virtual bool advance() = 0;
+  virtual bool finished() const = 0;
+};
+
+/// Runs one attempt on the worker's compute thread, which alone touches its `job_work`. Reports any exception as
+/// `job_failed`, after which nothing more runs.
+class job_thread : public std::enable_shared_from_this<job_thread> {
+public:
+  job_thread(executor& compute, attempt_id attempt, report_sink report)
+      : compute_{compute}, attempt_{std::move(attempt)}, report_{std::move(report)} {}
+
+  void start(std::function<std::unique_ptr<job_work>(job_vitals&)> make);
+  void command(std::function<void(job_work&)> act);
+
+  /// Whether the job has made progress since the last call, or has nothing to do. `process_busy` says whether the
+  /// process has used CPU time or read bytes.
+  bool alive(bool process_busy);
+  bool over() const { return over_; }
+  step_number step() const { return vitals_.step; }
+
+  void fail(const std::exception& error, step_number step);
+
+private:
+  void post(std::function<void()> piece);
+  void keep_going();
+
+  executor& compute_;
+  attempt_id attempt_;
+  report_sink report_;
+  job_vitals vitals_;
+  std::unique_ptr<job_work> work_;
+  bool advancing_ = false;
+  std::atomic<bool> over_ = false;
+  std::atomic<std::int64_t> posted_ = 0;
+  std::atomic<std::int64_t> done_ = 0;
+  std::int64_t done_at_last_look_ = 0;
+};
+
+/// Hands each message to `Work::on`, on the compute thread.
+template <class Work>
+class job_commands {
+public:
+  explicit job_commands(std::shared_ptr<job_thread> thread) : thread_{std::move(thread)} {}
+
+  template <class Message>
+  void on(const Message& message) {
+    thread_->command([message](job_work& work) { static_cast<Work&>(work).on(message); });
+  }
+
+private:
+  std::shared_ptr<job_thread> thread_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "runtime/worker/loops/engine.hpp"
+#include "runtime/worker/loops/job_thread.hpp"
+
+namespace troupe {
+
+/// What a job has to work with.
+struct job_tools {
+  engine& learning;
+  job_files& files;
+  report_sink report;
+  std::function<void(job_setup&)> settle_in;
+  std::shared_ptr<rendezvous> meeting;
+};
+
+inline job_setup setup_for(const start_job& start, const job_tools& tools) {
+  job_setup setup{start.attempt, parse_trial_config(start.config), start.run_directory, start.data, start.place,
+                  tools.meeting};
+  tools.settle_in(setup);
+  return setup;
+}
+
+}  // namespace troupe
