@@ -33,7 +33,7 @@ unpack_debian() {
   # One broken source should not matter when another has the packages.
   "${apt[@]}" update >"$scratch/log" 2>&1 || true
   (cd "$scratch" && "${apt[@]}" download "${missing[@]}") >>"$scratch/log" 2>&1 ||
-    fail "could not download ${missing[*]}; see $scratch/log, or set CAF_ROOT, FASHION_MNIST and CMUDICT"
+    fail "could not download ${missing[*]}; see $scratch/log, or set CAF_ROOT, PROTOZERO_ROOT, FASHION_MNIST and CMUDICT"
   for package in "${missing[@]}"; do
     dpkg -x "$scratch/$package"_*.deb "$deps/debian"
     touch "$deps/debian/.unpacked/$package"
@@ -45,12 +45,14 @@ fetch_dependencies() {
   local packages=()
   make_environment build "$deps/env"
   [ -n "${CAF_ROOT:-}" ] || packages+=(libcaf-dev libcaf-core0.17 libcaf-io0.17)
+  [ -n "${PROTOZERO_ROOT:-}" ] || packages+=(libprotozero-dev)
   [ -n "${FASHION_MNIST:-}" ] || packages+=(dataset-fashion-mnist)
   [ -n "${CMUDICT:-}" ] || packages+=(pocketsphinx-en-us)
   if command -v apt-get >/dev/null; then
     unpack_debian "${packages[@]}"
   else
     [ -n "${CAF_ROOT:-}" ] || fail "away from Debian, set CAF_ROOT to an installation of CAF 0.17"
+    [ -n "${PROTOZERO_ROOT:-}" ] || fail "away from Debian, set PROTOZERO_ROOT to an installation of protozero"
   fi
 }
 
@@ -61,7 +63,7 @@ enter_environment() {
   export FASHION_MNIST=${FASHION_MNIST:-$deps/debian/usr/share/datasets/fashion-mnist}
   export CMUDICT=${CMUDICT:-$deps/debian/usr/share/pocketsphinx/model/en-us/cmudict-en-us.dict}
   export troupe_ROOT=$root/build
-  export CMAKE_PREFIX_PATH=$deps/env:${CAF_ROOT:-$deps/debian/usr}
+  export CMAKE_PREFIX_PATH=$deps/env:${CAF_ROOT:-$deps/debian/usr}:${PROTOZERO_ROOT:-$deps/debian/usr}
   export PATH=$root/build/bin:$deps/env/bin:$PATH
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
 }
