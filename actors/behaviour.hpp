@@ -7,31 +7,44 @@
 
 #include "messages/interfaces.hpp"
 #include "runtime/core/base/clock.hpp"
+#include "runtime/core/base/fail_fast.hpp"
 
 namespace troupe {
 namespace detail {
 
+/// Left to CAF, a throw would end this one actor, and the others would wait for it for ever.
 template <class State, class... Arguments, class Reply>
-auto handler(std::shared_ptr<State> state, caf::typed_mpi<caf::detail::type_list<Arguments...>, Reply>* /*signature*/) {
-  return [state = std::move(state)](const Arguments&... arguments) { state->on(arguments...); };
+auto handler(const char* name, std::shared_ptr<State> state,
+             caf::typed_mpi<caf::detail::type_list<Arguments...>, Reply>* /*signature*/) {
+  return [name, state = std::move(state)](const Arguments&... arguments) {
+    try {
+      if (const auto& hook = process_fault_hooks().before_message) hook(name);
+      if (state) state->on(arguments...);
+    } catch (...) {
+      fail_fast(name);
+    }
+  };
 }
 
 template <class Actor, class State, class... Signatures>
-typename Actor::behavior_type handlers(const std::shared_ptr<State>& state,
+typename Actor::behavior_type handlers(const char* name, const std::shared_ptr<State>& state,
                                        caf::detail::type_list<Signatures...> /*all*/) {
-  return {handler(state, static_cast<Signatures*>(nullptr))...};
+  return {handler(name, state, static_cast<Signatures*>(nullptr))...};
 }
 
 }  // namespace detail
 
 /// Spawns an actor whose state is a plain class with one `on` for each message of its interface; a missing one does not
 /// compile. `make` gets the actor's own pointer and returns a shared pointer to the state, which ends with the actor.
+/// If either throws, the process fails fast and gives `name`.
 template <class Actor, class Make>
-Actor spawn_with_state(caf::actor_system& system, Make make) {
+Actor spawn_with_state(caf::actor_system& system, const char* name, Make make) {
   // As an argument rather than a capture: given no argument, CAF 0.17 dereferences a null pointer to an empty tuple.
   return system.spawn(
-      [](typename Actor::pointer self, const std::shared_ptr<Make>& shared) -> typename Actor::behavior_type {
-        return detail::handlers<Actor>(Make{std::move(*shared)}(self), typename Actor::signatures{});
+      [name](typename Actor::pointer self, const std::shared_ptr<Make>& shared) -> typename Actor::behavior_type {
+        decltype((*shared)(self)) state;
+        or_fail_fast(name, [&] { state = Make{std::move(*shared)}(self); });
+        return detail::handlers<Actor>(name, state, typename Actor::signatures{});
       },
       std::make_shared<Make>(std::move(make)));
 }

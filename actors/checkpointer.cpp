@@ -1,7 +1,6 @@
 #include "actors/checkpointer.hpp"
 
 #include "actors/behaviour.hpp"
-#include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
 namespace {
@@ -27,10 +26,14 @@ private:
       if (buffer_->await_copy) buffer_->await_copy();
       const std::string non_finite = find_non_finite(*buffer_);
       if (non_finite.empty()) {
-        write_checkpoint(tools_.files,
-                         run_ / layout::staged(layout::checkpoint(attempt_.trial, request.step), attempt_), *buffer_);
+        const checkpoint_ref written = write_checkpoint(
+            [&](const std::optional<std::string>& part) {
+              return tools_.files.stage(run_, attempt_, request.step, part.value_or(""));
+            },
+            *buffer_);
         // The supervisor hears first, so that it knows this checkpoint by the time the trainer reports a bad step.
-        tools_.report(checkpoint_written{attempt_, request.serial, request.step, request.kind, request.stall_ms});
+        tools_.report(
+            checkpoint_written{attempt_, request.serial, written, request.kind, request.stall_ms, request.last});
       }
       caf::anon_send(trainer, snapshot_released{non_finite});
     } catch (const std::exception& error) {
@@ -51,7 +54,7 @@ private:
 checkpointer_actor spawn_checkpointer(caf::actor_system& system, const start_job& start, const job_tools& tools,
                                       std::weak_ptr<job_thread> job, std::shared_ptr<snapshot> buffer, executor& disk) {
   auto state = std::make_shared<checkpointer>(start, tools, std::move(job), std::move(buffer), disk);
-  return spawn_with_state<checkpointer_actor>(system, [state](auto* /*self*/) { return state; });
+  return spawn_with_state<checkpointer_actor>(system, "checkpointer", [state](auto* /*self*/) { return state; });
 }
 
 }  // namespace troupe

@@ -28,7 +28,7 @@ early_stopper_actor spawn_early_stopper(caf::actor_system& system, early_stoppin
                                         const std::vector<score>& earlier) {
   for (const score& result : earlier) rule.stops_at(result);
   return spawn_with_state<early_stopper_actor>(
-      system, [rule](auto* self) { return std::make_shared<early_stopper>(self, rule); });
+      system, "early stopper", [rule](auto* self) { return std::make_shared<early_stopper>(self, rule); });
 }
 
 }  // namespace troupe

@@ -23,6 +23,7 @@ private:
         write(files, run, order);
         caf::anon_send(sender, export_done{});
       } catch (const std::exception& error) {
+        if (kind_of(error) == failure_kind::internal) return fail_fast("exporter");
         caf::anon_send(sender, export_failed{kind_of(error), error.what()});
       }
     });
@@ -38,7 +39,7 @@ private:
 exporter_actor spawn_exporter(caf::actor_system& system, file_system& files, const path& run_directory,
                               executor& disk) {
   auto state = std::make_shared<exporter>(files, run_directory, disk);
-  return spawn_with_state<exporter_actor>(system, [state](auto* /*self*/) { return state; });
+  return spawn_with_state<exporter_actor>(system, "exporter", [state](auto* /*self*/) { return state; });
 }
 
 }  // namespace troupe

@@ -14,12 +14,13 @@ constexpr trial_id no_trial = -1;
 
 class inspector {
 public:
-  inspector(inspector_actor::pointer self, worker_pool_actor pool, std::string config, double hang_timeout_secs,
-            bool all_local, std::function<void(inspection_result)> on_done)
+  inspector(inspector_actor::pointer self, worker_pool_actor pool, const trial_config& config, bool all_local,
+            std::function<void(inspection_result)> on_done)
       : self_{self},
         pool_{std::move(pool)},
-        config_{std::move(config)},
-        hang_timeout_secs_{hang_timeout_secs},
+        config_{to_toml(config.resolved)},
+        engine_{config.engine()},
+        hang_timeout_secs_{config.recovery.hang_timeout_secs},
         all_local_{all_local},
         on_done_{std::move(on_done)} {
     hire();
@@ -59,7 +60,8 @@ public:
 private:
   void hire() {
     ++attempt_.number;
-    self_->send(pool_, hire_worker{.attempt = attempt_, .node = local_node}, as<employer_actor>(self_));
+    self_->send(pool_, hire_worker{.attempt = attempt_, .node = local_node, .engine = engine_},
+                as<employer_actor>(self_));
     wait(start_timeout_secs(hang_timeout_secs_));
   }
 
@@ -83,11 +85,12 @@ private:
   inspector_actor::pointer self_;
   worker_pool_actor pool_;
   std::string config_;
+  engine_kind engine_;
   double hang_timeout_secs_;
   bool all_local_;
   std::function<void(inspection_result)> on_done_;
   // Named after the trainer, so that the pool gives this worker that job next.
-  attempt_id attempt_{no_trial, std::string{trainer_job}, 0};
+  attempt_id attempt_{no_trial, trainer_job, 0};
   std::optional<inspection_result> result_;
   std::optional<instant> deadline_;
   alarm alarm_;
@@ -97,11 +100,10 @@ private:
 
 inspector_actor spawn_inspector(caf::actor_system& system, const worker_pool_actor& pool, const trial_config& config,
                                 bool all_local, std::function<void(inspection_result)> on_done) {
-  return spawn_with_state<inspector_actor>(
-      system, [pool, all_local, text = to_toml(config.resolved), timeout = config.recovery.hang_timeout_secs,
-               on_done = std::move(on_done)](auto* self) {
-        return std::make_shared<inspector>(self, pool, text, timeout, all_local, on_done);
-      });
+  return spawn_with_state<inspector_actor>(system, "inspector",
+                                           [pool, all_local, config, on_done = std::move(on_done)](auto* self) {
+                                             return std::make_shared<inspector>(self, pool, config, all_local, on_done);
+                                           });
 }
 
 }  // namespace troupe

@@ -7,6 +7,7 @@
 #include "actors/worker_link.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/platform/process/installation.hpp"
 
 namespace troupe {
 namespace {
@@ -49,25 +50,27 @@ void process_launcher::stop_listening(bool over) {
   hub_.reset();
 }
 
-void process_launcher::launch(worker_id worker, const std::string& node, const worker_pool_actor& pool) {
+void process_launcher::launch(worker_id worker, const std::string& node, engine_kind engine,
+                              const worker_pool_actor& pool) {
   {
     const std::scoped_lock lock{mutex_};
     children_[worker] = {};
   }
-  if (node == local_node) return launch_here(worker, pool);
+  if (node == local_node) return launch_here(worker, engine, pool);
   const std::scoped_lock lock{hub_mutex_};
-  if (hub_) hub_->launch(worker, node);
+  if (hub_) hub_->launch(worker, node, engine);
 }
 
-void process_launcher::launch_here(worker_id worker, const worker_pool_actor& pool) {
+void process_launcher::launch_here(worker_id worker, engine_kind engine, const worker_pool_actor& pool) {
   const auto on_end = [this, worker, pool](const process_end& end) {
     report_exit(pool, {worker, "its process " + end.text});
   };
   try {
     auto [ours, theirs] = socket_pair();
     offer_pool(system_, pool, std::move(ours));
-    std::vector<std::string> command{program_, "serve", std::to_string(worker), std::to_string(::getpid())};
-    if (expects_python_) command.emplace_back("--python");
+    std::vector<std::string> command{worker_program(engine), "serve", std::to_string(worker),
+                                     std::to_string(::getpid())};
+    if (expects_python_ && engine == engine_kind::libtorch) command.emplace_back("--python");
     const std::scoped_lock lock{mutex_};
     children_.at(worker).ticket =
         processes_.start({.command = std::move(command), .channel = std::move(theirs), .is_worker = true}, on_end);
@@ -100,7 +103,7 @@ void process_launcher::assign(worker_id worker, const hire_worker& job) {
 
 void process_launcher::report_exit(const worker_pool_actor& pool, process_exited exit) {
   std::unique_lock lock{mutex_};
-  const child gone = std::move(children_.extract(exit.worker).mapped());
+  const child gone = take_entry(children_, exit.worker);
   lock.unlock();
   if (const std::string words = last_words(gone.log, gone.log_start); !words.empty() && !exit.with_its_node)
     exit.reason += "; its log ends:\n" + words;

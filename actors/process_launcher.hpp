@@ -9,11 +9,10 @@
 
 namespace troupe {
 
-/// Starts each worker as a process: on this machine, or through the hub on a node.
+/// Starts each worker as a process of its engine's program: on this machine, or through the hub on a node.
 class process_launcher final : public worker_launcher {
 public:
-  process_launcher(caf::actor_system& system, process_table& processes, path program)
-      : system_{system}, processes_{processes}, program_{std::move(program)} {}
+  process_launcher(caf::actor_system& system, process_table& processes) : system_{system}, processes_{processes} {}
 
   /// While this is on, workers on this machine import PyTorch as they start, and so before their output goes to a log.
   void expect_python(bool expected) { expects_python_ = expected; }
@@ -24,7 +23,7 @@ public:
   /// Unless the run is `over`, the nodes wait for it to be continued.
   void stop_listening(bool over);
 
-  void launch(worker_id worker, const std::string& node, const worker_pool_actor& pool) override;
+  void launch(worker_id worker, const std::string& node, engine_kind engine, const worker_pool_actor& pool) override;
   void kill(worker_id worker) override;
   void assign(worker_id worker, const hire_worker& job) override;
 
@@ -35,12 +34,12 @@ private:
     std::uintmax_t log_start = 0;
   };
 
-  void launch_here(worker_id worker, const worker_pool_actor& pool);
+  void launch_here(worker_id worker, engine_kind engine, const worker_pool_actor& pool);
   void report_exit(const worker_pool_actor& pool, process_exited exit);
 
   caf::actor_system& system_;
   process_table& processes_;
-  path program_;
+
   std::atomic<bool> expects_python_ = false;
   std::mutex mutex_;
   std::map<worker_id, child> children_;

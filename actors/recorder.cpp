@@ -12,7 +12,9 @@ public:
       : store_{std::move(store)}, disk_{disk}, view_{std::move(view)} {}
 
   void on(const commit& change, const commit_listener_actor& sender, const abort_listener_actor& owner) {
-    disk_.post([self = shared_from_this(), change, sender, owner] { self->carry_out(change, sender, owner); });
+    disk_.post([self = shared_from_this(), change, sender, owner] {
+      or_fail_fast("recorder", [&] { self->carry_out(change, sender, owner); });
+    });
   }
 
 private:
@@ -41,7 +43,7 @@ private:
 recorder_actor spawn_recorder(caf::actor_system& system, std::shared_ptr<run_store> store, executor& disk,
                               event_view view) {
   auto state = std::make_shared<recorder>(std::move(store), disk, std::move(view));
-  return spawn_with_state<recorder_actor>(system, [state](auto* /*self*/) { return state; });
+  return spawn_with_state<recorder_actor>(system, "recorder", [state](auto* /*self*/) { return state; });
 }
 
 }  // namespace troupe

@@ -52,7 +52,8 @@ public:
   }
 
   void on(const committed& /*done*/) {
-    if (--uncommitted_ == 0 && ending_) finish({conclusion_->outcome, conclusion_->reason});
+    --uncommitted_;
+    if (uncommitted_ == 0 && ending_) finish({conclusion_->outcome, conclusion_->reason});
   }
 
 private:
@@ -67,8 +68,9 @@ private:
   void fill_slots() {
     if (conclusion_) return;
     while (auto next = queue_.next()) start_trial(next->id, std::move(next->state));
-    if (queue_.closed() && !std::exchange(interrupted_trials_, true))
+    if (queue_.closed() && !interrupted_trials_)
       for (const auto& [trial, supervisor] : supervisors_) self_->send(supervisor, interrupt{});
+    interrupted_trials_ = queue_.closed();
     if (!queue_.idle()) return;
     conclusion_ = queue_.conclusion();
     if (const auto winner = queue_.winner(*conclusion_)) {
@@ -85,7 +87,7 @@ private:
           spawn_supervisor(self_->system(), std::move(plan), std::move(state), services_, scheduler_actor{self_});
     } catch (const input_error& error) {
       const events::trial_ended ended{.outcome = trial_outcome::failed, .reason = error.what()};
-      record({{events::trial_started{.params = {to_text(plan_->config.params(id))}}, id}, {ended, id}});
+      record({{events::trial_started{.params = {to_text(plan_->config.params(id))}, .last_step = 0}, id}, {ended, id}});
       queue_.on_finished({id, ended});
     }
   }
@@ -97,7 +99,9 @@ private:
   }
 
   void record_end() {
-    if (!std::exchange(ending_, true)) record({{*conclusion_}});
+    if (ending_) return;
+    ending_ = true;
+    record({{conclusion_.value()}});
   }
 
   void finish(const run_finished& result) {
@@ -122,8 +126,9 @@ private:
 scheduler_actor spawn_scheduler(caf::actor_system& system, std::shared_ptr<const run_plan> plan, run_state state,
                                 run_services services, std::function<void(run_finished)> on_finished) {
   return spawn_with_state<scheduler_actor>(
-      system, [plan = std::move(plan), state = std::move(state), services = std::move(services),
-               on_finished = std::move(on_finished)](auto* self) mutable {
+      system, "scheduler",
+      [plan = std::move(plan), state = std::move(state), services = std::move(services),
+       on_finished = std::move(on_finished)](auto* self) mutable {
         return std::make_shared<scheduler>(self, plan, std::move(state), services, on_finished);
       });
 }

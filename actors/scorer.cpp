@@ -9,7 +9,7 @@ scorer_actor spawn_scorer(caf::actor_system& system, const start_job& start, con
                           const std::shared_ptr<job_thread>& thread) {
   thread->start([start, tools](job_vitals& vitals) { return std::make_unique<scoring_loop>(start, tools, vitals); });
   return spawn_with_state<scorer_actor>(
-      system, [thread](auto* /*self*/) { return std::make_shared<job_commands<scoring_loop>>(thread); });
+      system, "scorer", [thread](auto* /*self*/) { return std::make_shared<job_commands<scoring_loop>>(thread); });
 }
 
 }  // namespace troupe

@@ -3,6 +3,7 @@
 #include "actors/behaviour.hpp"
 #include "actors/early_stopper.hpp"
 #include "runtime/coordinator/control/trial_control.hpp"
+#include "runtime/core/base/errors.hpp"
 #include "runtime/core/storage/run_store.hpp"
 
 namespace troupe {
@@ -36,6 +37,7 @@ public:
   void on(const wake_up& /*reminder*/) { act(); }
 
   void on(const committed& /*done*/) {
+    ensure(!awaiting_commit_.empty(), "a commit is answered only once");
     const std::vector<order> orders = std::move(awaiting_commit_.front());
     awaiting_commit_.pop_front();
     deliver_all(orders);
@@ -44,7 +46,7 @@ public:
 private:
   struct replica {
     worker_actor handle;
-    seat place;
+    replica_placement place;
   };
 
   static early_stopper_actor stopper_for(caf::actor_system& system, const trial_config& config,
@@ -115,7 +117,7 @@ private:
   scheduler_actor scheduler_;
   early_stopper_actor stopper_;
   trial_control control_;
-  std::map<std::string, std::vector<replica>> workers_;
+  std::map<job_id, std::vector<replica>> workers_;
   std::deque<std::vector<order>> awaiting_commit_;
   alarm alarm_;
 };
@@ -125,8 +127,9 @@ private:
 supervisor_actor spawn_supervisor(caf::actor_system& system, trial_plan plan, trial_state state, run_services services,
                                   scheduler_actor scheduler) {
   return spawn_with_state<supervisor_actor>(
-      system, [plan = std::move(plan), state = std::move(state), services = std::move(services),
-               scheduler = std::move(scheduler)](auto* self) mutable {
+      system, "supervisor",
+      [plan = std::move(plan), state = std::move(state), services = std::move(services),
+       scheduler = std::move(scheduler)](auto* self) mutable {
         return std::make_shared<supervisor>(self, std::move(plan), std::move(state), services, scheduler);
       });
 }

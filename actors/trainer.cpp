@@ -9,7 +9,7 @@ namespace troupe {
 trainer_actor spawn_trainer(caf::actor_system& system, const start_job& start, const job_tools& tools,
                             const std::shared_ptr<job_thread>& thread, executor& disk) {
   const auto trainer = spawn_with_state<trainer_actor>(
-      system, [thread](auto* /*self*/) { return std::make_shared<job_commands<training_loop>>(thread); });
+      system, "trainer", [thread](auto* /*self*/) { return std::make_shared<job_commands<training_loop>>(thread); });
   const auto buffer = std::make_shared<snapshot>();
   const checkpointer_actor checkpointer = spawn_checkpointer(system, start, tools, thread, buffer, disk);
   // An address does not keep the trainer alive, as a handle in its own loop would.

@@ -3,6 +3,7 @@
 #include "actors/behaviour.hpp"
 #include "actors/scorer.hpp"
 #include "actors/trainer.hpp"
+#include "runtime/core/base/errors.hpp"
 
 namespace troupe {
 namespace {
@@ -33,10 +34,13 @@ public:
         [report, attempt = attempt_](const std::string& key, const rendezvous::bytes& value) {
           report(rendezvous_entry{attempt, key, value});
         });
-    const job_tools tools{services_.learning, services_.files, report, services_.settle_in, meeting_};
+    const auto wake = [thread = std::weak_ptr{thread_}] {
+      if (const auto job = thread.lock()) job->command([](job_work& /*work*/) {});
+    };
+    const job_tools tools{services_.learning, services_.files, report, meeting_, wake};
     if (start.place.rank > 0) {
       follow(start, tools);
-    } else if (attempt_.job == trainer_job) {
+    } else if (attempt_.job.trains()) {
       trainer_ = spawn_trainer(self_->system(), start, tools, thread_, services_.disk);
     } else {
       scorer_ = spawn_scorer(self_->system(), start, tools, thread_);
@@ -48,7 +52,8 @@ public:
       if (const auto* failure = std::get_if<job_failed>(&any)) caf::anon_send(inspector, *failure);
     });
     thread_->start([&learning = services_.learning, request, inspector](job_vitals& /*vitals*/) {
-      task_inspected found = learning.inspect(parse_trial_config(request.config), request.all_local);
+      task_inspected found =
+          call_task([&] { return learning.inspect(parse_trial_config(request.config), request.all_local); });
       found.attempt = request.attempt;
       caf::anon_send(inspector, std::move(found));
       return std::make_unique<no_more_work>();
@@ -72,7 +77,8 @@ public:
   void on(const wake_up& /*reminder*/) {
     if (thread_->over()) return;
     if (self_->clock().now() >= next_beat_) {
-      if (thread_->alive(services_.process_busy())) self_->send(watchdog_, job_alive{attempt_, thread_->step()});
+      if (thread_->alive(services_.learning.child(), services_.process_busy))
+        self_->send(watchdog_, job_alive{attempt_, thread_->step()});
       next_beat_ = self_->clock().now() + interval_;
     }
     alarm_.set(self_, next_beat_);
@@ -92,12 +98,15 @@ private:
     alarm_.set(self_, next_beat_);
   }
 
-  /// It sends heartbeats only while it loads. After that, rank 0 moves only if it does too.
+  /// It sends heartbeats only while it loads. A stuck replica blocks rank 0, whose heartbeat then stops.
   void follow(const start_job& start, const job_tools& tools) {
     thread_->start([start, tools](job_vitals& vitals) {
-      const std::unique_ptr<learner> replica = tools.learning.make_learner(setup_for(start, tools), false);
-      vitals.loading = false;
-      replica->follow([&](step_number step) { vitals.step = step; });
+      call_task([&] {
+        const std::unique_ptr<training_model> replica =
+            tools.learning.make_training_model(setup_for(start, tools), false);
+        vitals.loading = false;
+        replica->follow([&](step_number step) { vitals.step = step; });
+      });
       return std::make_unique<no_more_work>();
     });
   }
@@ -123,8 +132,9 @@ private:
 }  // namespace
 
 worker_actor spawn_worker(caf::actor_system& system, worker_services services) {
-  return spawn_with_state<worker_actor>(
-      system, [services = std::move(services)](auto* self) { return std::make_shared<worker>(self, services); });
+  return spawn_with_state<worker_actor>(system, "worker", [services = std::move(services)](auto* self) {
+    return std::make_shared<worker>(self, services);
+  });
 }
 
 }  // namespace troupe

@@ -11,10 +11,8 @@ struct worker_services {
   job_files& files;
   executor& compute;
   executor& disk;
-  /// Whether the process has used CPU time or read bytes since the last call.
+  /// Whether the process, or one below it, has used CPU time or read bytes since the last call.
   std::function<bool()> process_busy;
-  /// Readies the process for a job: sends its output to the job's log, or on a node fetches the job's files.
-  std::function<void(job_setup&)> settle_in;
 };
 
 worker_actor spawn_worker(caf::actor_system& system, worker_services services);

@@ -1,6 +1,7 @@
 #include "actors/worker_pool.hpp"
 
 #include "actors/behaviour.hpp"
+#include "runtime/core/base/errors.hpp"
 
 namespace troupe {
 namespace {
@@ -11,7 +12,8 @@ public:
       : self_{self}, launcher_{launcher}, roster_{std::move(roster)} {}
 
   void on(const warm_up_workers& request) {
-    for (int started = 0; started < request.count; ++started) launch(roster_.add_idle_here(), local_node);
+    for (int started = 0; started < request.count; ++started)
+      launch(roster_.add_idle_here(request.engine), local_node, request.engine);
   }
 
   void on(const hire_worker& request, const employer_actor& employer) {
@@ -29,7 +31,7 @@ public:
     crew& leaving = found->second;
     // Replicas are bound to each other, so they are not kept.
     if (!leaving.members.empty() && (request.kill || leaving.members.size() > 1))
-      return disband(leaving, {request.attempt});
+      return kill_workers(leaving, {request.attempt});
     for (const worker_roster::assignment& member : leaving.members) {
       roster_.make_idle(member.worker);
       workers_.at(member.worker).job.reset();
@@ -48,16 +50,19 @@ public:
   }
 
   void on(const process_exited& exited) {
-    const std::optional<job_key> job = workers_.extract(exited.worker).mapped().job;
+    const std::optional<job_key> job = take_entry(workers_, exited.worker).job;
     roster_.remove(exited.worker);
     if (!job) return;
-    crew& bereft = crews_.at(*job);
-    const auto member = std::ranges::find(bereft.members, exited.worker, &worker_roster::assignment::worker);
-    const std::string which = bereft.request.slots > 1 ? "replica " + std::to_string(member->place.rank) + ": " : "";
-    bereft.members.erase(member);
-    if (!bereft.loss) disband(bereft, {bereft.request.attempt, which + exited.reason, exited.with_its_node});
-    if (bereft.members.empty()) dismiss(*job);
+    crew& owner = crews_.at(*job);
+    const auto member = std::ranges::find(owner.members, exited.worker, &worker_roster::assignment::worker);
+    ensure(member != owner.members.end(), "a worker is in the crew of its job");
+    const std::string which = owner.request.slots > 1 ? "replica " + std::to_string(member->place.rank) + ": " : "";
+    owner.members.erase(member);
+    if (!owner.loss) kill_workers(owner, {owner.request.attempt, which + exited.reason, exited.with_its_node});
+    if (owner.members.empty()) dismiss(*job);
   }
+
+  void on(const worker_broke& broke) { throw internal_error{broke.text}; }
 
   void on(const node_joined& joined) {
     roster_.add_node(joined);
@@ -67,7 +72,7 @@ public:
   void on(const node_lost& lost) { roster_.remove_node(lost.loss.node); }
 
 private:
-  using job_key = std::pair<trial_id, std::string>;
+  using job_key = std::pair<trial_id, job_id>;
 
   /// The workers of one attempt. They come and go together.
   struct crew {
@@ -85,15 +90,15 @@ private:
 
   static job_key key_of(const attempt_id& attempt) { return {attempt.trial, attempt.job}; }
 
-  void launch(worker_id id, const std::string& node) {
+  void launch(worker_id id, const std::string& node, engine_kind engine) {
     workers_[id] = {};
-    launcher_.launch(id, node, worker_pool_actor{self_});
+    launcher_.launch(id, node, engine, worker_pool_actor{self_});
   }
 
   bool staff(crew& wanted) {
     wanted.members = roster_.assign(wanted.request);
     for (const worker_roster::assignment& member : wanted.members) {
-      if (member.is_new) launch(member.worker, member.node);
+      if (member.is_new) launch(member.worker, member.node, wanted.request.engine);
       launcher_.assign(member.worker, wanted.request);
       workers_.at(member.worker).job = key_of(wanted.request.attempt);
     }
@@ -105,7 +110,7 @@ private:
     std::erase_if(waiting_, [this](const job_key& key) {
       crew& wanted = crews_.at(key);
       if (!staff(wanted)) return false;
-      self_->send(wanted.employer, worker_awaited{wanted.request.attempt, ""});
+      self_->send(wanted.employer, worker_awaited{wanted.request.attempt, std::nullopt});
       return true;
     });
   }
@@ -122,13 +127,13 @@ private:
     }
   }
 
-  void disband(crew& ending, worker_gone loss) {
+  void kill_workers(crew& ending, worker_gone loss) {
     ending.loss = std::move(loss);
     for (const worker_roster::assignment& member : ending.members) launcher_.kill(member.worker);
   }
 
   void dismiss(const job_key& key) {
-    const crew gone = std::move(crews_.extract(key).mapped());
+    const crew gone = take_entry(crews_, key);
     self_->send(gone.employer, gone.loss.value());
     staff_waiting();
   }
@@ -144,9 +149,10 @@ private:
 }  // namespace
 
 worker_pool_actor spawn_worker_pool(caf::actor_system& system, worker_launcher& launcher, worker_roster roster) {
-  return spawn_with_state<worker_pool_actor>(system, [&launcher, roster = std::move(roster)](auto* self) {
-    return std::make_shared<worker_pool>(self, launcher, roster);
-  });
+  return spawn_with_state<worker_pool_actor>(system, "worker pool",
+                                             [&launcher, roster = std::move(roster)](auto* self) {
+                                               return std::make_shared<worker_pool>(self, launcher, roster);
+                                             });
 }
 
 }  // namespace troupe

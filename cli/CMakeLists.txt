@@ -4,9 +4,14 @@ troupe_embed(troupe starter_config starter/config.toml)
 troupe_embed(troupe starter_model starter/model.py)
 target_link_libraries(troupe PRIVATE troupe_actors troupe_views CLI11::CLI11)
 
+# All of a worker program but its engine. It links no LibTorch.
+add_library(troupe_serve STATIC serve.cpp)
+troupe_target(troupe_serve)
+target_link_libraries(troupe_serve PUBLIC troupe_actors CLI11::CLI11)
+
 if(TROUPE_WITH_TORCH)
   add_executable(troupe-worker worker_main.cpp)
   troupe_target(troupe-worker)
   target_compile_definitions(troupe-worker PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
-  target_link_libraries(troupe-worker PRIVATE troupe_actors troupe_engine CLI11::CLI11)
+  target_link_libraries(troupe-worker PRIVATE troupe_serve troupe_engine)
 endif()

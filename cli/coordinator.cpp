@@ -8,9 +8,9 @@
 #include "actors/inspector.hpp"
 #include "actors/scheduler.hpp"
 #include "cli/exit_status.hpp"
+#include "runtime/core/base/fail_fast.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
-#include "runtime/platform/process/installation.hpp"
 #include "runtime/platform/process/machine.hpp"
 
 namespace troupe {
@@ -34,29 +34,19 @@ void drain(executor& thread) {
   });
 }
 
-void check_objective(const run_config& config, const task_inspected& found) {
-  const std::optional<objective_config>& objective = config.first().objective;
-  if (!objective) return;
-  const std::vector<std::string>& known = found.metrics.at(objective->job);
-  if (!known.empty() && std::ranges::count(known, objective->metric) == 0)
-    throw input_error{config.document().origin({"objective", "metric"}) + ": objective.metric",
-                      objective->job + " does not report " + quoted_value(objective->metric),
-                      suggestion(objective->metric, known)};
-}
-
-/// A worker knows keys but not lines, so an error that starts with a key gets its line here.
-std::string with_origin(const std::string& error, const config_document& document) {
-  const key_path key = split(error.substr(0, error.find(": ")), '.');
-  return document.tree().contains(key.front()) ? document.origin(key) + ": " + error : error;
-}
-
 }  // namespace
 
 coordinator::coordinator()
-    : processes_{[this](int number) { on_stop_signal(number); }},
-      launcher_{system_, processes_, installed_file("troupe-worker")} {}
+    : processes_{[this](int number) { on_stop_signal(number); }}, launcher_{system_, processes_} {}
 
 void coordinator::host(const std::function<int(coordinator&)>& use) {
+  // Workers die with this process, so all is left as after a kill.
+  process_fault_hooks().on_fault = [](const std::string& text) {
+    print_line("error: " + text + "\n  fix: run the same command to continue, and please report this");
+    exit_now(exit_failed);
+  };
+  plant_fault_for_tests();
+  std::set_terminate([] { fail_fast("coordinator"); });
   coordinator self;
   int status = exit_failed;
   try {
@@ -106,33 +96,16 @@ void coordinator::take_nodes(const run_plan& plan) {
                          advertised_.text(), (plan.directory / layout::join_file).string()));
 }
 
-task_inspected coordinator::inspect_one_of(const run_plan& plan, const std::vector<trial_id>& trials) {
-  std::optional<job_failed> first_failure;
-  for (const trial_id id : trials) {
-    const auto result = await<inspection_result>(
-        [&](const auto& done) { return spawn_inspector(system_, pool_, plan.config.trial(id), !plan.listens, done); });
-    if (const auto* found = std::get_if<task_inspected>(&result)) return *found;
-    if (!first_failure) first_failure = std::get<job_failed>(result);
-    if (std::get<job_failed>(result).kind != failure_kind::task_error) break;
-  }
-  throw input_error{with_origin(first_failure.value().text, plan.config.document())};
-}
-
 void coordinator::inspect(run_plan& plan, int warm_workers) {
-  launcher_.expect_python(plan.config.first().task.kind == "python");
+  const trial_config& first = plan.config.first();
+  launcher_.expect_python(first.engine() == engine_kind::libtorch && first.torch().task.kind == "python");
   pool_ = spawn_worker_pool(system_, launcher_, {plan.slots, plan.replicas_may_span});
-  caf::anon_send(pool_, warm_up_workers{warm_workers});
-  for (const std::vector<trial_id>& trials : trials_to_inspect(plan.config)) {
-    const task_inspected found = inspect_one_of(plan, trials);
-    check_objective(plan.config, found);
-    plan.inspections[inspection_key(plan.config.trial(trials.front()))] = found;
-  }
+  caf::anon_send(pool_, warm_up_workers{warm_workers, first.engine()});
+  inspect_plan(plan, [&](const trial_config& config) {
+    return await<inspection_result>(
+        [&](const auto& done) { return spawn_inspector(system_, pool_, config, !plan.listens, done); });
+  });
   launcher_.expect_python(false);
-  try {
-    for (trial_id id = 0; id < plan.config.trials_checked(); ++id) plan.trial(id);
-  } catch (const input_error& error) {
-    throw input_error{with_origin(error.what(), plan.config.document())};
-  }
 }
 
 run_finished coordinator::run(std::shared_ptr<const run_plan> plan, opened_run opened, event_view view) {

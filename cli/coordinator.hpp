@@ -34,7 +34,6 @@ private:
   coordinator();
   void on_stop_signal(int number);
   void take_nodes(const run_plan& plan);
-  task_inspected inspect_one_of(const run_plan& plan, const std::vector<trial_id>& trials);
 
   std::mutex mutex_;
   scheduler_actor scheduler_;

@@ -37,7 +37,7 @@ void allow_many_descriptors() {
 
 /// Replaces this process with the worker, for what only LibTorch can answer.
 [[noreturn]] void hand_to_worker(char** arguments) {
-  const path worker = installed_file("troupe-worker");
+  const path worker = worker_program(engine_kind::libtorch);
   std::signal(SIGPIPE, SIG_DFL);
   ::execv(worker.c_str(), arguments);
   throw std::runtime_error{"cannot start " + worker.string() + ": " + error_text()};

@@ -5,7 +5,6 @@
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_lock.hpp"
 #include "runtime/platform/network/node_agent.hpp"
-#include "runtime/platform/process/installation.hpp"
 #include "runtime/platform/process/machine.hpp"
 
 namespace troupe {
@@ -36,8 +35,7 @@ node_options options_for(const node_arguments& arguments) {
                 arguments.slots.value_or(gpus > 0 ? gpus : available_cores())},
       .instance = random_token(),
       .cache = std::filesystem::absolute(arguments.cache.empty() ? default_cache() : path{arguments.cache}),
-      .cache_bytes = static_cast<std::int64_t>(arguments.cache_gib * (1 << 30)),
-      .worker_program = installed_file("troupe-worker")};
+      .cache_bytes = static_cast<std::int64_t>(arguments.cache_gib * (1 << 30))};
   options.scratch = options.cache / "scratch" / options.instance;
   return options;
 }
@@ -64,8 +62,8 @@ int stay_until_over(const node_options& options, process_table& processes, durat
       if (std::chrono::steady_clock::now() - lost_at >= patience)
         throw link_error{fmt::format("the coordinator could not be reached for {}: {}", time_span(to_seconds(patience)),
                                      error.what())};
-      if (std::exchange(last_told, error.what()) != last_told || joined)
-        print_line(fmt::format("waiting for the coordinator: {}", error.what()));
+      if (last_told != error.what() || joined) print_line(fmt::format("waiting for the coordinator: {}", error.what()));
+      last_told = error.what();
     }
     std::this_thread::sleep_for(pause);
   }

@@ -27,8 +27,8 @@ path directory_for(const run_arguments& arguments) {
 }
 
 /// Loading LibTorch takes a while, so the first workers start while the data is checked, as far as there are cores.
-int workers_to_warm(const run_plan& plan) {
-  const auto jobs = static_cast<int>(plan.jobs.empty() ? plan.config.first().jobs().size() : plan.jobs.size());
+int workers_to_warm(const run_plan& plan, const std::vector<std::string>& chosen) {
+  const auto jobs = static_cast<int>(chosen.empty() ? plan.config.first().jobs().size() : chosen.size());
   return std::min(available_cores(), jobs * std::min(plan.slots, plan.config.trials()));
 }
 
@@ -41,7 +41,7 @@ void check_fits_here(const run_plan& plan, const trial_config& config) {
                       "add --listen HOST:PORT, or remove the key"};
   };
   check_node("train", config.train.place);
-  for (const auto& [job, scorer] : config.scorers) check_node(job, scorer.place);
+  for (const auto& [job, scorer] : config.scorers) check_node(job.text(), scorer.place);
   if (plan.slots < config.train.replicas)
     throw input_error{"--slots",
                       fmt::format("a trainer needs {}, and this machine offers {}",
@@ -54,16 +54,18 @@ int exit_status_for(run_outcome outcome, int stop_signal) {
   return outcome == run_outcome::failed ? exit_failed : exit_done;
 }
 
+/// What is drawn from the journal. Each sees it once, as the run is opened.
+struct run_views {
+  run_overview overview;
+  tensorboard_view tensorboard;
+};
+
 /// Runs with the views attached, and returns once the hooks are done too.
-run_finished run_in_view(coordinator& host, const std::shared_ptr<const run_plan>& plan, opened_run opened) {
-  run_overview so_far = run_overview::before_events(plan->directory);
-  tensorboard_view tensorboard{plan->directory};
-  read_journal(real_file_system(), plan->directory / layout::journal, [&](const event& fact) {
-    so_far.apply(fact);
-    tensorboard.recall(fact);
-  });
+run_finished run_in_view(coordinator& host, const std::shared_ptr<const run_plan>& plan, opened_run opened,
+                         run_views& views) {
+  tensorboard_view& tensorboard = views.tensorboard;
   tensorboard.show();
-  terminal_view terminal{std::move(so_far), opened.opening};
+  terminal_view terminal{views.overview, opened.opening};
   hook_runner hooks{plan->config.first().hooks, host.processes(), plan->directory / layout::hook_log, print_warning};
   for (const event& fact : opened.opening) hooks.on(fact);
   run_finished result = host.run(plan, std::move(opened), [&](const event& fact) {
@@ -77,10 +79,9 @@ run_finished run_in_view(coordinator& host, const std::shared_ptr<const run_plan
   return result;
 }
 
-int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, opened_run opened,
-              const path& shown_directory) {
-  const run_finished result = run_in_view(host, plan, std::move(opened));
-  const run_overview overview = run_overview::read(shown_directory);
+int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, opened_run opened, run_views& views) {
+  const run_finished result = run_in_view(host, plan, std::move(opened), views);
+  const run_overview& overview = views.overview;
   if (!overview.state.ended) {
     // The journal's tail may not be durable, so only what is certainly temporary goes.
     remove_temporary_files(real_file_system(), plan->directory, overview.state);
@@ -90,8 +91,8 @@ int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, op
   print_result(summary_text(overview, trials_in_summary));
   if (overview.state.ended->aborted) print_line("error: " + result.reason + disk_fix);
   // Such a trial has not ended only because the absent jobs have yet to judge its checkpoints.
-  const bool doomed = result.outcome == run_outcome::partial && !overview.sweep && overview.state.trials.at(0).halt &&
-                      !plan->config.first().early_stop;
+  const bool doomed = result.outcome == run_outcome::partial && !overview.state.sweep &&
+                      overview.state.trials.at(0).halt && !plan->config.first().early_stop;
   return doomed ? exit_failed : exit_status_for(result.outcome, host.stop_signal());
 }
 
@@ -104,16 +105,17 @@ int run_with(coordinator& host, const run_arguments& arguments) {
   // A new directory is made only once the config and the data have passed.
   if (stored && !lock) lock.emplace(directory);
 
-  const auto plan = std::make_shared<run_plan>(
-      run_plan{.config = load_config(arguments.config, stored), .directory = directory, .jobs = arguments.jobs});
+  const auto plan =
+      std::make_shared<run_plan>(run_plan{.config = load_config(arguments.config, stored), .directory = directory});
   plan->slots = arguments.slots.value_or(default_slots(plan->config));
-  check_jobs(plan->jobs, plan->config.first());
+
   plan->listens = !arguments.listen.empty();
   plan->replicas_may_span = arguments.trust_network;
   if (plan->listens) host.reserve_address(endpoint::parse(arguments.listen, "--listen"), directory);
   std::optional<dashboard_server> dashboard;
   if (arguments.dashboard_port) dashboard.emplace(*arguments.dashboard_port);
-  host.inspect(*plan, workers_to_warm(*plan));
+  host.inspect(*plan, workers_to_warm(*plan, arguments.jobs));
+  plan->jobs = jobs_named(arguments.jobs, plan->config.first());
   if (!plan->listens)
     for (trial_id id = 0; id < plan->config.trials_checked(); ++id) check_fits_here(*plan, plan->config.trial(id));
   const std::string headline = plan_headline(*plan);
@@ -121,11 +123,15 @@ int run_with(coordinator& host, const run_arguments& arguments) {
   // A task may change its worker's working directory.
   plan->directory = std::filesystem::absolute(directory);
 
-  opened_run opened = open_run(files, *plan);
+  run_views views{{.directory = directory}, tensorboard_view{plan->directory}};
+  opened_run opened = open_run(files, *plan, [&](const event& fact) {
+    views.overview.apply(fact);
+    views.tensorboard.recall(fact);
+  });
   if (!opened.store) {
     print_line(
         "this run has already finished; to train on, raise train.max_steps, and to start anew, choose another --dir");
-    print_result(summary_text(run_overview::read(directory), trials_in_summary));
+    print_result(summary_text(views.overview, trials_in_summary));
     return exit_status_for(opened.state.ended.value().outcome, 0);
   }
   print_line(headline);
@@ -135,7 +141,7 @@ int run_with(coordinator& host, const run_arguments& arguments) {
     dashboard->serve(directory, true);
     print_line("dashboard at " + dashboard->url());
   }
-  return carry_out(host, plan, std::move(opened), directory);
+  return carry_out(host, plan, std::move(opened), views);
 }
 
 }  // namespace

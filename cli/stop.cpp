@@ -13,7 +13,8 @@ int stop_command(const std::string& directory) {
   using namespace std::chrono_literals;
   const std::optional<int> pid = run_lock::holder(directory);
   if (!pid) {
-    print_line(directory + " is not running: it is " + run_overview::read(directory).condition());
+    print_line(directory + " is not running: it is " +
+               std::string{name_of(run_overview::read(directory).run_condition())});
     return exit_done;
   }
   if (*pid == 0) throw std::runtime_error{directory + " is running on another machine; run `troupe stop` there"};

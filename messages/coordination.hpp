@@ -15,6 +15,7 @@ struct wake_up {};
 /// Start this many workers ahead of need.
 struct warm_up_workers {
   int count = 0;
+  engine_kind engine = engine_kind::libtorch;
 };
 
 struct hire_worker {
@@ -22,12 +23,13 @@ struct hire_worker {
   std::string log_file;
   std::string node;  // A name or a label. Empty: any.
   int slots = 0;     // One for each replica of a trainer. Other jobs take none.
+  engine_kind engine = engine_kind::libtorch;
 };
 
-/// Why no worker can be had yet. An empty text says that the wait is over.
+/// Why no worker can be had yet.
 struct worker_awaited {
   attempt_id attempt;
-  std::string text;
+  std::optional<std::string> reason;  // None: the wait is over.
 };
 
 /// One for each replica, in order of rank, once all of them are up.
@@ -35,7 +37,7 @@ struct worker_hired {
   attempt_id attempt;
   int pid = 0;
   std::string node;
-  seat place;
+  replica_placement place;
 };
 
 /// Each hired attempt gets exactly one `worker_gone`: now, or when the process has exited.
@@ -54,6 +56,11 @@ struct worker_gone {
 struct worker_connected {
   worker_id worker = 0;
   int pid = 0;
+};
+
+/// One of a worker's actors has thrown.
+struct worker_broke {
+  std::string text;
 };
 
 struct process_exited {
@@ -129,7 +136,7 @@ struct rung_verdict {
 struct export_checkpoint {
   trial_id trial = 0;
   std::string name;
-  step_number step = 0;
+  checkpoint_ref checkpoint;
   json_text task;                       // The config's [task], for `troupe predict`.
   std::vector<std::string> code_files;  // The task's own code, which travels with the weights.
 };

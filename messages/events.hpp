@@ -19,6 +19,8 @@ struct run_started {
   std::string code;                         // Fingerprint of the task's own code.
   std::string platform;                     // What the bits of a result depend on.
   int trials = 1;
+  std::map<std::string, std::string> data_outline;  // What of each fingerprint edited code cannot change.
+  std::optional<script_facts> script;
 };
 
 struct config_changed {
@@ -34,7 +36,7 @@ struct config_settled {
 
 struct trial_started {
   json_text params;
-  step_number last_step = 0;
+  std::optional<step_number> last_step;  // None if it is not known until it comes.
   std::optional<step_number> decay_steps;
 };
 
@@ -42,25 +44,28 @@ struct trial_started {
 struct trial_reopened {};
 
 struct job_started {
-  std::string job;
+  job_id job;
   int attempt = 0;
   int pid = 0;
   std::string node;
   step_number step = 0;
   int rank = 0;
+  bool repairs = false;  // It only trains a damaged checkpoint again, so what came after `step` still holds.
 };
 
 struct job_status {
-  std::string job;
+  job_id job;
   std::string text;
+  job_state state = job_state::unstated;
 };
 
 struct job_lost {
-  std::string job;
+  job_id job;
   int attempt = 0;
   std::string reason;
   step_number step = 0;
   std::string action;
+  job_fate fate = job_fate::unstated;
 };
 
 struct progress {
@@ -69,7 +74,13 @@ struct progress {
   double loss = 0;
   double learning_rate = 0;
   double steps_per_sec = 0;
-  step_number last_step = 0;
+  std::optional<step_number> last_step;
+};
+
+/// Training is over at a step other than the `last_step` of `trial_started`.
+struct training_ended {
+  step_number step = 0;
+  bool foreseen = false;  // It was known before the step's checkpoint could be judged.
 };
 
 struct checkpoint_saved {
@@ -77,6 +88,7 @@ struct checkpoint_saved {
   checkpoint_kind kind = checkpoint_kind::scheduled;
   std::string path;
   double stall_ms = 0;
+  std::vector<checkpoint_file> files;
 };
 
 struct checkpoint_removed {
@@ -89,24 +101,24 @@ struct checkpoint_damaged {
 };
 
 struct checkpoint_skipped {
-  std::string job;
+  job_id job;
   step_number step = 0;
 };
 
 struct eval_started {
-  std::string job;
+  job_id job;
   step_number step = 0;
 };
 
 struct eval_done {
-  std::string job;
+  job_id job;
   step_number step = 0;
   metric_map metrics;
   std::int64_t examples = 0;
 };
 
 struct decode_done {
-  std::string job;
+  job_id job;
   step_number step = 0;
   metric_map metrics;
   std::int64_t examples = 0;
@@ -184,8 +196,8 @@ using event_body =
                  events::job_lost, events::checkpoint_saved, events::checkpoint_removed, events::checkpoint_damaged,
                  events::checkpoint_skipped, events::eval_started, events::eval_done, events::decode_done,
                  events::rolled_back, events::halted, events::rung_judged, events::discarded, events::exported,
-                 events::export_removed, events::node_joined, events::node_lost, events::trial_ended,
-                 events::run_ended>;
+                 events::export_removed, events::node_joined, events::node_lost, events::trial_ended, events::run_ended,
+                 events::training_ended>;
 
 struct event {
   event_body body;

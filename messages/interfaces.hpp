@@ -19,8 +19,9 @@ using hears = caf::reacts_to<Message, Handles...>;
 /// Hears from running jobs: a supervisor.
 using job_listener_actor =
     caf::typed_actor<hears<job_ready>, hears<job_alive>, hears<training_progress>, hears<training_paused>,
-                     hears<checkpoint_written>, hears<loss_out_of_bounds>, hears<eval_started>, hears<eval_done>,
-                     hears<decode_done>, hears<job_failed>, hears<job_stopped>, hears<rendezvous_entry>>;
+                     hears<training_ended>, hears<checkpoint_written>, hears<loss_out_of_bounds>, hears<eval_started>,
+                     hears<eval_done>, hears<decode_done>, hears<job_failed>, hears<job_stopped>,
+                     hears<rendezvous_entry>>;
 
 /// Hears how an inspection went: the inspector.
 using inspection_listener_actor = caf::typed_actor<hears<task_inspected>, hears<job_alive>, hears<job_failed>>;
@@ -54,9 +55,10 @@ using scorer_actor = caf::typed_actor<hears<checkpoint_saved>, hears<stop_job>>;
 using employer_actor = caf::typed_actor<hears<worker_awaited>, hears<worker_hired, worker_actor>, hears<worker_gone>>;
 
 /// Starts worker processes on the nodes, lends them out, and keeps them warm in between.
-using worker_pool_actor = caf::typed_actor<hears<warm_up_workers>, hears<hire_worker, employer_actor>,
-                                           hears<release_worker>, hears<worker_connected, worker_actor>,
-                                           hears<process_exited>, hears<node_joined>, hears<node_lost>>;
+using worker_pool_actor =
+    caf::typed_actor<hears<warm_up_workers>, hears<hire_worker, employer_actor>, hears<release_worker>,
+                     hears<worker_connected, worker_actor>, hears<worker_broke>, hears<process_exited>,
+                     hears<node_joined>, hears<node_lost>>;
 
 /// Has a worker load a config's data and model before anything is written.
 using inspector_actor = employer_actor::extend_with<inspection_listener_actor>::extend<hears<wake_up>>;

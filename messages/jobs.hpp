@@ -12,12 +12,13 @@ namespace troupe {
 
 /// Where a trainer takes up its work.
 struct training_start {
-  std::optional<step_number> checkpoint;  // None: fresh weights, to be saved as step 0.
+  std::optional<checkpoint_ref> checkpoint;  // None: fresh weights, to be saved as step 0.
   jump_map jumps;
+  std::vector<step_number> scheduled;  // Scheduled checkpoints from there on, which stay so under any later schedule.
 };
 
 /// Where a process of a job stands.
-struct seat {
+struct replica_placement {
   int rank = 0;
   int slot = 0;         // Within its node. It picks the GPU.
   std::string address;  // At which the other replicas can reach it.
@@ -30,7 +31,7 @@ struct start_job {
   data_facts data;     // As they were when the run started.
   training_start start;
   double hang_timeout_secs = 0;
-  seat place;
+  replica_placement place;
 };
 
 /// Replicas find each other through these: each goes from one replica to the supervisor, and from there to all.
@@ -40,10 +41,11 @@ struct rendezvous_entry {
   std::vector<std::uint8_t> value;
 };
 
-/// The trainer may go as far as this step. It bounds the backlog and holds a trial at a rung.
+/// How far the trainer may go. It holds a trial at a rung, and bounds the backlog. Neither number ever falls.
 struct train_until {
   attempt_id attempt;
   step_number step = 0;
+  std::int64_t checkpoints = 0;  // It pauses once this attempt has taken so many scheduled ones after step 0.
 };
 
 struct roll_back {
@@ -59,7 +61,7 @@ struct save_resume_checkpoint {
 /// A checkpoint to evaluate or decode. The receiver holds a lease on the file until it answers or is gone.
 struct checkpoint_saved {
   attempt_id attempt;
-  step_number step = 0;
+  checkpoint_ref checkpoint;
 };
 
 struct stop_job {
@@ -86,7 +88,13 @@ struct training_progress {
   events::progress progress;
 };
 
-/// The trainer has reached the step of its last `train_until`.
+/// There is no batch for the step after this one, whose scheduled checkpoint has been reported.
+struct training_ended {
+  attempt_id attempt;
+  step_number step = 0;
+};
+
+/// The trainer has gone as far as its last `train_until` allows.
 struct training_paused {
   attempt_id attempt;
   step_number step = 0;
@@ -96,9 +104,10 @@ struct training_paused {
 struct checkpoint_written {
   attempt_id attempt;
   std::int64_t serial = 0;  // Counts this attempt's saves: after a rollback a step may come twice.
-  step_number step = 0;
+  checkpoint_ref checkpoint;
   checkpoint_kind kind = checkpoint_kind::scheduled;
   double stall_ms = 0;
+  bool last = false;  // Training ends here.
 };
 
 /// A bad step. The trainer waits for `roll_back` or `stop_job`.
@@ -137,6 +146,7 @@ struct job_failed {
   failure_kind kind = failure_kind::task_error;
   step_number step = 0;
   std::string text;
+  std::string key;  // Of the config, if that is where the fault lies.
 };
 
 /// The job has let go of its model and files, and its worker is free.
@@ -152,6 +162,7 @@ struct save_checkpoint {
   step_number step = 0;
   checkpoint_kind kind = checkpoint_kind::scheduled;
   double stall_ms = 0;
+  bool last = false;
 };
 
 struct snapshot_released {
@@ -174,13 +185,14 @@ struct task_inspected {
   std::int64_t parameters = 0;
   std::int64_t checkpoint_bytes = 0;
   std::int64_t export_bytes = 0;
-  std::map<std::string, std::vector<std::string>> groups;   // Optimizer group to its tensors.
-  std::map<std::string, std::vector<std::string>> metrics;  // Job to what it will report, where that is known.
+  std::map<std::string, std::vector<std::string>> groups;  // Optimizer group to its tensors.
+  std::map<job_id, std::vector<std::string>> metrics;      // Job to what it will report, where that is known.
   std::vector<std::string> code_files;      // The task's main file, then what it imports from beside itself.
   std::vector<std::string> imported_files;  // Those, and the code of the data sets.
   std::string code_fingerprint;
   std::string platform;
   std::vector<std::string> notes;
+  std::optional<script_facts> script;
 };
 
 }  // namespace troupe

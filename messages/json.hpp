@@ -51,6 +51,8 @@ json as_json(const T& value) {
     return event_to_json(value);
   } else if constexpr (std::is_same_v<T, json_text>) {
     return json::parse(value.text);
+  } else if constexpr (std::is_same_v<T, job_id>) {
+    return value.text();
   } else if constexpr (std::is_enum_v<T>) {
     return name_of(value);
   } else if constexpr (std::is_floating_point_v<T>) {
@@ -66,6 +68,8 @@ json as_json(const T& value) {
     for (const auto& [key, item] : value) {
       if constexpr (std::is_integral_v<typename T::key_type>) {
         object[std::to_string(key)] = as_json(item);
+      } else if constexpr (std::is_same_v<typename T::key_type, job_id>) {
+        object[key.text()] = as_json(item);
       } else {
         object[key] = as_json(item);
       }
@@ -88,6 +92,10 @@ T json_as(const json& source) {
     value = event_from_json(source);
   } else if constexpr (std::is_same_v<T, json_text>) {
     value.text = to_text(source);
+  } else if constexpr (std::is_same_v<T, job_id>) {
+    const std::optional<job_id> job = job_id::parse(source.get<std::string>());
+    if (!job) throw std::invalid_argument{"unknown job " + to_text(source)};
+    value = *job;
   } else if constexpr (std::is_enum_v<T>) {
     const auto names = names_of(T{});
     const auto found = std::ranges::find(names, source.get<std::string>());
@@ -103,6 +111,8 @@ T json_as(const json& source) {
     for (const auto& [key, item] : source.get_ref<const json::object_t&>()) {
       if constexpr (std::is_integral_v<typename T::key_type>) {
         value[std::stoll(key)] = json_as<typename T::mapped_type>(item);
+      } else if constexpr (std::is_same_v<typename T::key_type, job_id>) {
+        value[json_as<job_id>(key)] = json_as<typename T::mapped_type>(item);
       } else {
         value[key] = json_as<typename T::mapped_type>(item);
       }

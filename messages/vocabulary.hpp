@@ -4,9 +4,13 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
+
+#include "messages/job_id.hpp"
 
 namespace troupe {
 
@@ -19,14 +23,13 @@ using metric_map = std::map<std::string, double>;
 /// For each checkpoint that was rolled back to, the batch at which training goes on from it.
 using jump_map = std::map<step_number, batch_number>;
 
-inline constexpr std::string_view trainer_job = "trainer";
 /// The coordinator's own machine.
 inline constexpr const char* local_node = "local";
 
 /// One start of one job. Every message between a supervisor and a worker carries it.
 struct attempt_id {
   trial_id trial = 0;
-  std::string job;
+  job_id job;
   int number = 0;
 
   bool operator==(const attempt_id&) const = default;
@@ -50,13 +53,58 @@ struct score {
 struct data_set_facts {
   std::int64_t file_rows = 0;  // Before any holdout is taken out.
   std::string fingerprint;
-  std::string stamp;  // While the files have this stamp, the fingerprint need not be taken again.
+  std::string outline;     // The part of the fingerprint that edited code cannot change.
+  bool repeatable = true;  // Loading an item twice gave the same item.
+  std::string stamp;       // While the files have this stamp, the fingerprint need not be taken again.
   std::string shape;
 
   bool operator==(const data_set_facts&) const = default;
 };
 using data_facts = std::map<std::string, data_set_facts>;
 
+/// What a script says of itself once it has reached its loop.
+struct script_facts {
+  std::vector<job_id> scorers;  // In the order of their definitions.
+  std::optional<step_number> last_step;
+  std::optional<std::int64_t> data_length;
+  std::map<std::string, std::string> state;   // Each entry's kind and shapes.
+  std::map<std::string, std::string> opened;  // The small text files that it has read, to their hashes.
+  bool exact = true;
+};
+
+/// A file in a trial's checkpoints/.
+struct checkpoint_file {
+  std::string name;
+  std::int64_t bytes = 0;
+  std::string hash;
+
+  bool operator==(const checkpoint_file&) const = default;
+};
+
+/// A checkpoint's files: its parts, if it has any, and last the step's own, which lists them.
+struct checkpoint_ref {
+  step_number step = 0;
+  std::vector<checkpoint_file> files;
+};
+
+/// Which worker program runs a trial's jobs.
+enum class engine_kind { libtorch, script };
+
+// The journal stores the next five by name, and an unknown name reads as damage. A new one needs a new journal_format.
+
+/// `unstated` is what a line without the field gives, until the journal's reader has filled it in.
+enum class job_state {
+  unstated,
+  loading,
+  ready,
+  training,
+  waiting_for_node,
+  waiting_at_rung,
+  waiting_for_scorer,
+  finishing,  // A script's code after its loop.
+};
+/// What became of a job that was lost.
+enum class job_fate { unstated, restarted, given_up, stopped, killed_unsaved };
 enum class checkpoint_kind { scheduled, resume };
 enum class trial_outcome { completed, early_stopped, pruned, diverged, failed };
 enum class run_outcome { completed, partial, failed, interrupted };
@@ -67,7 +115,22 @@ enum class failure_kind {
   storage,             // The disk refused, which ends the run.
   lost_peer,           // Another process went away, which counts as a crash and not as the task's error.
   damaged_checkpoint,  // An earlier checkpoint has to be used.
+  internal,            // A bug in troupe, which ends the command.
 };
+
+constexpr bool is_waiting(job_state state) {
+  return state == job_state::waiting_for_node || state == job_state::waiting_at_rung ||
+         state == job_state::waiting_for_scorer;
+}
+
+constexpr auto names_of(engine_kind /*tag*/) { return std::array{"libtorch", "script"}; }
+constexpr auto names_of(job_state /*tag*/) {
+  return std::array{"unstated",           "loading",  "ready", "training", "waiting_for_node", "waiting_at_rung",
+                    "waiting_for_scorer", "finishing"};
+}
+constexpr auto names_of(job_fate /*tag*/) {
+  return std::array{"unstated", "restarted", "given_up", "stopped", "killed_unsaved"};
+}
 
 constexpr auto names_of(checkpoint_kind /*tag*/) { return std::array{"scheduled", "resume"}; }
 constexpr auto names_of(trial_outcome /*tag*/) {
@@ -75,7 +138,7 @@ constexpr auto names_of(trial_outcome /*tag*/) {
 }
 constexpr auto names_of(run_outcome /*tag*/) { return std::array{"completed", "partial", "failed", "interrupted"}; }
 constexpr auto names_of(failure_kind /*tag*/) {
-  return std::array{"task_error", "bad_input", "storage", "lost_peer", "damaged_checkpoint"};
+  return std::array{"task_error", "bad_input", "storage", "lost_peer", "damaged_checkpoint", "internal"};
 }
 
 template <class Enum>

@@ -20,7 +20,8 @@ using message_types =
               task_inspected, wake_up, warm_up_workers, hire_worker, worker_awaited, node_joined, node_lost,
               rendezvous_entry, worker_hired, release_worker, worker_gone, worker_connected, process_exited, commit,
               committed, judge_result, result_accepted, stop_trial, judge_rung, rung_verdict, export_checkpoint,
-              export_winner, export_done, export_failed, start_run, interrupt, abort_run, trial_finished>;
+              export_winner, export_done, export_failed, start_run, interrupt, abort_run, trial_finished,
+              training_ended, worker_broke>;
 
 /// The position of T in a list, or the length of the list.
 template <class T, class... Types>

@@ -1,6 +1,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "runtime/core/base/errors.hpp"
+#include "runtime/core/journal/voiding.hpp"
 #include "tests/support/run_fixture.hpp"
 
 namespace troupe::testing {
@@ -64,6 +65,32 @@ TEST_CASE_METHOD(run_fixture, "a damaged checkpoint that an evaler still needs i
   CHECK(run->run() == run_outcome::completed);
   CHECK(steps_of<events::eval_done>() == steps{10, 20, 30});
   CHECK(weights() == undisturbed_weights());
+}
+
+TEST_CASE_METHOD(run_fixture, "a repair after training has ended leaves the loss curve whole") {
+  start().hold("evaler.test");
+  run->settle();
+  damage(20);
+  run->release("evaler.test");
+  REQUIRE(run->run() == run_outcome::completed);
+  REQUIRE(steps_of<events::checkpoint_saved>() == steps{0, 10, 20, 30, 20});
+  steps curve;
+  for (const event& fact : run->journalled()) {
+    if (const auto voided = voided_by(fact))
+      std::erase_if(curve, [&](step_number step) { return step > voided->after_step; });
+    if (const auto* progress = fact.as<events::progress>()) curve.push_back(progress->step);
+  }
+  CHECK(curve == steps{5, 10, 15, 20, 25, 30});
+}
+
+TEST_CASE_METHOD(run_fixture, "a part is stored once, and goes with the last checkpoint that has it") {
+  lines.in_parts = true;
+  set({"checkpoint.keep=1"});
+  REQUIRE(finish() == run_outcome::completed);
+  const std::vector<checkpoint_file> files = last<events::checkpoint_saved>().files;
+  REQUIRE(files.size() == 2);
+  CHECK(disk.list(in_run(layout::checkpoints(0))) == std::vector{files[0].name, files[1].name});
+  CHECK_THAT(weights(), ContainsSubstring("mask"));
 }
 
 TEST_CASE_METHOD(killed_run,

@@ -57,7 +57,7 @@ TEST_CASE_METHOD(stalling_run, "a stop is carried out though the trainer hangs a
   run->settle();
   run->kill("decoder.test");
   CHECK(run->run() == run_outcome::completed);
-  CHECK(last<events::job_lost>().job == "decoder.test");
+  CHECK(last<events::job_lost>().job.text() == "decoder.test");
   CHECK(last<events::trial_ended>().step == 30);
 }
 

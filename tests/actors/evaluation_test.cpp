@@ -24,7 +24,8 @@ struct paced_run : run_fixture {
   steps offered() const {
     steps found;
     for (const std::string& text : run->messages())
-      if (text.starts_with("checkpoint_saved")) found.push_back(std::stoll(text.substr(text.rfind(':') + 1)));
+      if (text.starts_with("checkpoint_saved"))
+        found.push_back(json::parse(text.substr(text.find('{')))["checkpoint"]["step"]);
     return found;
   }
 };
@@ -70,8 +71,8 @@ TEST_CASE_METHOD(paced_run, "checkpoints A, A and B give two evaluations") {
   set({"train.max_steps=20"});
   start_with_idle_evaler();
   train_to(10);
-  run->tell_supervisor("trainer", checkpoint_written{{0, "trainer", 1}, 2, 10});
-  run->tell_worker("evaler.test", checkpoint_saved{{0, "evaler.test", 1}, 10});
+  run->tell_supervisor("trainer", checkpoint_written{{0, trainer_job, 1}, 2, {10}});
+  run->tell_worker("evaler.test", checkpoint_saved{{0, job_named("evaler.test"), 1}, {10}});
   run->release("trainer");
   CHECK(run->run() == run_outcome::completed);
   CHECK(steps_of<events::eval_done>() == steps{10, 20});
@@ -184,7 +185,7 @@ TEST_CASE_METHOD(paced_run, "a slow evaler that is killed still gives every chec
   run->run();
   steps slow;
   for (const events::eval_done& done : all<events::eval_done>())
-    if (done.job == "evaler.slow") slow.push_back(done.step);
+    if (done.job.text() == "evaler.slow") slow.push_back(done.step);
   CHECK(slow == steps{10, 20, 30, 40, 50, 60});
   CHECK(run->violations().empty());
   CHECK(on_disk() == steps{50, 60});
@@ -204,7 +205,7 @@ TEST_CASE_METHOD(paced_run, "a result without a step fails the job") {
   start_with_idle_evaler();
   run->hold("evaler.test");
   train_to(10);
-  run->tell_supervisor("evaler.test", eval_done{.attempt = {0, "evaler.test", 1}, .metrics = {{"loss", 1}}});
+  run->tell_supervisor("evaler.test", eval_done{.attempt = {0, job_named("evaler.test"), 1}, .metrics = {{"loss", 1}}});
   run->settle();
   CHECK(last<events::job_lost>().reason == "its result has no step; it reported loss");
 }

@@ -16,7 +16,7 @@ struct spread_run : run_fixture {
   names nodes_of(const std::string& job) {
     names found;
     for (const events::job_started& started : all<events::job_started>())
-      if (started.job == job) found.push_back(started.node);
+      if (started.job.text() == job) found.push_back(started.node);
     return found;
   }
 };
@@ -60,7 +60,7 @@ TEST_CASE_METHOD(spread_run, "a node that joins late gets trials, with their eva
 }
 
 TEST_CASE("replicas stay on one node, on loopback, unless the network is trusted") {
-  const hire_worker three{.attempt = {0, "trainer", 1}, .slots = 3};
+  const hire_worker three{.attempt = {0, trainer_job, 1}, .slots = 3};
   for (const bool trusted : {false, true}) {
     worker_roster roster{1, trusted};
     roster.add_node({.offer = {.node = "a", .slots = 2}, .address = "192.0.2.2", .coordinator_address = "192.0.2.1"});

@@ -1,6 +1,8 @@
 // Each seed draws a config and a model, runs it once in peace and once through crashes, hangs, delays, repeated and
-// stale messages, interrupts, kills of the coordinator and power cuts, and requires the two to end alike.
-// TROUPE_SEEDS=N runs that many seeds, and TROUPE_FIRST_SEED=S starts at S.
+// stale messages, interrupts, lost nodes, damaged checkpoints, changes of the config, kills of the coordinator and
+// power cuts, and requires the two to end alike. TROUPE_SEEDS=N runs that many seeds, and TROUPE_FIRST_SEED=S starts at
+// S.
+#include "runtime/core/base/text.hpp"
 #include "tests/support/run_audit.hpp"
 #include "tests/support/run_fixture.hpp"
 
@@ -22,7 +24,7 @@ public:
   audit in_peace() const {
     memory_file_system disk;
     world{disk, lines_, command_}.run();
-    return audit_run(disk);
+    return comparable(audit_run(disk));
   }
 
   audit in_trouble() {
@@ -30,9 +32,18 @@ public:
     invocation command = command_;
     command.disorder = &random_;
     troubles_left_ = 1 + static_cast<int>(random_.below(12));
-    while (!invoke(disk, command))
-      if (one_in(2)) disk = disk.after_power_cut(random_);
-    audit report = audit_run(disk);
+    if (on_nodes_) command.slots = 0;
+    bool over = false;
+    if (!earlier_sets_.empty()) {
+      invocation earlier = command;
+      earlier.sets.insert(earlier.sets.end(), earlier_sets_.begin(), earlier_sets_.end());
+      invoke(disk, earlier);
+    }
+    while (!over) {
+      over = invoke(disk, command);
+      if (!over && one_in(2)) disk = disk.after_power_cut(random_);
+    }
+    audit report = comparable(audit_run(disk, damaged_));
     report.faults.insert(report.faults.end(), faults_.begin(), faults_.end());
     return report;
   }
@@ -43,35 +54,76 @@ private:
     return std::to_string(low + random_.below(high - low + 1));
   }
 
+  /// Damage that nothing reads stays, and a trial that had ended keeps the config that it ended under.
+  audit comparable(audit report) const {
+    std::erase_if(report.digest, [&](const std::string& line) {
+      return ((damages_ || !earlier_sets_.empty()) && line.find("/checkpoints/") != std::string::npos) ||
+             (!earlier_sets_.empty() && line.find(layout::config) != std::string::npos);
+    });
+    return report;
+  }
+
   void draw_config() {
-    command_.config = base_config;
     std::vector<std::string>& sets = command_.sets;
     const bool sweep = one_in(4);
-    sets = {"train.max_steps=" + pick(5, sweep ? 15 : 40),
-            "checkpoint.every_steps=" + pick(2, 9),
-            "checkpoint.keep=" + pick(1, 3),
-            "train.update_frequency=" + pick(1, 3),
+    const bool open_ended = one_in(3);
+    const std::uint64_t steps = 5 + random_.below(sweep ? 11 : 36);
+    const std::uint64_t every = 2 + random_.below(8);
+    damages_ = one_in(4);
+    on_nodes_ = one_in(4);
+    // A damaged checkpoint is trained again from an earlier one, so that has to be there.
+    sets = {fmt::format("checkpoint.every_steps={}", every),
+            "checkpoint.keep=" + (damages_ ? "all" : pick(1, 3)),
             "train.log_every=" + pick(3, 20),
             "recovery.max_trials=" + pick(0, 4),
             "evaler.test.max_backlog=" + pick(1, 5),
             "export.keep_latest=" + pick(0, 2),
             "recovery.max_restarts=13",
             "recovery.hang_timeout_secs=40",
-            "objective.metric=evaler.test/loss",
-            "optimizer.schedule.kind=cosine"};
+            "objective.metric=evaler.test/loss"};
     if (one_in(2)) sets.push_back("early_stop.window=" + pick(0, 12));
     if (one_in(2)) sets.emplace_back("checkpoint.every_secs=2");
-    if (one_in(3)) sets.emplace_back("decoder.test.batch_size=40");
-    if (one_in(4)) sets.emplace_back("decoder.skipping={data='test', mode='latest'}");
-    if (one_in(4)) sets.emplace_back("evaler.throttled={data='test', throttle_secs=3, start_delay_secs=1}");
-    if (!sweep) return;
-    sets.emplace_back("sweep={search='random', max_trials=" + pick(2, 5) +
-                      ", space={'optimizer.learning_rate'={uniform=[0, 1]}}}");
-    // Pruning is repeatable with one slot only.
+    if (one_in(3)) sets.emplace_back("decoder.test={}");
+    draw_engine(open_ended, steps);
+    if (one_in(4)) draw_earlier_config(sweep || open_ended ? steps : every * (1 + random_.below(4)), steps);
+    if (sweep) draw_sweep(open_ended ? "task.params.rate" : "optimizer.learning_rate");
+  }
+
+  void draw_engine(bool open_ended, std::uint64_t steps) {
+    std::vector<std::string>& sets = command_.sets;
+    const std::string data = open_ended ? "" : "data='test', ";
+    if (one_in(4)) sets.push_back("decoder.skipping={" + data + "mode='latest'}");
+    if (one_in(4)) sets.push_back("evaler.throttled={" + data + "throttle_secs=3, start_delay_secs=1}");
+    if (open_ended) {
+      command_.config = script_config_text;
+      lines_.batches = static_cast<batch_number>(steps);
+      lines_.foresees_end = one_in(2);
+      if (one_in(3)) lines_.epoch_batches = 3 + random_.below(9);
+      return;
+    }
+    command_.config = base_config;
+    command_.slots = replicas_ = one_in(4) ? 2 + static_cast<int>(random_.below(2)) : 1;
+    sets.insert(sets.end(),
+                {fmt::format("train.max_steps={}", steps), "train.update_frequency=" + pick(1, 3),
+                 "optimizer.schedule={kind='cosine', decay_steps=30}", fmt::format("train.replicas={}", replicas_),
+                 fmt::format("train.batch_size={}", replicas_)});
+  }
+
+  /// What the run is first started with. A shorter run ends at a regular checkpoint, so it takes no other ones.
+  void draw_earlier_config(std::uint64_t earlier_steps, std::uint64_t steps) {
+    earlier_sets_ = {"train.log_every=" + pick(1, 9), "checkpoint.every_secs=" + pick(1, 3),
+                     "recovery.max_restarts=20"};
+    if (earlier_steps < steps) earlier_sets_.push_back(fmt::format("train.max_steps={}", earlier_steps));
+  }
+
+  void draw_sweep(const std::string& key) {
+    command_.sets.push_back("sweep={search='random', max_trials=" + pick(2, 5) + ", space={'" + key +
+                            "'={uniform=[0, 1]}}}");
+    // Pruning is repeatable with one trial at a time only.
     if (one_in(2)) {
-      sets.push_back("sweep.asha={factor=2, min_steps=" + pick(1, 4) + "}");
+      command_.sets.push_back("sweep.asha={factor=2, min_steps=" + pick(1, 4) + "}");
     } else {
-      command_.slots = 1 + static_cast<int>(random_.below(3));
+      command_.slots *= 1 + static_cast<int>(random_.below(3));
     }
   }
 
@@ -83,6 +135,7 @@ private:
     };
     lines_.rows = 7 + static_cast<std::int64_t>(random_.below(90));
     lines_.lags = one_in(2);
+    lines_.in_parts = one_in(3);
     lines_.loss = [=](const step_plan& plan, const job_setup& setup) {
       return strikes(plan, setup.attempt.trial) ? not_a_number : 0.1;
     };
@@ -95,28 +148,50 @@ private:
   /// Returns whether the run is over.
   bool invoke(memory_file_system& disk, const invocation& command) {
     world run{disk, lines_, command};
+    if (on_nodes_ && !run.result()) join_node(run);
     bool killed = false;
     run.run_until([&] {
       if (run.result()) return true;
       if (one_in(150)) run.skip_to_timer();
-      killed = troubles_left_ > 0 && one_in(50) && cause_trouble(run);
+      killed = troubles_left_ > 0 && one_in(50) && cause_trouble(run, disk);
       return killed;
     });
     faults_.insert(faults_.end(), run.violations().begin(), run.violations().end());
     return !killed && run.result()->outcome != run_outcome::interrupted;
   }
 
+  void join_node(world& run) { run.join({.node = fmt::format("node-{}", ++nodes_), .slots = command_.slots}); }
+
+  void damage_a_checkpoint(memory_file_system& disk) {
+    std::vector<std::string> names = disk.all_files();
+    std::erase_if(names, [](const std::string& name) {
+      return !matches_pattern("*/checkpoints/step-*.safetensors", name) || name.ends_with(layout::checkpoint_name(0));
+    });
+    if (names.empty()) return;
+    const std::string& name = names[random_.below(names.size())];
+    const std::string in_run = name.substr(name.find('/') + 1);
+    if (damaged_.contains(in_run)) return;
+    damaged_.insert(in_run);
+    disk.contents("/" + name).back() ^= 1;
+  }
+
   /// Returns whether the coordinator dies.
-  bool cause_trouble(world& run) {
+  bool cause_trouble(world& run, memory_file_system& disk) {
     --troubles_left_;
+    if (damages_ && one_in(2)) damage_a_checkpoint(disk);
+    if (on_nodes_ && one_in(2)) {
+      run.lose(fmt::format("node-{}", nodes_));
+      join_node(run);
+      return false;
+    }
     const std::uint64_t kind = random_.below(10);
     if (kind == 0) run.interrupt();
-    if (const std::vector<attempt_id> jobs = run.attempts(); kind >= 4 && !jobs.empty()) {
-      const attempt_id& victim = jobs[random_.below(jobs.size())];
-      if (kind == 4) {
-        run.freeze(victim.job, victim.trial);
+    if (const auto jobs = run.attempts(); kind >= 4 && !jobs.empty()) {
+      const auto& [victim, rank] = jobs[random_.below(jobs.size())];
+      if (kind == 4 && rank == 0) {
+        run.freeze(victim.job.text(), victim.trial);
       } else {
-        run.kill(victim.job, victim.trial);
+        run.kill(victim.job.text(), victim.trial, rank);
       }
     }
     return kind >= 1 && kind <= 3;
@@ -125,6 +200,12 @@ private:
   random_stream random_;
   invocation command_;
   script lines_;
+  std::vector<std::string> earlier_sets_;
+  int replicas_ = 1;
+  bool on_nodes_ = false;
+  bool damages_ = false;
+  int nodes_ = 0;
+  std::set<std::string> damaged_;
   int troubles_left_ = 0;
   std::vector<std::string> faults_;
 };

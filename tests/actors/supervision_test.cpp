@@ -16,7 +16,7 @@ TEST_CASE_METHOD(run_fixture, "a crashed job is restarted alone, and the run end
   run->kill(job);
   CHECK(run->run() == run_outcome::completed);
   CHECK(all<events::job_started>().size() == 4);
-  CHECK(last<events::job_started>().job == job);
+  CHECK(last<events::job_started>().job.text() == job);
   CHECK(last<events::job_started>().attempt == 2);
   CHECK(last<events::job_lost>().action == "restarting it");
   CHECK(weights() == undisturbed_weights());
@@ -31,8 +31,8 @@ TEST_CASE_METHOD(run_fixture, "messages from an older attempt are dropped") {
   run->hold("trainer");
   run->settle();
   const std::size_t before = run->journalled().size();
-  const attempt_id old{0, "trainer", 1};
-  run->tell_supervisor("trainer", checkpoint_written{old, 99, 20});
+  const attempt_id old{0, trainer_job, 1};
+  run->tell_supervisor("trainer", checkpoint_written{old, 99, {20}});
   run->tell_supervisor("trainer", loss_out_of_bounds{old, 15, 15, "stale"});
   run->tell_supervisor("trainer", job_failed{old, failure_kind::task_error, 15, "stale"});
   run->settle();

@@ -12,7 +12,8 @@ struct sweep_run : run_fixture {
   sweep_run() {
     set({"train.max_steps=45", "sweep.space={'optimizer.learning_rate'=[0.5, 0.6, 0.4, 0.45, 0.1, 0.9]}"});
     lines.metrics = [](const script::examination& seen) {
-      return metric_map{{"loss", seen.setup.config.optimizer.learning_rate - (1e-6 * static_cast<double>(seen.step))}};
+      return metric_map{
+          {"loss", seen.setup.config.torch().optimizer.learning_rate - (1e-6 * static_cast<double>(seen.step))}};
     };
   }
 
@@ -25,7 +26,8 @@ struct sweep_run : run_fixture {
 
   void fail_where(double rate) {
     lines.loss = [rate](const step_plan& plan, const job_setup& setup) {
-      return plan.step == 3 && setup.config.optimizer.learning_rate == rate ? throw std::runtime_error{"boom"} : 0.1;
+      return plan.step == 3 && setup.config.torch().optimizer.learning_rate == rate ? throw std::runtime_error{"boom"}
+                                                                                    : 0.1;
     };
   }
 };

@@ -31,6 +31,8 @@ void fill(T& value, double number) {
     for (event& fact : value) std::visit([&](auto& body) { fill(body, number); }, fact.body);
   } else if constexpr (std::is_same_v<T, json_text>) {
     value.text = R"({"a":[1]})";
+  } else if constexpr (std::is_same_v<T, job_id>) {
+    value = {job_role::evaler, "test"};
   } else if constexpr (std::is_same_v<T, std::string>) {
     value = std::string{"é\n\0\"", 5};
   } else if constexpr (std::is_floating_point_v<T>) {

@@ -9,32 +9,37 @@ namespace {
 
 class trial_audit {
 public:
-  trial_audit(memory_file_system& disk, trial_id id, audit& report)
+  trial_audit(memory_file_system& disk, trial_id id, audit& report, const std::set<std::string>& damaged)
       : id_{id},
+        damaged_{damaged},
         config_{parse_trial_config(disk.contents(path{run_directory} / layout::trial_config(id)))},
         report_{report} {}
 
   void see(const event& fact) {
     if (const auto* e = fact.as<events::checkpoint_saved>()) {
-      on_disk_.insert(e->step);
+      on_disk_[e->step] = e->files;
       if (e->kind == checkpoint_kind::scheduled && e->step > 0) scheduled_.insert(e->step);
     }
     if (const auto* e = fact.as<events::checkpoint_removed>()) {
       on_disk_.erase(e->step);
-      expect(!best_ || best_->step != e->step, "the best checkpoint was removed");
+      expect(!best_ || best_->step != e->step || was_damaged(e->step), "the best checkpoint was removed");
     }
     if (const auto* e = fact.as<events::eval_done>()) add_result(e->job, e->step, e->metrics.at("loss"));
     if (const auto* e = fact.as<events::decode_done>()) add_result(e->job, e->step, e->metrics.at("loss"));
     if (const auto* e = fact.as<events::checkpoint_skipped>()) skipped_[e->job].insert(e->step);
     if (const auto* e = fact.as<events::rolled_back>()) rollbacks_.push_back(*e);
     if (const auto* e = fact.as<events::discarded>()) discard(e->after_step);
-    if (const auto* e = fact.as<events::job_started>())
-      expect(e->attempt > std::exchange(attempts_[e->job], e->attempt), "an attempt was reused");
+    if (const auto* e = fact.as<events::job_started>(); e != nullptr && e->rank == 0) {
+      expect(e->attempt > attempts_[e->job], "an attempt was reused");
+      attempts_[e->job] = e->attempt;
+    }
+    if (fact.as<events::trial_reopened>() != nullptr) ended_.reset();
     if (const auto* e = fact.as<events::trial_ended>()) {
       expect(!ended_, "it ended twice");
       ended_ = *e;
     }
-    expect(fact.as<events::checkpoint_damaged>() == nullptr, "a journalled checkpoint was not whole");
+    if (const auto* e = fact.as<events::checkpoint_damaged>())
+      expect(was_damaged(e->step), "a journalled checkpoint was not whole");
     expect(std::ssize(rollbacks_) <= config_.recovery.max_trials, "it had more rollbacks than max_trials");
   }
 
@@ -44,16 +49,16 @@ public:
       for (const step_number step : scheduled_)
         expect(results_[job].contains(step) != skipped_[job].contains(step),
                fmt::format("{} has not one result for step {}", job, step));
-      expect(scorer.skips() || skipped_[job].empty(), job + " skipped a checkpoint");
+      expect(scorer.skips() || skipped_[job].empty(), job.text() + " skipped a checkpoint");
       expect(scheduled_.empty() || results_[job].contains(*scheduled_.rbegin()),
-             job + " has no result for the last step");
+             job.text() + " has no result for the last step");
       if (!scorer.skips())
         for (const auto& [step, value] : results_[job]) note(fmt::format("{} {} {}", job, step, value));
     }
-    std::vector<std::string> names;
-    names.reserve(on_disk_.size());
-    for (const step_number step : on_disk_) names.push_back(path{layout::checkpoint(id_, step)}.filename());
-    expect(names == disk.list(path{run_directory} / layout::checkpoints(id_)),
+    std::set<std::string> names;
+    for (const auto& [step, files] : on_disk_)
+      for (const checkpoint_file& file : files) names.insert(file.name);
+    expect(std::vector(names.begin(), names.end()) == disk.list(path{run_directory} / layout::checkpoints(id_)),
            "the checkpoints on disk are not the journal's");
     expect(ended_->best == best_, "it ended with another best than its results give");
     note(fmt::format("{} at {}, best {}", name_of(ended_->outcome), ended_->step, best_ ? best_->step : -1));
@@ -62,11 +67,14 @@ public:
   }
 
 private:
-  void add_result(const std::string& job, step_number step, double value) {
-    expect(results_[job].empty() || results_[job].rbegin()->first < step, job + " gave a result twice or out of order");
+  void add_result(const job_id& job, step_number step, double value) {
+    expect(results_[job].empty() || results_[job].rbegin()->first < step,
+           job.text() + " gave a result twice or out of order");
     results_[job][step] = value;
     if (job == config_.objective.value().job && (!best_ || value < best_->value)) best_ = {step, value};
   }
+
+  bool was_damaged(step_number step) const { return damaged_.contains(layout::checkpoint(id_, step)); }
 
   void discard(step_number last) {
     scheduled_.erase(scheduled_.upper_bound(last), scheduled_.end());
@@ -82,13 +90,14 @@ private:
   void note(const std::string& line) const { report_.digest.push_back(fmt::format("trial {}: {}", id_, line)); }
 
   trial_id id_;
+  const std::set<std::string>& damaged_;
   trial_config config_;
   audit& report_;
-  std::set<step_number> on_disk_;
+  std::map<step_number, std::vector<checkpoint_file>> on_disk_;
   std::set<step_number> scheduled_;
-  std::map<std::string, std::map<step_number, double>> results_;
-  std::map<std::string, std::set<step_number>> skipped_;
-  std::map<std::string, int> attempts_;
+  std::map<job_id, std::map<step_number, double>> results_;
+  std::map<job_id, std::set<step_number>> skipped_;
+  std::map<job_id, int> attempts_;
   std::vector<events::rolled_back> rollbacks_;
   std::optional<score> best_;
   std::optional<events::trial_ended> ended_;
@@ -104,12 +113,12 @@ run_digest differences(run_digest one, run_digest other) {
   return lines;
 }
 
-audit audit_run(memory_file_system& disk) {
+audit audit_run(memory_file_system& disk, const std::set<std::string>& damaged) {
   audit report;
   std::map<trial_id, trial_audit> trials;
   std::string end = "the run did not end";
   read_journal(disk, path{run_directory} / layout::journal, [&](const event& fact) {
-    if (fact.trial) trials.try_emplace(*fact.trial, disk, *fact.trial, report).first->second.see(fact);
+    if (fact.trial) trials.try_emplace(*fact.trial, disk, *fact.trial, report, damaged).first->second.see(fact);
     if (const auto* e = fact.as<events::run_ended>())
       end = fmt::format("run {}, won by {}", name_of(e->outcome), e->best_trial.value_or(-1));
   });

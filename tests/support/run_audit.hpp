@@ -18,6 +18,7 @@ struct audit {
 
 /// Checks a finished run against the rules, with bookkeeping of its own rather than troupe's: each checkpoint has
 /// exactly one result from each job, the best was never removed, budgets held, and the disk has what the journal says.
-audit audit_run(memory_file_system& disk);
+/// `damaged` are the checkpoint files that the test has spoilt.
+audit audit_run(memory_file_system& disk, const std::set<std::string>& damaged = {});
 
 }  // namespace troupe::testing

@@ -23,6 +23,14 @@ checkpoint.every_steps = 10
 evaler.test = { batch_size = 50 }
 )";
 
+/// With the scripted engine, a loop whose length is not known beforehand.
+inline constexpr const char* script_config_text = R"(
+task = { kind = "script", file = "train.py" }
+train.log_every = 5
+checkpoint.every_steps = 10
+evaler.test = {}
+)";
+
 /// A run directory, and the invocations on it one after another.
 struct run_fixture {
   memory_file_system disk;

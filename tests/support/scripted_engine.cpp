@@ -2,7 +2,10 @@
 
 #include <bit>
 
+#include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/random.hpp"
+#include "runtime/core/base/text.hpp"
+#include "runtime/worker/libtorch/rules/batched_scoring.hpp"
 
 namespace troupe::testing {
 namespace {
@@ -20,46 +23,127 @@ struct scripted_weights {
   }
 };
 
-class scripted_learner final : public learner {
-public:
-  scripted_learner(const script& lines, job_setup setup) : lines_{lines}, setup_{std::move(setup)} {}
+void fill(snapshot_part& part, std::vector<tensor_entry> tensors, const std::shared_ptr<scripted_weights>& weights,
+          void* first) {
+  part.index.tensors = std::move(tensors);
+  part.data = {static_cast<char*>(first), static_cast<std::size_t>(part.index.lay_out())};
+  part.memory = weights;
+}
 
-  void step(const step_plan& plan) override {
-    outcomes_.push_back({.loss = lines_.loss(plan, setup_), .weight = 1});
-    weights_.history = seed_for(static_cast<std::int64_t>(weights_.history), random_use::weights,
-                                {plan.first_batch, plan.batches, std::bit_cast<std::int64_t>(plan.learning_rate)});
-    if (lines_.poisons(plan)) weights_.level = std::numeric_limits<double>::infinity();
-  }
+class scripted_training : public training_model {
+public:
+  scripted_training(const script& own_lines, job_setup own_setup) : lines{own_lines}, setup{std::move(own_setup)} {}
 
   std::vector<step_outcome> take_outcomes(bool wait) override {
-    return wait || !lines_.lags ? std::exchange(outcomes_, {}) : std::vector<step_outcome>{};
+    return wait || !lines.lags ? std::exchange(outcomes_, {}) : std::vector<step_outcome>{};
   }
 
   void capture(snapshot& into) override {
-    into.index.tensors = {{.name = "model.history", .type = element_type::u64},
-                          {.name = "model.level", .type = element_type::f64},
-                          {.name = "model.mask", .type = element_type::f64}};
     const auto copy = std::make_shared<scripted_weights>(weights_);
-    into.data = {reinterpret_cast<char*>(copy.get()), static_cast<std::size_t>(into.index.lay_out())};
-    into.memory = copy;
+    std::vector<tensor_entry> own{{"model.history", element_type::u64}, {"model.level", element_type::f64}};
+    const tensor_entry mask{"model.mask", element_type::f64};
+    into.parts.resize(lines.in_parts ? 1 : 0);
+    if (lines.in_parts) {
+      fill(into.parts.front(), {mask}, copy, &copy->mask);
+    } else {
+      own.push_back(mask);
+    }
+    fill(into.own, own, copy, copy.get());
   }
 
   /// Rank 0 has the whole of a scripted model.
   void follow(const std::function<void(step_number)>& /*on_step*/) override {}
 
-  void restore(const checkpoint_reader& from) override { weights_ = scripted_weights::from(from); }
+  void restore(const checkpoint_reader& from) override {
+    weights_ = scripted_weights::from(from);
+    go_to(from.position());
+  }
+
+protected:
+  virtual void go_to(const training_position& position) = 0;
+
+  void make(const step_plan& plan) {
+    outcomes_.push_back(plan.outcome(lines.loss(plan, setup), 1, true));
+    weights_.history = seed_for(static_cast<std::int64_t>(weights_.history), random_use::weights,
+                                {plan.first_batch, plan.batches, std::bit_cast<std::int64_t>(plan.learning_rate)});
+    if (lines.poisons(plan)) weights_.level = std::numeric_limits<double>::infinity();
+  }
+
+  const script& lines;
+  job_setup setup;
 
 private:
-  const script& lines_;
-  job_setup setup_;
   scripted_weights weights_;
   std::vector<step_outcome> outcomes_;
 };
 
-class scripted_examiner final : public examiner {
+/// As the LibTorch engine trains: a step a call, to a known end.
+class planned_training final : public scripted_training {
 public:
-  scripted_examiner(const script& lines, job_setup setup) : lines_{lines}, setup_{std::move(setup)} {}
+  using scripted_training::scripted_training;
 
+  std::optional<step_number> last_step() const override { return planner_.last_step(); }
+  void skip_to(batch_number next_batch) override { planner_.skip_to(next_batch); }
+
+  step_result step(step_number /*until*/) override {
+    if (planner_.ended()) return data_ended{};
+    const step_plan plan = planner_.next();
+    make(plan);
+    return planner_.on_made(plan);
+  }
+
+private:
+  void go_to(const training_position& position) override { planner_.go_to(position.step, position.next_batch); }
+
+  step_planner planner_{setup.config, setup.data};
+};
+
+/// As a script trains: elsewhere, several steps at a time, until its data ends.
+class open_ended_training final : public scripted_training {
+public:
+  using scripted_training::scripted_training;
+
+  std::optional<step_number> last_step() const override { return std::nullopt; }
+  void skip_to(batch_number next_batch) override { at_.next_batch = next_batch; }
+  void pause() override { paused_ = true; }
+
+  step_result step(step_number until) override {
+    asked_ = !asked_;
+    if (asked_) {
+      paused_ = false;
+      setup.wake();
+      return under_way{};
+    }
+    if (ended()) return data_ended{};
+    const auto rate = static_cast<double>(hash_of(joined(setup.config.script().arguments)));
+    do {
+      make({at_.step + 1, 1, at_.next_batch, 1, rate});
+      at_ = {at_.step + 1, at_.next_batch + 1};
+      at_.last = lines.foresees_end && ended();
+      at_.wants_checkpoint = lines.epoch_batches && at_.next_batch % *lines.epoch_batches == 0;
+    } while (at_.step < until && !paused_ && !ended() && !at_.wants_checkpoint);
+    return at_;
+  }
+
+private:
+  bool ended() const { return at_.next_batch >= lines.batches || at_.step == setup.config.train.max_steps; }
+  void go_to(const training_position& position) override { at_ = {position.step, position.next_batch}; }
+
+  stepped at_;
+  bool asked_ = false;
+  bool paused_ = false;
+};
+
+class scripted_scoring final : public batched_scoring {
+public:
+  scripted_scoring(const script& lines, job_setup setup)
+      : batched_scoring{setup.config.engine() == engine_kind::script
+                            ? scoring_config{.batch_size = 40}
+                            : setup.config.torch().scoring.at(setup.attempt.job)},
+        lines_{lines},
+        setup_{std::move(setup)} {}
+
+private:
   std::int64_t rows() const override { return lines_.rows; }
 
   void load(const checkpoint_reader& from) override {
@@ -67,7 +151,7 @@ public:
     weights_ = scripted_weights::from(from);
   }
 
-  batch_result examine(std::int64_t first_row, std::int64_t count) override {
+  batch_result score_rows(std::int64_t first_row, std::int64_t count) override {
     batch_result result{.predictions = {{first_row, "0", std::to_string(weights_.history)}}};
     // One batch carries the whole weight, so that a scripted value arrives without rounding.
     const double weight = first_row + count == lines_.rows ? 1 : 0;
@@ -76,9 +160,6 @@ public:
     return result;
   }
 
-  void on_end(step_number /*step*/, std::int64_t /*epoch*/, const metric_map& /*metrics*/) override {}
-
-private:
   const script& lines_;
   job_setup setup_;
   step_number step_ = 0;
@@ -91,17 +172,23 @@ public:
 
   task_inspected inspect(const trial_config& config, bool /*all_local*/) override {
     task_inspected found{.code_fingerprint = lines_.code, .platform = lines_.platform};
-    for (const auto& [name, set] : config.data)
-      found.data[name] = {.file_rows = lines_.rows, .fingerprint = lines_.fingerprint};
+    if (config.engine() == engine_kind::script) {
+      found.script.emplace();
+      for (const auto& [job, scorer] : config.scorers) found.script->scorers.push_back(job);
+      return found;
+    }
+    for (const auto& [name, set] : config.torch().data)
+      found.data[name] = {lines_.rows, lines_.fingerprint, lines_.fingerprint};
     return found;
   }
 
-  std::unique_ptr<learner> make_learner(const job_setup& setup, bool /*fresh*/) override {
-    return std::make_unique<scripted_learner>(lines_, setup);
+  std::unique_ptr<training_model> make_training_model(const job_setup& setup, bool /*fresh*/) override {
+    if (setup.config.engine() == engine_kind::script) return std::make_unique<open_ended_training>(lines_, setup);
+    return std::make_unique<planned_training>(lines_, setup);
   }
 
-  std::unique_ptr<examiner> make_examiner(const job_setup& setup) override {
-    return std::make_unique<scripted_examiner>(lines_, setup);
+  std::unique_ptr<scoring_model> make_scoring_model(const job_setup& setup) override {
+    return std::make_unique<scripted_scoring>(lines_, setup);
   }
 
 private:

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/worker/loops/engine.hpp"
+#include "runtime/worker/libtorch/rules/step_planner.hpp"
 
 namespace troupe::testing {
 
@@ -19,6 +19,13 @@ struct script {
   std::string platform;
   /// Outcomes are kept back until they are waited for, as on a GPU.
   bool lags = false;
+  /// The tensor that never changes is kept in a part of its own.
+  bool in_parts = false;
+
+  /// With kind = "script": the data ends after so many batches, which inspection does not tell.
+  batch_number batches = 30;
+  bool foresees_end = true;
+  std::optional<batch_number> epoch_batches;  // If set, it asks for a checkpoint after each so many.
 
   /// These may throw, as a user's task may.
   std::function<double(const step_plan&, const job_setup&)> loss = [](const step_plan&, const job_setup&) {

@@ -34,8 +34,7 @@ simulated_worker::simulated_worker(surroundings around, worker_id id, worker_poo
       inbound_{around_.lanes.add()},
       outbound_{around_.lanes.add()},
       engine_{make_scripted_engine(around_.lines)},
-      actor_{spawn_worker(around_.system, {*engine_, around_.files, timed_compute_, timed_disk_, [] { return false; },
-                                           [](job_setup&) {}})},
+      actor_{spawn_worker(around_.system, {*engine_, files_, timed_compute_, timed_disk_, [] { return false; }})},
       command_socket_{spawn_socket([this](caf::message command) { on_command(std::move(command)); })} {
   outbound_.post([this] {
     if (!dead_)
@@ -67,13 +66,14 @@ void simulated_worker::on_command(caf::message command) {
   if (command.match_element<start_job>(0)) {
     const auto start = command.get_as<start_job>(0);
     attempt_ = start.attempt;
+    rank_ = start.place.rank;
     supervisor_ = command.get_as<job_listener_actor>(1);
     const caf::actor socket = spawn_socket([this, supervisor = caf::actor_cast<caf::actor>(supervisor_)](
                                                const caf::message& report) { on_report(supervisor, report); });
     command = caf::make_message(start, caf::actor_cast<job_listener_actor>(socket));
     around_.on_job(*this);
   }
-  if (command.match_element<checkpoint_saved>(0)) lease_ = command.get_as<checkpoint_saved>(0).step;
+  if (command.match_element<checkpoint_saved>(0)) lease_ = command.get_as<checkpoint_saved>(0).checkpoint.step;
   carry(inbound_, caf::actor_cast<caf::actor>(actor_), command);
 }
 
@@ -105,7 +105,8 @@ void simulated_worker::freeze() {
 
 // What it has already sent may still arrive, even after the news of its death.
 void simulated_worker::die(bool with_its_node) {
-  if (std::exchange(dead_, true)) return;
+  if (dead_) return;
+  dead_ = true;
   freeze();
   attempt_.reset();
   lease_.reset();

@@ -3,6 +3,7 @@
 #include <caf/actor.hpp>
 
 #include "messages/interfaces.hpp"
+#include "runtime/worker/loops/job_files.hpp"
 #include "tests/support/task_lanes.hpp"
 #include "tests/support/world.hpp"
 
@@ -34,6 +35,7 @@ public:
   lane& disk() { return disk_; }
   const std::optional<attempt_id>& attempt() const { return attempt_; }
   std::optional<step_number> lease() const { return lease_; }
+  int rank() const { return rank_; }
   double compute_seconds() const { return timed_compute_.seconds + timed_disk_.seconds; }
 
 private:
@@ -60,12 +62,14 @@ private:
   timed_executor timed_compute_{compute_};
   timed_executor timed_disk_{disk_};
   std::unique_ptr<engine> engine_;
+  local_files files_{around_.files, [](const path& /*log*/) {}};
   worker_actor actor_;
   caf::actor command_socket_;
   job_listener_actor supervisor_;
   std::optional<attempt_id> attempt_;
   std::optional<step_number> lease_;
   std::vector<std::pair<caf::actor, caf::message>> past_reports_;
+  int rank_ = 0;
   bool silent_ = false;
   bool dead_ = false;
 };

@@ -22,7 +22,9 @@ void lane::close() {
 }
 
 void lane::offer() {
-  if (!held_ && !tasks_.empty() && !std::exchange(offered_, true)) all_.ready_.push_back(this);
+  if (held_ || tasks_.empty() || offered_) return;
+  offered_ = true;
+  all_.ready_.push_back(this);
 }
 
 lane& task_lanes::add() {

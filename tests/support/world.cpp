@@ -4,10 +4,13 @@
 #include <caf/scheduler/test_coordinator.hpp>
 
 #include "actors/exporter.hpp"
+#include "actors/inspector.hpp"
 #include "actors/recorder.hpp"
 #include "actors/scheduler.hpp"
 #include "actors/worker_pool.hpp"
 #include "runtime/coordinator/control/run_opening.hpp"
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/base/fail_fast.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "tests/support/simulated_worker.hpp"
 
@@ -18,21 +21,13 @@ struct deterministic_config : caf::actor_system_config {
   deterministic_config() { set("scheduler.policy", caf::atom("testing")); }
 };
 
-std::shared_ptr<run_plan> plan_for(file_system& disk, const script& lines, const invocation& command) {
+std::shared_ptr<run_plan> plan_for(file_system& disk, const invocation& command) {
   const std::optional<json> stored = stored_config(disk, run_directory);
   config_document document = config_document::parse(command.config, "/config.toml");
   for (const std::string& assignment : command.sets) document.assign(assignment);
-  auto plan =
-      std::make_shared<run_plan>(run_plan{.config = run_config{document, {.previous = stored ? &*stored : nullptr}},
-                                          .directory = run_directory,
-                                          .jobs = command.jobs,
-                                          .slots = command.slots});
-  check_jobs(plan->jobs, plan->config.first());
-  for (const std::vector<trial_id>& trials : trials_to_inspect(plan->config)) {
-    const trial_config config = plan->config.trial(trials.front());
-    plan->inspections[inspection_key(config)] = make_scripted_engine(lines)->inspect(config, true);
-  }
-  return plan;
+  return std::make_shared<run_plan>(run_plan{.config = run_config{document, {.previous = stored ? &*stored : nullptr}},
+                                             .directory = run_directory,
+                                             .slots = command.slots});
 }
 
 }  // namespace
@@ -42,7 +37,14 @@ public:
   state(memory_file_system& files, const script& script_lines, const invocation& options)
       : disk{files}, lines{script_lines}, command{options}, lanes{options.disorder} {
     system.await_actors_before_shutdown(false);
-    const std::shared_ptr<run_plan> plan = plan_for(disk, lines, command);
+  }
+
+  void open() {
+    hear_faults();
+    const std::shared_ptr<run_plan> plan = plan_for(disk, command);
+    pool = spawn_worker_pool(system, *this, {command.slots, false});
+    inspect_plan(*plan, [this](const trial_config& trial) { return inspect(trial); });
+    plan->jobs = jobs_named(command.jobs, plan->config.first());
     opened_run opened = open_run(disk, *plan);
     warnings = opened.warnings;
     journalled = opened.opening;
@@ -51,19 +53,50 @@ public:
       result = {opened.state.ended.value().outcome, opened.state.ended->reason};
       return;
     }
-    pool = spawn_worker_pool(system, *this, {command.slots, false});
     const run_services services{
         pool, spawn_recorder(system, std::move(opened.store), lanes.add(), [this](const event& fact) { see(fact); }),
         spawn_exporter(system, disk, run_directory, lanes.add())};
     scheduler = spawn_scheduler(system, plan, std::move(opened.state), services,
                                 [this](const run_finished& end) { result = end; });
     caf::anon_send(scheduler, start_run{});
+    run_actors();
+  }
+
+  inspection_result inspect(const trial_config& trial) {
+    const auto found = std::make_shared<std::optional<inspection_result>>();
+    const inspector_actor inspector =
+        spawn_inspector(system, pool, trial, true, [found](inspection_result own) { *found = std::move(own); });
+    run_actors();
+    if (command.disorder != nullptr && command.disorder->below(8) == 0) workers.rbegin()->second.die();
+    while (!*found) ensure(step(), "an inspection never waits for time to pass");
+    return **found;
+  }
+
+  /// The hooks are the process's, and a test may have several worlds at once.
+  void hear_faults() {
+    process_fault_hooks() = {.on_fault = [this](const std::string& text) { fault = fault.value_or(text); },
+                             .before_message =
+                                 [this](std::string_view actor) {
+                                   if (actor == command.throws_in) throw std::runtime_error{"the test asked for this"};
+                                 }};
+  }
+
+  void run_actors() {
     actors().run();
+    if (fault) throw internal_error{*fault};
+  }
+
+  bool step() {
+    hear_faults();
+    const bool ran = actors().has_job() || lanes.run_one();
+    run_actors();
+    return ran;
   }
   state(const state&) = delete;
   state& operator=(const state&) = delete;
 
   ~state() override {
+    hear_faults();
     for (auto& [id, worker] : workers) worker.die();
     lanes.close_all();
     if (scheduler) caf::anon_send_exit(scheduler, caf::exit_reason::kill);
@@ -71,9 +104,10 @@ public:
     actors().run();
     actors().clock().cancel_all();
     actors().run();
+    process_fault_hooks() = {};
   }
 
-  void launch(worker_id id, const std::string& node, const worker_pool_actor& owner) override {
+  void launch(worker_id id, const std::string& node, engine_kind /*engine*/, const worker_pool_actor& owner) override {
     nodes[id] = node;
     const simulated_worker::surroundings around{system,
                                                 lanes,
@@ -109,7 +143,7 @@ public:
   }
 
   void apply_holds(simulated_worker& worker) const {
-    worker.compute().hold(worker.attempt() && held_jobs.contains(worker.attempt()->job));
+    worker.compute().hold(worker.attempt() && held_jobs.contains(worker.attempt()->job.text()));
     worker.disk().hold(writes_held);
   }
 
@@ -117,9 +151,11 @@ public:
     for (auto& [id, worker] : workers) apply_holds(worker);
   }
 
-  simulated_worker& worker_of(const std::string& job, trial_id trial) {
+  simulated_worker& worker_of(const std::string& job, trial_id trial, int rank = 0) {
     for (auto& [id, worker] : workers)
-      if (worker.attempt() && worker.attempt()->job == job && worker.attempt()->trial == trial) return worker;
+      if (worker.attempt() && worker.attempt()->job == job_named(job) && worker.attempt()->trial == trial &&
+          worker.rank() == rank)
+        return worker;
     throw std::logic_error{"no worker has the job " + job};
   }
 
@@ -137,6 +173,7 @@ public:
   bool writes_held = false;
 
   std::optional<run_finished> result;
+  std::optional<std::string> fault;
   bool already_finished = false;
   std::vector<std::string> warnings;
   std::vector<event> journalled;
@@ -145,7 +182,9 @@ public:
 };
 
 world::world(memory_file_system& disk, const script& lines, const invocation& command)
-    : state_{std::make_unique<state>(disk, lines, command)} {}
+    : state_{std::make_unique<state>(disk, lines, command)} {
+  state_->open();
+}
 
 world::~world() = default;
 
@@ -155,9 +194,7 @@ bool world::step() {
   if (disorder != nullptr && !state_->workers.empty() && disorder->below(30) == 0)
     std::next(state_->workers.begin(), static_cast<std::ptrdiff_t>(disorder->below(state_->workers.size())))
         ->second.repeat_old_report();
-  const bool ran = state_->actors().has_job() || state_->lanes.run_one();
-  state_->actors().run();
-  return ran;
+  return state_->step();
 }
 
 bool world::skip_to_timer() { return !result() && state_->actors().trigger_timeout(); }
@@ -202,15 +239,15 @@ double world::worker_seconds() const {
   return seconds;
 }
 
-std::vector<attempt_id> world::attempts() const {
-  std::vector<attempt_id> running;
+std::vector<std::pair<attempt_id, int>> world::attempts() const {
+  std::vector<std::pair<attempt_id, int>> running;
   for (const auto& [id, worker] : state_->workers)
-    if (worker.attempt()) running.push_back(*worker.attempt());
+    if (worker.attempt()) running.emplace_back(*worker.attempt(), worker.rank());
   return running;
 }
 
 void world::interrupt() { caf::anon_send(state_->scheduler, troupe::interrupt{}); }
-void world::kill(const std::string& job, trial_id trial) { state_->worker_of(job, trial).die(); }
+void world::kill(const std::string& job, trial_id trial, int rank) { state_->worker_of(job, trial, rank).die(); }
 void world::freeze(const std::string& job, trial_id trial) { state_->worker_of(job, trial).freeze(); }
 
 void world::join(const events::node_joined& offer) { state_->announce(node_joined{.offer = offer}); }

@@ -13,6 +13,8 @@ namespace troupe::testing {
 
 inline constexpr const char* run_directory = "/run";
 
+inline job_id job_named(std::string_view text) { return job_id::parse(text).value(); }
+
 struct invocation {
   std::string config;
   std::vector<std::string> sets;
@@ -22,11 +24,14 @@ struct invocation {
   random_stream* disorder = nullptr;
   /// Off in benchmarks.
   bool keeps_history = true;
+  /// The actor of this name throws at its first message.
+  std::string throws_in;
 };
 
 class world {
 public:
-  /// Throws as `troupe run` would before it starts.
+  /// Throws as `troupe run` would before it starts. This and `step` throw `internal_error` where the command fails
+  /// fast.
   world(memory_file_system& disk, const script& lines, const invocation& command);
   world(const world&) = delete;
   world& operator=(const world&) = delete;
@@ -58,10 +63,10 @@ public:
   int processes_started() const;
   double worker_seconds() const;
 
-  /// Of the workers that have a job now.
-  std::vector<attempt_id> attempts() const;
+  /// Of the workers that have a job now, with their ranks.
+  std::vector<std::pair<attempt_id, int>> attempts() const;
   void interrupt();
-  void kill(const std::string& job, trial_id trial = 0);
+  void kill(const std::string& job, trial_id trial = 0, int rank = 0);
   void join(const events::node_joined& offer);
   void lose(const std::string& node);
   /// The job's compute thread stands still, in this attempt and in later ones, until `release`.

@@ -33,9 +33,10 @@ void hook_runner::on(const event& fact) {
   for (hook& each : hooks_) {
     if (each.config.on != fact.name()) continue;
     if (each.queued.size() == most_queued) {
-      if (!std::exchange(each.warned_of_overflow, true))
+      if (!each.warned_of_overflow)
         warn_(fmt::format("{} is {} events behind, and misses those that come while it is", name_of(each.config),
                           most_queued));
+      each.warned_of_overflow = true;
       continue;
     }
     each.queued.push_back(to_text(event_to_json(fact)) + "\n");
@@ -54,8 +55,9 @@ void hook_runner::start_first(hook& next) {
 
 void hook_runner::on_end(hook& ended, const process_end& end) {
   const std::scoped_lock lock{mutex_};
-  if (!end.success && std::exchange(ended.last_failure, end.text) != end.text)
+  if (!end.success && ended.last_failure != end.text)
     warn_(fmt::format("{} {}; its output is in {}", name_of(ended.config), end.text, log_.string()));
+  if (!end.success) ended.last_failure = end.text;
   ended.queued.pop_front();
   if (!ended.queued.empty()) start_first(ended);
   drained_.notify_all();

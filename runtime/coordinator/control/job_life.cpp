@@ -10,8 +10,8 @@ constexpr double stop_grace_secs = 2;  // A job with nothing to save is not wort
 
 }  // namespace
 
-job_life::job_life(const trial_plan& plan, const std::string& job, trial_ledger& ledger)
-    : plan_{plan}, ledger_{ledger}, attempt_{plan.id, job, 0}, budget_{plan.config.recovery.max_restarts} {
+job_life::job_life(const job_id& job, trial_ledger& ledger)
+    : plan_{ledger.plan()}, ledger_{ledger}, attempt_{plan_.id, job, 0}, budget_{plan_.config.recovery.max_restarts} {
   if (const auto record = ledger.state().jobs.find(job); record != ledger.state().jobs.end())
     attempt_.number = record->second.attempts;
 }
@@ -31,44 +31,51 @@ void job_life::want(instant now) {
   status_.clear();
   awaiting_node_ = false;
   const placement& place = slots() > 0 ? plan_.config.train.place : plan_.config.scorers.at(attempt_.job).place;
-  ledger_.send(hire_worker{attempt_, plan_.run_directory / layout::log(plan_.id, attempt_.job), place.node, slots()});
+  ledger_.send(hire_worker{attempt_, plan_.run_directory / layout::log(plan_.id, attempt_.job), place.node, slots(),
+                           plan_.config.engine()});
 }
 
-int job_life::slots() const { return attempt_.job == trainer_job ? static_cast<int>(plan_.config.train.replicas) : 0; }
+int job_life::slots() const { return attempt_.job.trains() ? static_cast<int>(plan_.config.train.replicas) : 0; }
 
 void job_life::on_awaited(const worker_awaited& awaited, instant now) {
   if (awaited.attempt != attempt_ || !is(phase::hiring)) return;
-  awaiting_node_ = !awaited.text.empty();
+  awaiting_node_ = awaited.reason.has_value();
   last_heard_ = now;
-  if (awaiting_node_) set_status(awaited.text);
+  if (awaited.reason) set_status(job_state::waiting_for_node, *awaited.reason);
 }
 
-void job_life::dismiss(bool save, instant now) {
+void job_life::stop(save first, instant now) {
   restart_at_.reset();
-  if (is(phase::hiring) || is(phase::orphaned)) release(is(phase::orphaned));
+  if (is(phase::hiring)) hand_back_worker();
+  if (is(phase::orphaned)) kill_worker();
   if (!active()) return;
-  saving_ = save && is(phase::working);
+  saving_ = first == save::yes && is(phase::working);
   phase_ = phase::stopping;
   last_heard_ = now;
   ledger_.send(stop_job{attempt_, saving_});
 }
 
-bool job_life::on_hired(const worker_hired& hired, step_number from_step, instant now) {
+bool job_life::on_hired(const worker_hired& hired, step_number from_step, bool repairs, instant now) {
   if (hired.attempt != attempt_ || !is(phase::hiring)) return false;
   ledger_.record(
-      events::job_started{attempt_.job, attempt_.number, hired.pid, hired.node, from_step, hired.place.rank});
+      events::job_started{attempt_.job, attempt_.number, hired.pid, hired.node, from_step, hired.place.rank, repairs});
   if (hired.place.rank + 1 < slots()) return false;
   phase_ = phase::loading;
   last_heard_ = now;
   step_ = from_step;
-  set_status("loading data");
+  set_status(job_state::loading, "loading data");
   return true;
+}
+
+void job_life::start(training_start from) {
+  ledger_.send(start_job{attempt_, plan_.run_directory, plan_.config_text, plan_.data, std::move(from),
+                         plan_.config.recovery.hang_timeout_secs});
 }
 
 bool job_life::on_gone(const worker_gone& gone, instant now) {
   if (gone.attempt != attempt_ || is(phase::absent)) return false;
   if (is(phase::stopping)) {
-    if (saving_) ledger_.record(events::job_lost{attempt_.job, attempt_.number, gone.reason, step_, "not restarted"});
+    if (saving_) record_loss(gone.reason, job_fate::stopped, "not restarted");
   } else if (!is(phase::leaving)) {
     lose(gone.reason,
          gone.with_its_node ? restart_budget::verdict{.delay = duration::zero()} : budget_.on_failure(std::nullopt),
@@ -98,11 +105,13 @@ void job_life::on_failed(const job_failed& failure, instant now) {
     lose(failure.text, {.why_not = "another attempt would fail too"}, now);
   }
   // The task may have left its process in any state, so the worker is replaced.
-  release(true);
+  kill_worker();
 }
 
-void job_life::set_status(const std::string& text) {
-  if (std::exchange(status_, text) != text) ledger_.record(events::job_status{attempt_.job, text});
+void job_life::set_status(job_state state, const std::string& text) {
+  if (status_ == text) return;
+  status_ = text;
+  ledger_.record(events::job_status{attempt_.job, text, state});
 }
 
 void job_life::forgive() {
@@ -119,9 +128,9 @@ void job_life::check_deadline(instant now) {
   if (!is(phase::stopping)) {
     lose(reason, budget_.on_failure(std::nullopt), now);
   } else if (saving_) {
-    ledger_.record(events::job_lost{attempt_.job, attempt_.number, reason, step_, "killed without its last save"});
+    record_loss(reason, job_fate::killed_unsaved, "killed without its last save");
   }
-  release(true);
+  kill_worker();
 }
 
 std::optional<instant> job_life::deadline() const {
@@ -152,12 +161,21 @@ void job_life::lose(const std::string& reason, const restart_budget::verdict& ve
     restart_at_ = now + *verdict.delay;
     if (*verdict.delay > duration::zero()) action += " in " + time_span(to_seconds(*verdict.delay));
   }
-  ledger_.record(events::job_lost{attempt_.job, attempt_.number, reason, step_, action});
+  record_loss(reason, verdict.delay ? job_fate::restarted : job_fate::given_up, action);
 }
 
-void job_life::release(bool kill) {
+void job_life::record_loss(const std::string& reason, job_fate fate, const std::string& action) {
+  ledger_.record(events::job_lost{attempt_.job, attempt_.number, reason, step_, action, fate});
+}
+
+void job_life::hand_back_worker() {
   phase_ = phase::leaving;
-  ledger_.send(release_worker{attempt_, kill});
+  ledger_.send(release_worker{.attempt = attempt_});
+}
+
+void job_life::kill_worker() {
+  phase_ = phase::leaving;
+  ledger_.send(release_worker{.attempt = attempt_, .kill = true});
 }
 
 }  // namespace troupe

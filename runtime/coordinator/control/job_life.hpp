@@ -6,14 +6,18 @@
 
 namespace troupe {
 
+enum class save { no, yes };
+
 /// One job's attempts: hiring a worker, watching it, stopping it (ask, wait, kill), and restarting within a budget.
 /// A new attempt starts only once the last one can write nothing more.
 class job_life {
 public:
   enum class phase { absent, hiring, loading, working, orphaned, stopping, leaving };
 
-  job_life(const trial_plan& plan, const std::string& job, trial_ledger& ledger);
+  job_life(const job_id& job, trial_ledger& ledger);
 
+  /// Absent, and not waiting to be restarted.
+  bool gone() const { return is(phase::absent) && !restart_at_; }
   const attempt_id& attempt() const { return attempt_; }
   bool is(phase wanted) const { return phase_ == wanted; }
   /// Started, and not yet asked to stop.
@@ -24,21 +28,23 @@ public:
   bool hears(const attempt_id& sender, instant now);
 
   void want(instant now);
-  void dismiss(bool save, instant now);
+  void stop(save first, instant now);
 
   /// These return false if the message is stale. `on_hired` returns true for the last replica alone.
-  bool on_hired(const worker_hired& hired, step_number from_step, instant now);
+  bool on_hired(const worker_hired& hired, step_number from_step, bool repairs, instant now);
   bool on_gone(const worker_gone& gone, instant now);
 
+  /// Once `on_hired` has returned true.
+  void start(training_start from);
   void on_awaited(const worker_awaited& awaited, instant now);
   void on_ready();
   void on_step(step_number step) { step_ = step; }
   void on_progress() { budget_.on_progress(); }
   void on_failed(const job_failed& failure, instant now);
-  void on_stopped() { release(false); }
+  void on_stopped() { hand_back_worker(); }
 
   /// Journalled only if it differs from the last.
-  void set_status(const std::string& text);
+  void set_status(job_state state, const std::string& text);
 
   /// What went wrong no longer counts, because the trial now ends before it.
   void forgive();
@@ -50,7 +56,9 @@ public:
 
 private:
   void lose(const std::string& reason, const restart_budget::verdict& verdict, instant now);
-  void release(bool kill);
+  void record_loss(const std::string& reason, job_fate fate, const std::string& action);
+  void hand_back_worker();
+  void kill_worker();
   int slots() const;
 
   const trial_plan& plan_;

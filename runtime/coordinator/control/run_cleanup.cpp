@@ -1,5 +1,6 @@
 #include "runtime/coordinator/control/run_cleanup.hpp"
 
+#include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
@@ -25,12 +26,13 @@ std::optional<step_number> step_in(const std::string& name, std::string_view ext
 
 void remove_unjournalled(file_system& files, const path& directory, trial_id id, const trial_state& trial) {
   remove_where(files, directory / layout::checkpoints(id), [&](const std::string& name) {
+    if (matches_pattern(layout::part_name("*"), name)) return !trial.uses_file(name);
     const auto step = step_in(name, ".safetensors");
     return step && !trial.checkpoints.contains(*step);
   });
   for (const std::string& decoder : files.list(directory / layout::all_decodes(id)))
     remove_where(files, directory / layout::all_decodes(id) / decoder, [&](const std::string& name) {
-      return step_in(name, ".jsonl") > trial.last_result("decoder." + decoder);
+      return step_in(name, ".jsonl") > trial.last_result({job_role::decoder, decoder});
     });
   remove_where(files, directory / layout::exports(id), [&](const std::string& name) {
     return (name == layout::best_export || name == layout::final_export || step_in(name, "")) &&

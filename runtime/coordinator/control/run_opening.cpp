@@ -34,18 +34,18 @@ bool touches(const change_list& changes, std::initializer_list<const char*> patt
 }
 
 /// A trial that is reopened in vain just ends again, so this errs towards reopening.
-bool may_go_on(const trial_state& trial, const change_list& changes, bool run_had_failed) {
+bool may_go_on(const trial_state& trial, const change_list& changes, bool run_had_failed, bool longer) {
   if (trial.halt && touches(changes, {"recovery.*"})) return true;
   if (trial.stop && trial.stop->outcome == trial_outcome::early_stopped && touches(changes, {"early_stop*"}))
     return true;
-  if (!trial.ended) return false;
+  if (!trial.ended) return trial.training_end && longer;
   const bool more_jobs = std::ranges::any_of(changes, [](const events::config_changed& change) {
     return change.old.text == "null" && (change.key.starts_with("evaler.") || change.key.starts_with("decoder."));
   });
   const bool more_work = more_jobs || touches(changes, {"export.*", "checkpoint.keep"});
   switch (trial.ended->outcome) {
   case trial_outcome::completed:
-    return more_work || touches(changes, {"train.max_steps", "train.max_epochs"});
+    return more_work || longer;
   case trial_outcome::early_stopped:
     return more_work;
   case trial_outcome::failed:
@@ -66,27 +66,51 @@ void check_not_shortened(const run_plan& plan, const run_state& state, const cha
     for (const auto& [id, trial] : state.trials) {
       if (!trial.started || trial.started->last_step == 0) continue;
       // It may have been extended since it started, and must still end at a scheduled checkpoint.
-      step_number least = trial.started->last_step;
+      step_number least = trial.started->last_step.value_or(0);
       for (const auto& [step, record] : trial.checkpoints)
         least = std::max(least, record.scheduled() ? step : step + 1);
-      if (plan.trial(id).start.last_step < least) throw input_error{where, what, new_run_fix};
+      const trial_plan now = plan.trial(id);
+      if (now.start.last_step.value_or(now.config.train.max_steps.value_or(least)) < least)
+        throw input_error{where, what, new_run_fix};
     }
   }
 }
 
+void compare_scripts(const script_facts& before, const script_facts& now, const run_plan& plan) {
+  const auto refuse = [&](const std::string& what) {
+    throw input_error{plan.config.document().origin({"task"}), what, new_run_fix};
+  };
+  const auto shown = [](const std::optional<std::int64_t>& number) {
+    return number ? std::to_string(*number) : "unknown";
+  };
+  if (before.data_length != now.data_length)
+    refuse(fmt::format("the length of the loop's data was {} when this run started, and is now {}",
+                       shown(before.data_length), shown(now.data_length)));
+  if (keys_of(before.state) != keys_of(now.state))
+    refuse(fmt::format("`state` held {} when this run started, and now holds {}", joined(keys_of(before.state)),
+                       joined(keys_of(now.state))));
+  for (const auto& [name, description] : now.state)
+    if (before.state.at(name) != description)
+      refuse(fmt::format("{} in `state` has other tensors or shapes than when this run started", quoted_value(name)));
+  if (before.last_step && now.last_step && *now.last_step < *before.last_step)
+    refuse(fmt::format("the loop had {} when this run started, and now has {}, which would shorten the run",
+                       counted(*before.last_step, "step"), *now.last_step));
+}
+
 std::vector<std::string> compare_starts(const events::run_started& before, const events::run_started& now,
                                         const run_plan& plan, const change_list& changes) {
-  // After its slash, a Python data set's fingerprint has a sample of items, which edited code may change.
-  const auto compared = [&](const std::string& whole) {
-    return before.code == now.code ? whole : whole.substr(0, whole.find('/'));
+  const auto differs = [&](const std::string& name) {
+    return before.code == now.code ? before.data.at(name) != now.data.at(name)
+                                   : before.data_outline.at(name) != now.data_outline.at(name);
   };
   for (const auto& [name, fingerprint] : now.data)
-    if (before.data.contains(name) && compared(before.data.at(name)) != compared(fingerprint))
+    if (before.data.contains(name) && differs(name))
       throw input_error{
           plan.config.document().origin({"data", name}) + ": data." + name,
           fmt::format("its content has changed since this run started: the fingerprint was {}, and is now {}",
                       before.data.at(name), fingerprint),
           new_run_fix};
+  if (before.script && now.script) compare_scripts(*before.script, *now.script, plan);
   std::vector<std::string> warnings;
   const auto warn = [&](const std::string& what) {
     warnings.push_back(what + ", so the weights may differ from an undisturbed run's");
@@ -119,13 +143,17 @@ std::optional<json> stored_config(file_system& files, const path& directory) {
   return std::nullopt;
 }
 
-opened_run open_run(file_system& files, const run_plan& plan) {
+opened_run open_run(file_system& files, const run_plan& plan, const std::function<void(const event&)>& recall) {
   const std::optional<json> stored = stored_config(files, plan.directory);
   const json resolved = plan.resolved();
   opened_run run{.state = {.objective = plan.config.first().objective}};
+  const auto apply = [&](const event& fact) {
+    run.state.apply(fact);
+    if (recall) recall(fact);
+  };
   journal_end end;
   const path journal = plan.directory / layout::journal;
-  if (stored) end = read_journal(files, journal, [&](const event& fact) { run.state.apply(fact); });
+  if (stored) end = read_journal(files, journal, apply);
   if (!run.state.started && files.exists(plan.directory / layout::trial(0)))
     throw damaged_file{fmt::format(
         "{}:1: the journal has lost its start\n  fix: restore it from a backup, or start again in another --dir",
@@ -143,9 +171,12 @@ opened_run open_run(file_system& files, const run_plan& plan) {
   const std::optional<events::run_ended>& ended = run.state.ended;
   // A sweep that is continued after a kill does not repeat its failed trials, but a lone trial always gets another go.
   const bool had_failed = !plan.config.sweep() || (ended && ended->outcome == run_outcome::failed && !ended->aborted);
+  const bool script_is_longer = start.script && run.state.started && run.state.started->script &&
+                                run.state.started->script->last_step != start.script->last_step;
+  const bool longer = script_is_longer || touches(changes, {"train.max_steps", "train.max_epochs"});
   commit opening{.events = {{start}}};
   for (const auto& [id, trial] : run.state.trials)
-    if (may_go_on(trial, changes, had_failed)) opening.events.push_back({events::trial_reopened{}, id});
+    if (may_go_on(trial, changes, had_failed, longer)) opening.events.push_back({events::trial_reopened{}, id});
   for (const events::config_changed& change : changes) opening.events.push_back({change});
 
   // Last, so that if the tail is torn, the changes are found again.
@@ -163,7 +194,7 @@ opened_run open_run(file_system& files, const run_plan& plan) {
   remove_unjournalled(files, plan.directory, run.state);
   write_atomically(files, plan.directory / layout::config, to_toml(resolved));
   run.store->apply(opening);
-  for (const event& fact : opening.events) run.state.apply(fact);
+  for (const event& fact : opening.events) apply(fact);
   run.opening = std::move(opening.events);
   return run;
 }

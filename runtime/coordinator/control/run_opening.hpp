@@ -19,7 +19,8 @@ struct opened_run {
 };
 
 /// Replays the journal, checks the plan against what is stored, deletes what was never journalled, and journals the
-/// start. If the plan is refused, with an `input_error`, nothing has been touched.
-opened_run open_run(file_system& files, const run_plan& plan);
+/// start. If the plan is refused, with an `input_error`, nothing has been touched. `recall` sees each event, those of
+/// the opening last, so that the journal is read once.
+opened_run open_run(file_system& files, const run_plan& plan, const std::function<void(const event&)>& recall = {});
 
 }  // namespace troupe

@@ -14,17 +14,41 @@ namespace {
 constexpr std::size_t candidates_per_key = 4;
 
 bool changes_inspection(const sweep_axis& axis) {
-  return matches_any(axis.key, {"data*", "task", "task.kind", "task.file", "task.class", "task.library",
-                                "task.init_from", "train", "evaler*", "decoder*", "*.device"});
+  return matches_any(axis.key,
+                     {"data*", "task", "task.kind", "task.file", "task.module", "task.python", "task.directory",
+                      "task.class", "task.library", "task.init_from", "train", "evaler*", "decoder*", "*.device"});
+}
+
+/// A script's length may follow from its arguments and its limits, so it is known only where those were inspected.
+std::optional<step_number> last_step_of(const run_plan& plan, const trial_config& config) {
+  const auto& [found, trial] = plan.inspections.at(inspection_key(config));
+  if (config.engine() == engine_kind::libtorch) return run_length{config, found.data}.last_step();
+  const auto settings = [](const trial_config& of) {
+    return std::tie(of.script().arguments, of.script().environment, of.seed, of.train.max_steps, of.train.max_epochs);
+  };
+  const trial_config seen = plan.config.trial(trial);
+  return settings(seen) == settings(config) ? found.script.value().last_step : std::nullopt;
+}
+
+void settle_decay(trial_plan& plan, const std::optional<events::trial_started>& earlier) {
+  schedule_config& schedule = std::get<torch_config>(plan.config.engine_config).optimizer.schedule;
+  if (schedule.decays() && !schedule.decay_steps) {
+    const step_number after_warmup = std::max<step_number>(1, plan.start.last_step.value() - schedule.warmup_steps);
+    schedule.decay_steps = earlier ? earlier->decay_steps.value_or(after_warmup) : after_warmup;
+    plan.config.resolved["optimizer"]["schedule"]["decay_steps"] = *schedule.decay_steps;
+  }
+  plan.start.decay_steps = schedule.decay_steps;
 }
 
 }  // namespace
 
 std::string inspection_key(const trial_config& config) {
-  const task_config& task = config.task;
+  if (const auto* script = std::get_if<script_config>(&config.engine_config))
+    return joined({script->file, script->module, script->python, script->directory}, "\n");
+  const task_config& task = config.torch().task;
   std::vector<std::string> parts{task.kind,    task.file,      task.class_name,
                                  task.library, task.init_from, config.train.place.device};
-  for (const auto& [name, set] : config.data)
+  for (const auto& [name, set] : config.torch().data)
     parts.insert(parts.end(), {name, set.inputs, set.targets, set.file, set.target, set.python});
   for (const auto& [job, scorer] : config.scorers) parts.push_back(scorer.place.device);
   return joined(parts, "\n");
@@ -45,28 +69,22 @@ std::vector<std::vector<trial_id>> trials_to_inspect(const run_config& config) {
 
 trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_started>& earlier) const {
   trial_plan plan{.id = id, .config = config.trial(id), .run_directory = directory};
-  const task_inspected& found = inspections.at(inspection_key(plan.config));
+  const task_inspected& found = inspected(plan.config);
   plan.data = found.data;
   plan.code_files = found.code_files;
-  plan.start = {.params = {to_text(config.params(id))}, .last_step = run_length{plan.config, plan.data}.last_step()};
-
-  schedule_config& schedule = plan.config.optimizer.schedule;
-  if (schedule.decays() && !schedule.decay_steps) {
-    const step_number after_warmup = std::max<step_number>(1, plan.start.last_step - schedule.warmup_steps);
-    schedule.decay_steps = earlier ? earlier->decay_steps.value_or(after_warmup) : after_warmup;
-    plan.config.resolved["optimizer"]["schedule"]["decay_steps"] = *schedule.decay_steps;
-  }
-  plan.start.decay_steps = schedule.decay_steps;
+  plan.start = {.params = {to_text(config.params(id))}, .last_step = last_step_of(*this, plan.config)};
+  if (plan.config.engine() == engine_kind::libtorch) settle_decay(plan, earlier);
 
   if (const auto& sweep = config.sweep()) {
     plan.timeout_secs = sweep->trial_timeout_secs;
-    if (sweep->asha) plan.rungs = rungs_below(plan.start.last_step, *sweep->asha);
+    if (sweep->asha)
+      plan.rungs = rungs_below(plan.start.last_step.value_or(static_cast<step_number>(step_count.high)), *sweep->asha);
     // A rollback may go to a rung's checkpoint, so the trial's config has to take the same ones when it is run alone.
     std::vector<step_number>& at_steps = plan.config.checkpoint.at_steps;
     at_steps.insert(at_steps.end(), plan.rungs.begin(), plan.rungs.end());
     plan.config.resolved["checkpoint"]["at_steps"] = at_steps;
   }
-  const std::vector<std::string> chosen = jobs.empty() ? plan.config.jobs() : jobs;
+  const std::vector<job_id> chosen = jobs.empty() ? plan.config.jobs() : jobs;
   plan.jobs.insert(chosen.begin(), chosen.end());
   plan.config_text = to_toml(plan.config.resolved);
   return plan;
@@ -77,21 +95,30 @@ json run_plan::resolved() const { return config.sweep() ? config.resolved() : tr
 events::run_started run_plan::start_event(bool resumed) const {
   events::run_started started{.resumed = resumed, .pid = ::getpid(), .trials = config.trials()};
   for (const std::vector<trial_id>& group : trials_to_inspect(config)) {
-    const task_inspected& found = inspections.at(inspection_key(config.trial(group.front())));
+    const task_inspected& found = inspected(config.trial(group.front()));
     const std::string suffix = group.front() == 0 ? "" : " of trial " + std::to_string(group.front());
-    for (const auto& [name, facts] : found.data) started.data[name + suffix] = facts.fingerprint;
+    for (const auto& [name, facts] : found.data) {
+      started.data[name + suffix] = facts.fingerprint;
+      started.data_outline[name + suffix] = facts.outline;
+    }
     if (group.front() > 0) continue;
     started.code = found.code_fingerprint;
     started.platform = found.platform;
+    started.script = found.script;
   }
   return started;
 }
 
-void check_jobs(const std::vector<std::string>& jobs, const trial_config& config) {
-  const std::vector<std::string> known = config.jobs();
-  for (const std::string& job : jobs)
-    if (std::ranges::count(known, job) == 0)
-      throw input_error{"--jobs", "the config has no job " + quoted_value(job), suggestion(job, known)};
+std::vector<job_id> jobs_named(const std::vector<std::string>& names, const trial_config& config) {
+  std::vector<std::string> known;
+  for (const job_id& job : config.jobs()) known.push_back(job.text());
+  std::vector<job_id> jobs;
+  for (const std::string& name : names) {
+    if (std::ranges::count(known, name) == 0)
+      throw input_error{"--jobs", "the config has no job " + quoted_value(name), suggestion(name, known)};
+    jobs.push_back(job_id::parse(name).value());
+  }
+  return jobs;
 }
 
 }  // namespace troupe

@@ -23,7 +23,7 @@ struct trial_plan {
   events::trial_started start;
   std::vector<step_number> rungs;
   std::optional<double> timeout_secs;
-  std::set<std::string> jobs;  // Those that this invocation runs.
+  std::set<job_id> jobs;  // Those that this invocation runs.
   path run_directory;
   data_facts data;
   std::vector<std::string> code_files;
@@ -35,18 +35,26 @@ std::string inspection_key(const trial_config& config);
 /// The first few trials of each inspection key, in the order of the trials.
 std::vector<std::vector<trial_id>> trials_to_inspect(const run_config& config);
 
+struct inspection {
+  task_inspected found;
+  trial_id trial = 0;  // Whose config it was.
+};
+
 struct run_plan {
   run_config config;
   path directory;
-  std::map<std::string, task_inspected> inspections;  // By inspection key.
-  std::vector<std::string> jobs;                      // Empty: all.
-  int slots = 1;                                      // On this machine.
+  std::map<std::string, inspection> inspections;  // By inspection key.
+  std::vector<job_id> jobs;                       // Empty: all.
+  int slots = 1;                                  // On this machine.
   bool listens = false;
   bool replicas_may_span = false;
 
   /// `earlier` is how the trial first started, whose derived values stay. Throws `input_error`.
   trial_plan trial(trial_id id, const std::optional<events::trial_started>& earlier = {}) const;
 
+  const task_inspected& inspected(const trial_config& trial) const {
+    return inspections.at(inspection_key(trial)).found;
+  }
   /// The run's config.toml.
   json resolved() const;
 
@@ -55,6 +63,6 @@ struct run_plan {
 };
 
 /// Throws `input_error` if the config has no such job.
-void check_jobs(const std::vector<std::string>& jobs, const trial_config& config);
+std::vector<job_id> jobs_named(const std::vector<std::string>& names, const trial_config& config);
 
 }  // namespace troupe

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <limits>
+#include <variant>
+
 #include "messages/coordination.hpp"
-#include "messages/jobs.hpp"
+#include "runtime/coordinator/control/run_plan.hpp"
 #include "runtime/core/journal/trial_state.hpp"
 
 namespace troupe {
@@ -16,29 +19,46 @@ struct decisions {
   std::vector<order> orders;
 };
 
-/// A trial's state, with the decisions that have not been handed over yet. The state changes only by recording an
-/// event, so it is always what a replay of the journal would give.
+inline constexpr step_number never = std::numeric_limits<step_number>::max();
+
+/// A trial's plan and its journalled state, with the decisions that have not been handed over yet. The state changes
+/// only by recording an event, so it is always what a replay of the journal would give.
 class trial_ledger {
 public:
-  trial_ledger(trial_id trial, trial_state state, std::optional<objective_config> objective)
-      : trial_{trial}, state_{std::move(state)}, objective_{std::move(objective)} {}
+  trial_ledger(trial_plan plan, trial_state state) : plan_{std::move(plan)}, state_{std::move(state)} {}
 
+  const trial_plan& plan() const { return plan_; }
+  const trial_config& config() const { return plan_.config; }
   const trial_state& state() const { return state_; }
 
+  /// The step of the final checkpoint. `never` until that is known.
+  step_number end_step() const {
+    if (state_.stop) return state_.stop->after_step;
+    return state_.training_end ? state_.training_end->step : plan_.start.last_step.value_or(never);
+  }
+
   void record(event_body fact, double time = 0) {
-    state_.apply(fact, objective_);
-    pending_.record.events.push_back({std::move(fact), trial_, time});
+    state_.apply(fact, plan_.config.objective);
+    pending_.record.events.push_back({std::move(fact), plan_.id, time});
   }
 
   commit& files() { return pending_.record; }
   void send(order message) { pending_.orders.push_back(std::move(message)); }
   decisions take() { return std::exchange(pending_, {}); }
 
+  /// Nothing more is decided after either of these.
+  void abort(const std::string& reason) { close(abort_run{reason}); }
+  void close(order last_message) {
+    closed_ = true;
+    send(std::move(last_message));
+  }
+  bool closed() const { return closed_; }
+
 private:
-  trial_id trial_;
+  trial_plan plan_;
   trial_state state_;
-  std::optional<objective_config> objective_;
   decisions pending_;
+  bool closed_ = false;
 };
 
 }  // namespace troupe

@@ -1,5 +1,6 @@
 #include "runtime/coordinator/control/worker_roster.hpp"
 
+#include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
 
 namespace troupe {
@@ -18,9 +19,9 @@ void worker_roster::add_node(const node_joined& joined) {
   nodes_.at(local_node).address = joined.coordinator_address;
 }
 
-worker_id worker_roster::add_idle_here() {
-  workers_[++last_worker_] = {.node = local_node};
-  nodes_.at(local_node).idle.emplace("", last_worker_);
+worker_id worker_roster::add_idle_here(engine_kind engine) {
+  workers_[++last_worker_] = {.node = local_node, .engine = engine};
+  nodes_.at(local_node).idle.emplace(engine, std::nullopt, last_worker_);
   return last_worker_;
 }
 
@@ -52,12 +53,17 @@ worker_roster::node* worker_roster::node_for_scorer(const hire_worker& request) 
   return best;
 }
 
-worker_roster::assignment worker_roster::take_worker(node& host, const attempt_id& attempt, std::optional<int> slot) {
-  auto idle = host.idle.lower_bound({attempt.job, 0});
-  if (idle == host.idle.end() || idle->first != attempt.job) idle = host.idle.begin();
-  const bool is_new = idle == host.idle.end();
-  const worker_id id = is_new ? ++last_worker_ : host.idle.extract(idle).value().second;
-  workers_[id] = {host.offer.node, attempt.job, attempt.trial, slot};
+worker_roster::assignment worker_roster::take_worker(node& host, const hire_worker& request, std::optional<int> slot) {
+  const attempt_id& attempt = request.attempt;
+  const auto suits = [&](auto place) {
+    return place != host.idle.end() && std::get<engine_kind>(*place) == request.engine;
+  };
+  auto idle = host.idle.lower_bound({request.engine, attempt.job, 0});
+  if (!suits(idle) || std::get<1>(*idle) != attempt.job)
+    idle = host.idle.lower_bound({request.engine, std::nullopt, 0});
+  const bool is_new = !suits(idle);
+  const worker_id id = is_new ? ++last_worker_ : std::get<worker_id>(host.idle.extract(idle).value());
+  workers_[id] = {host.offer.node, request.engine, attempt.job, attempt.trial, slot};
   ++host.busy;
   return {.worker = id, .is_new = is_new, .node = host.offer.node, .place = {.slot = slot.value_or(0)}};
 }
@@ -67,15 +73,15 @@ std::vector<worker_roster::assignment> worker_roster::assign(const hire_worker& 
   if (request.slots == 0) {
     node* host = node_for_scorer(request);
     if (host == nullptr) return {};
-    assigned.push_back(take_worker(*host, request.attempt, std::nullopt));
+    assigned.push_back(take_worker(*host, request, std::nullopt));
     if (const auto trainer = trainers_.find(request.attempt.trial); trainer != trainers_.end())
       assigned.back().place.slot = workers_.at(trainer->second).slot.value_or(0);
     return assigned;
   }
   const std::vector<node*> hosts = nodes_for_trainer(request);
   for (node* host : hosts) {
-    assignment& next = assigned.emplace_back(
-        take_worker(*host, request.attempt, host->free_slots.extract(host->free_slots.begin()).value()));
+    assignment& next =
+        assigned.emplace_back(take_worker(*host, request, host->free_slots.extract(host->free_slots.begin()).value()));
     next.place.rank = static_cast<int>(assigned.size()) - 1;
     next.place.address = hosts.front() == hosts.back() ? "127.0.0.1" : host->address;
   }
@@ -95,17 +101,17 @@ std::string worker_roster::why_waiting(const hire_worker& request) const {
 void worker_roster::make_idle(worker_id id) {
   const worker was = workers_.at(id);
   remove(id);
-  workers_[id] = {.node = was.node, .job = was.job};
-  if (const auto host = nodes_.find(was.node); host != nodes_.end()) host->second.idle.emplace(was.job, id);
+  workers_[id] = {.node = was.node, .engine = was.engine, .job = was.job};
+  if (const auto host = nodes_.find(was.node); host != nodes_.end()) host->second.idle.emplace(was.engine, was.job, id);
 }
 
 void worker_roster::remove(worker_id id) {
-  const worker gone = workers_.extract(id).mapped();
+  const worker gone = take_entry(workers_, id);
   if (const auto trainer = trainers_.find(gone.trial.value_or(-1)); trainer != trainers_.end() && trainer->second == id)
     trainers_.erase(trainer);
   const auto host = nodes_.find(gone.node);
   if (host == nodes_.end()) return;
-  host->second.idle.erase({gone.job, id});
+  host->second.idle.erase({gone.engine, gone.job, id});
   if (gone.trial) --host->second.busy;
   if (gone.slot) host->second.free_slots.insert(*gone.slot);
 }

@@ -17,7 +17,7 @@ public:
     worker_id worker = 0;
     bool is_new = false;
     std::string node;
-    seat place;
+    replica_placement place;
   };
 
   /// With `replicas_may_span`, the replicas of one trainer may be on several nodes.
@@ -27,7 +27,8 @@ public:
   /// Its workers are removed one by one afterwards.
   void remove_node(const std::string& node) { nodes_.erase(node); }
 
-  worker_id add_idle_here();
+  worker_id add_idle_here(engine_kind engine);
+  /// Only a worker of the request's engine will do.
   /// One for each replica, or none at all if the job has to wait. A worker that last did the same job is preferred,
   /// because it has that job's data loaded.
   std::vector<assignment> assign(const hire_worker& request);
@@ -41,20 +42,21 @@ private:
     events::node_joined offer;
     std::string address;
     std::set<int> free_slots;
-    std::set<std::pair<std::string, worker_id>> idle;  // With the job that it last did.
+    std::set<std::tuple<engine_kind, std::optional<job_id>, worker_id>> idle;  // With the job that it last did.
     int busy = 0;
   };
 
   struct worker {
     std::string node;
-    std::string job;
+    engine_kind engine = engine_kind::libtorch;
+    std::optional<job_id> job;
     std::optional<trial_id> trial;  // While it is busy.
     std::optional<int> slot;        // If it holds one.
   };
 
   std::vector<node*> nodes_for_trainer(const hire_worker& request);
   node* node_for_scorer(const hire_worker& request);
-  assignment take_worker(node& host, const attempt_id& attempt, std::optional<int> slot);
+  assignment take_worker(node& host, const hire_worker& request, std::optional<int> slot);
 
   bool replicas_may_span_;
   worker_id last_worker_ = 0;

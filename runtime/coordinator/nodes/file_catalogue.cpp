@@ -15,11 +15,13 @@ constexpr std::size_t checkpoints_remembered = 4096;
 file_catalogue::file_catalogue(const run_plan& plan) : run_directory_{plan.directory} {
   for (const std::vector<trial_id>& trials : trials_to_inspect(plan.config)) {
     const trial_config config = plan.config.trial(trials.front());
-    for (const auto& [name, set] : config.data)
-      for (const std::string& file : {set.inputs, set.targets, set.file}) publish(file, false);
-    publish(config.task.init_from, false);
-    for (const std::string& file : config.task.files) publish(file, true);
-    for (const std::string& file : plan.inspections.at(inspection_key(config)).imported_files) publish(file, true);
+    if (const auto* torch = std::get_if<torch_config>(&config.engine_config)) {
+      for (const auto& [name, set] : torch->data)
+        for (const std::string& file : {set.inputs, set.targets, set.file}) publish(file, false);
+      publish(torch->task.init_from, false);
+      for (const std::string& file : torch->task.files) publish(file, true);
+      for (const std::string& file : plan.inspected(config).imported_files) publish(file, true);
+    }
   }
 }
 
@@ -32,25 +34,38 @@ void file_catalogue::publish(const std::string& file, bool for_every_job) {
     return;
   }
   if (!std::filesystem::is_regular_file(file))
-    throw input_error{"task.files", file + " is not a file or a folder", "correct the path"};
+    throw input_error{config_key{"task.files"}, file + " is not a file or a folder", "correct the path"};
   if (for_every_job) manifest_.for_every_job.push_back(file);
   if (!manifest_.files.contains(file)) lasting_[(manifest_.files[file] = hash_file(file)).hash] = file;
 }
 
-protocol::file_entry file_catalogue::publish_checkpoint(const attempt_id& reader, step_number step) {
-  const path file = run_directory_ / layout::checkpoint(reader.trial, step);
+protocol::file_list file_catalogue::publish_checkpoint(const attempt_id& reader, const checkpoint_ref& checkpoint) {
+  protocol::file_list list;
+  // The names are made here, so that nothing that a node says becomes a path.
+  const std::string own = layout::checkpoint_name(checkpoint.step);
+  for (const checkpoint_file& file : checkpoint.files) {
+    if (file.name != own && file.hash.find_first_not_of("0123456789abcdef") != std::string::npos)
+      throw link_error{"that is no hash"};
+    const std::string name = file.name == own ? own : layout::part_name(file.hash);
+    list.files[name] = publish_for(reader.job, run_directory_ / layout::checkpoint_file(reader.trial, name));
+  }
+  return list;
+}
+
+protocol::file_entry file_catalogue::publish_for(const job_id& reader, const path& file) {
   const std::string stamp = modification_stamp(file);
   {
     const std::scoped_lock lock{mutex_};
     // A job that asks again may have been sent something that did not match, so for it the file is read anew.
     const auto known = std::ranges::find(checkpoints_, stamp, &hashed_file::stamp);
-    if (known != checkpoints_.end() && known->readers.insert(reader.job).second) {
+    if (known != checkpoints_.end() && !known->readers.contains(reader)) {
+      known->readers.insert(reader);
       known->published_as = file;
       return known->entry;
     }
   }
   protocol::file_entry entry = hash_file(file);
-  remember({stamp, entry, file, {reader.job}});
+  remember({stamp, entry, file, {reader}});
   return entry;
 }
 

@@ -16,7 +16,7 @@ public:
   const protocol::file_list& manifest() const { return manifest_; }
 
   /// Throws `storage_error` if the run has no such checkpoint.
-  protocol::file_entry publish_checkpoint(const attempt_id& reader, step_number step);
+  protocol::file_list publish_checkpoint(const attempt_id& reader, const checkpoint_ref& checkpoint);
   /// Saves reading a file that has just been uploaded in order to hash it. This publishes nothing.
   void note_hash(const path& file, const protocol::file_entry& entry);
 
@@ -28,9 +28,10 @@ private:
     std::string stamp;  // It survives a rename.
     protocol::file_entry entry;
     path published_as;
-    std::set<std::string> readers;
+    std::set<job_id> readers;
   };
 
+  protocol::file_entry publish_for(const job_id& reader, const path& file);
   void remember(hashed_file file);
   void publish(const std::string& file, bool for_every_job);
 

@@ -135,12 +135,12 @@ void node_hub::dismiss_nodes() {
 
 // -- Workers ----------------------------------------------------------------------------------------------------------
 
-void node_hub::launch(worker_id worker, const std::string& name) {
+void node_hub::launch(worker_id worker, const std::string& name, engine_kind engine) {
   const std::scoped_lock lock{mutex_};
   const auto host = std::ranges::find_if(nodes_, [&](const auto& known) { return known.second.name == name; });
   if (host == nodes_.end()) return hear_.on_exit({worker, fmt::format("its node {} was lost", name), true});
   workers_[worker] = {.session = host->first};
-  host->second.orders.launch.push_back(worker);
+  host->second.orders.launch.push_back({worker, engine});
   changed_.notify_all();
 }
 
@@ -164,8 +164,10 @@ void node_hub::check_worker(const std::shared_ptr<tls_stream>& stream, const pro
   // The attempt decides which files are meant, so it must be the very one that the worker was given.
   const bool names_attempt = greeting.wants == purpose::checkpoint || greeting.wants == purpose::put;
   if (names_attempt &&
-      (greeting.attempt.job.empty() || greeting.attempt != worker->second.job.attempt || greeting.step < 0))
+      (greeting.attempt.number == 0 || greeting.attempt != worker->second.job.attempt || greeting.checkpoint.step < 0))
     throw link_error{"the worker does not have that job"};
+  if (greeting.hash.find_first_not_of("0123456789abcdef") != std::string::npos || greeting.hash.size() > 64)
+    throw link_error{"that is no hash"};
   std::vector<std::weak_ptr<tls_stream>>& streams = nodes_.at(greeting.session).streams;
   std::erase_if(streams, [](const std::weak_ptr<tls_stream>& weak) { return weak.expired(); });
   streams.push_back(stream);
@@ -177,7 +179,8 @@ void node_hub::serve_worker(tls_stream& stream, const protocol::greeting& greeti
   std::unique_ptr<readable_file> file;
   try {
     if (greeting.wants == purpose::manifest) answer = as_json(catalogue_.manifest());
-    if (greeting.wants == purpose::checkpoint) answer = as_json(catalogue_.publish_checkpoint(attempt, greeting.step));
+    if (greeting.wants == purpose::checkpoint)
+      answer = as_json(catalogue_.publish_checkpoint(attempt, greeting.checkpoint));
     if (greeting.wants == purpose::get) file = real_file_system().open_for_reading(catalogue_.find(greeting.hash));
   } catch (const std::exception& error) {
     return send_refusal(stream, error);
@@ -190,9 +193,7 @@ void node_hub::serve_worker(tls_stream& stream, const protocol::greeting& greeti
   } else if (greeting.wants == purpose::log) {
     copy_log(stream, greeting.worker);
   } else if (greeting.wants == purpose::put) {
-    const std::string name = attempt.job == trainer_job ? layout::checkpoint(attempt.trial, greeting.step)
-                                                        : layout::decode(attempt.trial, attempt.job, greeting.step);
-    const path staged = run_directory_ / layout::staged(name, attempt);
+    const path staged = run_directory_ / layout::staged_output(attempt, greeting.checkpoint.step, greeting.hash);
     receive_upload(stream, staged, [&](const protocol::file_entry& entry) { catalogue_.note_hash(staged, entry); });
   } else if (file) {
     send_file(stream, *file);

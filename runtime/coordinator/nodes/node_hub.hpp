@@ -19,7 +19,7 @@ public:
 
   node_hub(descriptor socket, const credentials& own, const run_plan& plan, handlers hear);
 
-  void launch(worker_id worker, const std::string& node);
+  void launch(worker_id worker, const std::string& node, engine_kind engine);
   void kill(worker_id worker);
   /// From now on the worker may upload for this attempt alone, and its output goes to this job's log.
   void assign(worker_id worker, const hire_worker& job);

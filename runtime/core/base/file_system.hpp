@@ -30,18 +30,13 @@ public:
   virtual void read(std::int64_t offset, std::span<char> into) const = 0;
 };
 
-/// As much of a file system as a job uses. Every operation throws `storage_error` if it fails.
-class job_files {
+/// Every operation throws `storage_error` if it fails.
+class file_system {
 public:
-  virtual ~job_files() = default;
-
+  virtual ~file_system() = default;
   /// Creates the file if need be, cuts it to `keep_bytes`, and appends after that.
   virtual std::unique_ptr<writable_file> open_for_writing(const path& file, std::int64_t keep_bytes) = 0;
   virtual std::unique_ptr<readable_file> open_for_reading(const path& file) = 0;
-};
-
-class file_system : public job_files {
-public:
   virtual void rename(const path& from, const path& to) = 0;
   /// Removes a file or a whole tree. It is no error if there is none.
   virtual void remove(const path& target) = 0;

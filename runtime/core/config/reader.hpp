@@ -27,6 +27,9 @@ constexpr bounds between(double low, double high) { return {low, high, true, tru
 /// From 0 up to, but without, 1.
 inline constexpr bounds below_one{.low = 0, .high = 1, .low_allowed = true};
 
+// Far beyond any real run, and low enough that steps times batches cannot overflow.
+inline constexpr bounds step_count = between(1, 1e12);
+
 /// One row of docs/config.md.
 struct key_description {
   std::string type;

@@ -22,7 +22,7 @@ void keep_common(json& common, const json& other) {
 }  // namespace
 
 run_config::run_config(config_document document, const parse_options& options)
-    : document_{std::move(document)}, cores_{options.cores} {
+    : document_{std::move(document)}, declared_{options.declared}, cores_{options.cores} {
   if (options.previous != nullptr) previous_ = *options.previous;
   if (const json* seed = find_key(document_.tree(), {"seed"})) seed_ = whole_number(*seed).value_or(0);
   if (document_.tree().contains("sweep")) {
@@ -44,6 +44,11 @@ run_config::run_config(config_document document, const parse_options& options)
   if (sweep_) check_sweep();
 }
 
+run_config run_config::with_declared(std::vector<job_id> scorers) const {
+  return run_config{document_,
+                    {.cores = cores_, .previous = previous_ ? &*previous_ : nullptr, .declared = std::move(scorers)}};
+}
+
 json run_config::params(trial_id trial) const { return sweep_ ? sweep_->params(trial, seed_) : json::object(); }
 
 trial_config run_config::with(const json& params) const {
@@ -51,11 +56,12 @@ trial_config run_config::with(const json& params) const {
   own.erase("sweep");
   if (sweep_)
     for (const sweep_axis& axis : sweep_->axes) own.set(split(axis.key, '.'), params.at(axis.key), axis.origin);
-  return parse_trial_config(own, {.cores = cores_, .previous = previous_ ? &*previous_ : nullptr});
+  return parse_trial_config(own,
+                            {.cores = cores_, .previous = previous_ ? &*previous_ : nullptr, .declared = declared_});
 }
 
 void run_config::check_sweep() {
-  if (!first_.objective)
+  if (!first_.objective && (declared_ || first_.engine() != engine_kind::script))
     throw input_error{document_.origin({"sweep"}) + ": sweep", "there is no objective to rank the trials by",
                       "add an [evaler.NAME], or an [objective]"};
   for (const sweep_axis& axis : sweep_->axes) {

@@ -11,6 +11,9 @@ public:
   /// Throws `input_error` if the document, or any swept value, is not valid.
   explicit run_config(config_document document, const parse_options& options = {});
 
+  /// The same config, with the evalers and decoders that its script has turned out to have. Throws `input_error`.
+  run_config with_declared(std::vector<job_id> scorers) const;
+
   const std::optional<sweep_config>& sweep() const { return sweep_; }
   int trials() const { return sweep_ ? sweep_->trials : 1; }
 
@@ -36,6 +39,7 @@ private:
 
   config_document document_;
   std::optional<json> previous_;
+  std::optional<std::vector<job_id>> declared_;
   int cores_;
   std::optional<sweep_config> sweep_;
   std::int64_t seed_ = 0;

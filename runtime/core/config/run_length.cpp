@@ -9,11 +9,11 @@ namespace {
 
 std::int64_t divided_upwards(std::int64_t total, std::int64_t part) { return (total + part - 1) / part; }
 
-std::int64_t batches_per_epoch(const trial_config& config, const data_facts& data) {
+std::int64_t batches_per_epoch(const torch_config& config, const data_facts& data) {
   std::int64_t batches = 0;
-  for (const auto& [name, weight] : config.train.data) {
+  for (const auto& [name, weight] : config.batching.data) {
     const std::int64_t source_rows = data.at(source_of(config.data, name)).file_rows;
-    batches += batches_in(config.train, name, rows_of(config.data, name, source_rows).count);
+    batches += batches_in(config.batching, name, rows_of(config.data, name, source_rows).count);
   }
   return batches;
 }
@@ -41,29 +41,30 @@ row_range rows_of(const data_configs& data, const std::string& name, std::int64_
     range = {.first = range.first + taken, .count = range.count - taken};
   }
   if (range.count <= 0)
-    throw input_error{"data." + name, fmt::format("no rows are left for it: data.{} has {}", source, source_rows),
+    throw input_error{config_key{"data." + name},
+                      fmt::format("no rows are left for it: data.{} has {}", source, source_rows),
                       "add rows, or lower the holdout fractions"};
   return range;
 }
 
-std::int64_t batches_in(const train_config& train, const std::string& name, std::int64_t rows) {
-  if (train.drop_last && rows < train.batch_size)
-    throw input_error{"train.drop_last",
-                      fmt::format("data.{} has {} rows, less than one batch of {}", name, rows, train.batch_size),
+std::int64_t batches_in(const batching_config& batching, const std::string& name, std::int64_t rows) {
+  if (batching.drop_last && rows < batching.batch_size)
+    throw input_error{config_key{"train.drop_last"},
+                      fmt::format("data.{} has {} rows, less than one batch of {}", name, rows, batching.batch_size),
                       "lower `batch_size`, or set `drop_last = false`"};
-  return train.drop_last ? rows / train.batch_size : divided_upwards(rows, train.batch_size);
+  return batching.drop_last ? rows / batching.batch_size : divided_upwards(rows, batching.batch_size);
 }
 
-run_length::run_length(const train_config& train, std::int64_t batches_per_epoch)
+run_length::run_length(const train_config& train, std::int64_t update_frequency, std::int64_t batches_per_epoch)
     : batches_per_epoch_{batches_per_epoch},
-      update_frequency_{train.update_frequency},
-      steps_per_epoch_{divided_upwards(batches_per_epoch, train.update_frequency)},
+      update_frequency_{update_frequency},
+      steps_per_epoch_{divided_upwards(batches_per_epoch, update_frequency)},
       last_step_{train.max_steps.value_or(std::numeric_limits<step_number>::max())} {
   if (train.max_epochs) last_step_ = std::min(last_step_, steps_for_epochs(*train.max_epochs, steps_per_epoch_));
 }
 
 run_length::run_length(const trial_config& config, const data_facts& data)
-    : run_length{config.train, batches_per_epoch(config, data)} {}
+    : run_length{config.train, config.torch().batching.update_frequency, batches_per_epoch(config.torch(), data)} {}
 
 std::int64_t run_length::batches_in_step(batch_number first) const {
   return std::min(update_frequency_, batches_per_epoch_ - (first % batches_per_epoch_));
@@ -71,20 +72,6 @@ std::int64_t run_length::batches_in_step(batch_number first) const {
 
 std::int64_t run_length::epoch_after(batch_number batches) const {
   return std::max<std::int64_t>(1, divided_upwards(batches, batches_per_epoch_));
-}
-
-checkpoint_schedule::checkpoint_schedule(const checkpoint_config& config, step_number last_step)
-    : every_steps_{config.every_steps},
-      at_steps_{config.at_steps.begin(), config.at_steps.end()},
-      last_step_{last_step} {}
-
-step_number checkpoint_schedule::after(step_number step, std::int64_t count) const {
-  for (; count > 0 && step < last_step_; --count) {
-    const auto listed = at_steps_.upper_bound(step);
-    step = ((step / every_steps_) + 1) * every_steps_;
-    if (listed != at_steps_.end()) step = std::min(step, *listed);
-  }
-  return std::min(step, last_step_);
 }
 
 }  // namespace troupe

@@ -16,11 +16,11 @@ struct row_range {
 row_range rows_of(const data_configs& data, const std::string& name, std::int64_t source_rows);
 
 /// Throws `input_error` if there is not one batch.
-std::int64_t batches_in(const train_config& train, const std::string& name, std::int64_t rows);
+std::int64_t batches_in(const batching_config& batching, const std::string& name, std::int64_t rows);
 
 class run_length {
 public:
-  run_length(const train_config& train, std::int64_t batches_per_epoch);
+  run_length(const train_config& train, std::int64_t update_frequency, std::int64_t batches_per_epoch);
   run_length(const trial_config& config, const data_facts& data);
 
   step_number last_step() const { return last_step_; }
@@ -35,21 +35,6 @@ private:
   std::int64_t batches_per_epoch_;
   std::int64_t update_frequency_;
   step_number steps_per_epoch_;
-  step_number last_step_;
-};
-
-/// The steps of scheduled checkpoints: 0, multiples of `every_steps`, `at_steps`, and the last.
-class checkpoint_schedule {
-public:
-  checkpoint_schedule(const checkpoint_config& config, step_number last_step);
-
-  bool contains(step_number step) const { return step == 0 || after(step - 1) == step; }
-  /// The `count`th scheduled step after `step`, or else the last step.
-  step_number after(step_number step, std::int64_t count = 1) const;
-
-private:
-  step_number every_steps_;
-  std::set<step_number> at_steps_;
   step_number last_step_;
 };
 

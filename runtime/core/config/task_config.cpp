@@ -72,7 +72,7 @@ data_config read_data_set(const section& table, const task_config& task) {
 task_config read_task(const section& root) {
   const section table = root.table("task");
   task_config task;
-  task.kind = table.choice("kind", {"classifier", "regressor", "seq2seq", "python", "plugin"});
+  task.kind = table.choice("kind", {"classifier", "regressor", "seq2seq", "python", "plugin", "script"});
 
   const section network =
       table.when(task.kind == "classifier" || task.kind == "regressor", "a classifier or regressor");

@@ -7,6 +7,7 @@
 #include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/clock.hpp"
 #include "runtime/core/base/errors.hpp"
+#include "runtime/core/journal/released_events.hpp"
 
 namespace troupe {
 namespace {
@@ -35,6 +36,7 @@ std::optional<event_parser::line> parse_line(event_parser& parser, std::string_v
   std::optional<event_parser::line> parsed = parser.parse(line);
   if (parsed && parsed->check && *parsed->check != check_of(line.substr(0, line.rfind(check_opening))))
     return std::nullopt;
+  if (parsed) complete_released(parsed->fact.body);
   return parsed;
 }
 

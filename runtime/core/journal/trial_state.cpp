@@ -5,18 +5,23 @@
 namespace troupe {
 namespace {
 
-void add_result(trial_state& state, const std::string& job, step_number step, const metric_map& metrics,
-                const std::optional<objective_config>& objective) {
-  state.jobs[job].last_result = step;
-  if (const auto saved = state.checkpoints.find(step); saved != state.checkpoints.end())
-    saved->second.results[job] = metrics;
-  if (!objective || objective->job != job || !metrics.contains(objective->metric)) return;
-  const score result{step, metrics.at(objective->metric)};
+void add_score(trial_state& state, step_number step, const metric_map& metrics, const objective_config& objective) {
+  if (!metrics.contains(objective.metric)) return;
+  const score result{step, metrics.at(objective.metric)};
   state.results.push_back(result);
   const std::optional<score> best = state.best();
-  if (!objective->gains(result.value, best ? std::optional{best->value} : std::nullopt)) return;
+  if (!objective.gains(result.value, best ? std::optional{best->value} : std::nullopt)) return;
   state.gains.push_back(result);
   if (state.gains.size() > trial_state::gains_remembered) state.gains.pop_front();
+}
+
+void add_result(trial_state& state, const job_id& job, step_number step, const metric_map& metrics,
+                const std::optional<objective_config>& objective) {
+  state.jobs[job].last_result = step;
+  state.jobs[job].results[step] = metrics;
+  if (const auto saved = state.checkpoints.find(step); saved != state.checkpoints.end())
+    saved->second.results[job] = metrics;
+  if (objective && objective->job == job) add_score(state, step, metrics, *objective);
 }
 
 /// The objective never runs ahead of its verdicts, so it has no result to void.
@@ -24,6 +29,7 @@ void discard(trial_state& state, const events::discarded& fact) {
   const step_number last = fact.after_step;
   state.stop = fact;
   state.halt.reset();
+  for (auto& [job, record] : state.jobs) record.results.erase(record.results.upper_bound(last), record.results.end());
   state.checkpoints.erase(state.checkpoints.upper_bound(last), state.checkpoints.end());
   std::erase_if(state.rollbacks, [&](const events::rolled_back& rollback) { return rollback.to_step >= last; });
   const auto final = state.checkpoints.find(last);
@@ -46,6 +52,7 @@ void trial_state::apply(const event_body& fact, const std::optional<objective_co
           [&](const events::trial_reopened&) {
             ended.reset();
             halt.reset();
+            training_end.reset();
             // An early stop is judged anew, by the rule as it now stands.
             if (stop && stop->outcome == trial_outcome::early_stopped) stop.reset();
             // The user may have restored a damaged file.
@@ -56,6 +63,7 @@ void trial_state::apply(const event_body& fact, const std::optional<objective_co
           [&](const events::checkpoint_saved& e) {
             checkpoint_record& record = checkpoints[e.step];
             record.kind = e.kind;
+            record.files = e.files;
             record.damaged = false;
           },
           [&](const events::checkpoint_removed& e) { checkpoints.erase(e.step); },
@@ -67,9 +75,11 @@ void trial_state::apply(const event_body& fact, const std::optional<objective_co
           [&](const events::decode_done& e) { add_result(*this, e.job, e.step, e.metrics, objective); },
           [&](const events::rolled_back& e) {
             rollbacks.push_back(e);
+            training_end.reset();
             std::erase_if(checkpoints,
                           [&](const auto& saved) { return saved.first > e.to_step && !saved.second.scheduled(); });
           },
+          [&](const events::training_ended& e) { training_end = e; },
           [&](const events::halted& e) { halt = e; },
           [&](const events::rung_judged& e) { rungs[e.step] = e; },
           [&](const events::discarded& e) { discard(*this, e); },
@@ -81,6 +91,19 @@ void trial_state::apply(const event_body& fact, const std::optional<objective_co
       fact);
 }
 
+void trial_state::rescore(const std::optional<objective_config>& objective) {
+  results.clear();
+  gains.clear();
+  if (!objective || !jobs.contains(objective->job)) return;
+  for (const auto& [step, metrics] : jobs.at(objective->job).results) add_score(*this, step, metrics, *objective);
+}
+
+bool trial_state::uses_file(const std::string& name) const {
+  return std::ranges::any_of(checkpoints, [&](const auto& saved) {
+    return std::ranges::count(saved.second.files, name, &checkpoint_file::name) > 0;
+  });
+}
+
 std::optional<score> trial_state::best() const { return gains.empty() ? std::nullopt : std::optional{gains.back()}; }
 
 jump_map trial_state::jumps() const {
@@ -89,18 +112,18 @@ jump_map trial_state::jumps() const {
   return map;
 }
 
-step_number trial_state::last_result(const std::string& job) const {
+step_number trial_state::last_result(const job_id& job) const {
   const auto record = jobs.find(job);
   return record == jobs.end() ? 0 : record->second.last_result;
 }
 
-bool trial_state::owes(const std::string& job, step_number step) const {
+bool trial_state::owes(const job_id& job, step_number step) const {
   const auto saved = checkpoints.find(step);
   return saved != checkpoints.end() && saved->second.scheduled() && step > last_result(job) &&
          !saved->second.skipped_by.contains(job);
 }
 
-std::vector<step_number> trial_state::owed(const std::string& job) const {
+std::vector<step_number> trial_state::owed(const job_id& job) const {
   std::vector<step_number> steps;
   for (auto saved = checkpoints.upper_bound(last_result(job)); saved != checkpoints.end(); ++saved)
     if (owes(job, saved->first)) steps.push_back(saved->first);

@@ -8,9 +8,10 @@ namespace troupe {
 
 struct checkpoint_record {
   checkpoint_kind kind = checkpoint_kind::scheduled;
+  std::vector<checkpoint_file> files;
   bool damaged = false;
-  std::map<std::string, metric_map> results;  // By job.
-  std::set<std::string> skipped_by;
+  std::map<job_id, metric_map> results;
+  std::set<job_id> skipped_by;
 
   bool scheduled() const { return kind == checkpoint_kind::scheduled; }
 };
@@ -18,6 +19,7 @@ struct checkpoint_record {
 struct job_record {
   int attempts = 0;
   step_number last_result = 0;  // Results come in step order, so nothing up to here is still owed.
+  std::map<step_number, metric_map> results;
 };
 
 /// What the journal says about one trial. It changes only by `apply`, so replaying the journal rebuilds it exactly.
@@ -27,26 +29,33 @@ struct trial_state {
 
   std::optional<events::trial_started> started;
   std::map<step_number, checkpoint_record> checkpoints;  // Those on disk.
-  std::map<std::string, job_record> jobs;
+  std::map<job_id, job_record> jobs;
   std::vector<events::rolled_back> rollbacks;
   std::vector<score> results;  // Of the objective.
   std::deque<score> gains;     // The newest strict gains among them.
   std::map<step_number, events::rung_judged> rungs;
   std::map<std::string, step_number> exports;
+  std::optional<events::training_ended> training_end;
   std::optional<events::halted> halt;
   std::optional<events::discarded> stop;
   std::optional<events::trial_ended> ended;
 
   void apply(const event_body& fact, const std::optional<objective_config>& objective);
 
+  /// Works out `results` and `gains` anew, for an objective that was chosen after some results had come.
+  void rescore(const std::optional<objective_config>& objective);
+
   std::optional<score> best() const;
+  checkpoint_ref checkpoint(step_number step) const { return {step, checkpoints.at(step).files}; }
+  /// Whether a checkpoint on disk has a file of this name.
+  bool uses_file(const std::string& name) const;
   jump_map jumps() const;
-  step_number last_result(const std::string& job) const;
+  step_number last_result(const job_id& job) const;
 
   /// Whether `job` has yet to evaluate or skip the checkpoint at `step`.
-  bool owes(const std::string& job, step_number step) const;
+  bool owes(const job_id& job, step_number step) const;
   /// Every checkpoint that `job` owes, oldest first.
-  std::vector<step_number> owed(const std::string& job) const;
+  std::vector<step_number> owed(const job_id& job) const;
 
   bool is_whole(step_number step) const;
   /// The newest whole checkpoint of either kind that is not after `step`.

@@ -11,21 +11,27 @@ namespace troupe {
 inline constexpr stored_format checkpoint_format{"troupe_checkpoint", 1};
 inline constexpr std::string_view model_prefix = "model.";
 
-/// All of training that is not a tensor. Randomness and the learning rate follow from `step` and `next_batch`.
+/// Where training stands, apart from what the engine keeps in tensors and metadata.
 struct training_position {
   step_number step = 0;
-  batch_number next_batch = 0;
-  double loss_sum = 0;  // Weighted, since the last progress event.
+  batch_number next_batch = 0;  // Only the engine knows what it counts.
+  double loss_sum = 0;          // Weighted, since the last progress event.
   double loss_weight = 0;
   std::vector<std::string> non_finite_at_start;  // Masks and the like, which the finiteness check leaves alone.
+};
+
+/// What goes into one file.
+struct snapshot_part {
+  tensor_index index;
+  std::span<char> data;
+  std::shared_ptr<void> memory;  // Owns `data`, which for a GPU is pinned.
 };
 
 /// The kept buffer that the trainer copies its state into.
 struct snapshot {
   training_position position;
-  tensor_index index;
-  std::span<char> data;
-  std::shared_ptr<void> memory;  // Owns `data`, which for a GPU is pinned.
+  snapshot_part own;                 // The step's own file.
+  std::vector<snapshot_part> parts;  // Files named by their hashes, which checkpoints may share.
   /// If set, a copy from a GPU is still under way, and this waits for it.
   std::function<void()> await_copy;
 };
@@ -34,17 +40,23 @@ struct snapshot {
 /// At step 0, notes in the snapshot which tensors start out that way.
 std::string find_non_finite(snapshot& state);
 
-void write_checkpoint(job_files& files, const path& file, const snapshot& state);
+/// Opens the place for a part with this hash, or with none for the step's own file.
+using checkpoint_sink = std::function<std::unique_ptr<writable_file>(const std::optional<std::string>& part)>;
 
-/// A checkpoint whose checksum has been verified. Throws `damaged_file`.
+checkpoint_ref write_checkpoint(const checkpoint_sink& open, const snapshot& state);
+
+/// A checkpoint's own file, with its parts, whose checksums have all been verified. Throws `damaged_file`.
 class checkpoint_reader : public safetensors_reader {
 public:
-  checkpoint_reader(job_files& files, const path& file, step_number expected_step);
+  checkpoint_reader(file_system& files, const path& folder, const checkpoint_ref& checkpoint);
 
   const training_position& position() const { return position_; }
+  /// The parts, and then the step's own file.
+  std::vector<const safetensors_reader*> files() const;
 
 private:
   training_position position_;
+  std::vector<safetensors_reader> parts_;
 };
 
 }  // namespace troupe

@@ -19,6 +19,38 @@ void copy_code(file_system& files, const std::vector<std::string>& code_files, c
   }
 }
 
+/// A tensor of an export, and where a checkpoint has it.
+struct exported_tensor {
+  const safetensors_reader* file;
+  const tensor_entry* entry;
+};
+
+using exported_tensors = std::vector<std::pair<std::string, exported_tensor>>;
+
+exported_tensors model_of(const checkpoint_reader& checkpoint) {
+  exported_tensors model;
+  for (const safetensors_reader* file : checkpoint.files())
+    for (const tensor_entry& entry : file->index().tensors)
+      if (entry.name.starts_with(model_prefix))
+        model.push_back({entry.name.substr(model_prefix.size()), {file, &entry}});
+  return model;
+}
+
+void write_weights(file_system& files, const path& target, const exported_tensors& tensors, step_number step) {
+  tensor_index weights;
+  weights.metadata = {{"format", "pt"}, exported_weights_format.entry(), {"step", std::to_string(step)}};
+  for (const auto& [name, source] : tensors) weights.tensors.push_back({name, source.entry->type, source.entry->sizes});
+  weights.lay_out();
+  const std::map<std::string, exported_tensor> sources{tensors.begin(), tensors.end()};
+  write_safetensors(files, partial_name(target), weights, [&](const auto& sink) {
+    for (const tensor_entry& tensor : weights.tensors) {
+      const auto& [file, entry] = sources.at(tensor.name);
+      file->stream(*entry, sink);
+    }
+  });
+  publish(files, partial_name(target), target);
+}
+
 void copy_tree(file_system& files, const path& source, const path& target) {
   const std::vector<std::string> names = files.list(source);
   if (names.empty()) {
@@ -32,7 +64,7 @@ void copy_tree(file_system& files, const path& source, const path& target) {
 }  // namespace
 
 void write_export(file_system& files, const path& run, const export_checkpoint& order) {
-  const checkpoint_reader checkpoint{files, run / layout::checkpoint(order.trial, order.step), order.step};
+  const checkpoint_reader checkpoint{files, run / layout::checkpoints(order.trial), order.checkpoint};
   const path folder = run / layout::export_folder(order.trial, order.name);
   make_directories(files, folder);
   copy_code(files, order.code_files, folder);
@@ -43,21 +75,7 @@ void write_export(file_system& files, const path& run, const export_checkpoint& 
   const std::string text = to_text(as_json(description), 1) + "\n";
   const path described = folder / layout::description;
   if (!files.exists(described) || read_whole(files, described) != text) write_atomically(files, described, text);
-
-  tensor_index weights;
-  weights.metadata = {{"format", "pt"}, exported_weights_format.entry(), {"step", std::to_string(order.step)}};
-  for (tensor_entry tensor : checkpoint.index().tensors) {
-    if (!tensor.name.starts_with(model_prefix)) continue;
-    tensor.name.erase(0, model_prefix.size());
-    weights.tensors.push_back(std::move(tensor));
-  }
-  weights.lay_out();
-  const path target = folder / layout::weights;
-  write_safetensors(files, partial_name(target), weights, [&](const auto& sink) {
-    for (const tensor_entry& tensor : weights.tensors)
-      checkpoint.stream(*checkpoint.find(std::string{model_prefix} + tensor.name), sink);
-  });
-  publish(files, partial_name(target), target);
+  write_weights(files, folder / layout::weights, model_of(checkpoint), order.checkpoint.step);
 }
 
 void write_winner(file_system& files, const path& run, const export_winner& order) {

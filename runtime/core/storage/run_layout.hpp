@@ -37,29 +37,31 @@ inline std::string exports(trial_id id) { return trial(id) + "/exports"; }
 inline std::string logs(trial_id id) { return trial(id) + "/logs"; }
 inline std::string all_decodes(trial_id id) { return trial(id) + "/decodes"; }
 
-inline std::string checkpoint(trial_id id, step_number step) {
-  return fmt::format("{}/{}.safetensors", checkpoints(id), step_name(step));
+/// The name of a checkpoint's own file, and that of a part, which several checkpoints may share.
+inline std::string checkpoint_name(step_number step) { return step_name(step) + ".safetensors"; }
+inline std::string part_name(std::string_view hash) { return fmt::format("part-{}.safetensors", hash); }
+
+inline std::string checkpoint_file(trial_id id, std::string_view name) {
+  return fmt::format("{}/{}", checkpoints(id), name);
 }
+inline std::string checkpoint(trial_id id, step_number step) { return checkpoint_file(id, checkpoint_name(step)); }
 
 inline std::string export_folder(trial_id id, std::string_view name) { return fmt::format("{}/{}", exports(id), name); }
 
-/// `job` is "decoder.NAME".
-inline std::string decodes(trial_id id, std::string_view job) {
-  return fmt::format("{}/{}", all_decodes(id), job.substr(job.find('.') + 1));
-}
+inline std::string decodes(trial_id id, const job_id& job) { return fmt::format("{}/{}", all_decodes(id), job.name); }
 
-inline std::string decode(trial_id id, std::string_view job, step_number step) {
+inline std::string decode(trial_id id, const job_id& job, step_number step) {
   return fmt::format("{}/{}.jsonl", decodes(id, job), step_name(step));
 }
 
-inline std::string log(trial_id id, std::string_view job) { return fmt::format("{}/{}.log", logs(id), job); }
+inline std::string log(trial_id id, const job_id& job) { return fmt::format("{}/{}.log", logs(id), job); }
 
-inline std::string summaries(trial_id id, std::string_view job) {
-  return fmt::format("{}/summaries/{}", trial(id), job == trainer_job ? "train" : job);
+inline std::string summaries(trial_id id, const job_id& job) {
+  return fmt::format("{}/summaries/{}", trial(id), job.trains() ? "train" : job.text());
 }
 
-inline std::string callbacks(trial_id id, std::string_view job) {
-  return fmt::format("{}/callbacks/{}", trial(id), job == trainer_job ? "train" : "eval");
+inline std::string callbacks(trial_id id, const job_id& job) {
+  return fmt::format("{}/callbacks/{}", trial(id), job.trains() ? "train" : "eval");
 }
 
 inline std::string staging_suffix(const attempt_id& attempt) {
@@ -68,5 +70,12 @@ inline std::string staging_suffix(const attempt_id& attempt) {
 
 /// Where a worker writes `name`. Only the coordinator renames it, so a stale worker can publish nothing.
 inline std::string staged(const std::string& name, const attempt_id& attempt) { return name + staging_suffix(attempt); }
+
+/// Where a decoder writes its rows for a step, or a trainer its checkpoint: the step's own file, or the part with this
+/// hash.
+inline std::string staged_output(const attempt_id& attempt, step_number step, const std::string& part) {
+  if (!attempt.job.trains()) return staged(decode(attempt.trial, attempt.job, step), attempt);
+  return staged(checkpoint_file(attempt.trial, part.empty() ? checkpoint_name(step) : part_name(part)), attempt);
+}
 
 }  // namespace troupe::layout

@@ -17,9 +17,9 @@ void run_store::apply(commit& change) {
 }
 
 void run_store::remove_leftovers(const attempt_id& attempt) {
-  if (attempt.job.starts_with("evaler.")) return;
-  const path folder = directory_ / (attempt.job == trainer_job ? layout::checkpoints(attempt.trial)
-                                                               : layout::decodes(attempt.trial, attempt.job));
+  if (attempt.job.role == job_role::evaler) return;
+  const path folder = directory_ / (attempt.job.trains() ? layout::checkpoints(attempt.trial)
+                                                         : layout::decodes(attempt.trial, attempt.job));
   for (const std::string& name : files_.list(folder))
     if (name.ends_with(layout::staging_suffix(attempt))) files_.remove(folder / name);
 }

@@ -54,7 +54,12 @@ std::int64_t tensor_index::lay_out() {
   return offset;
 }
 
-void write_safetensors(job_files& files, const path& file, const tensor_index& index, const byte_producer& data) {
+void write_safetensors(file_system& files, const path& file, const tensor_index& index, const byte_producer& data) {
+  write_safetensors([&](const std::string& /*hash*/) { return files.open_for_writing(file, 0); }, index, data);
+}
+
+file_summary write_safetensors(const std::function<std::unique_ptr<writable_file>(const std::string& hash)>& open,
+                               const tensor_index& index, const byte_producer& data) {
   std::string header = header_for(index);
   checksum sum;
   std::int64_t total = std::ssize(header);
@@ -65,16 +70,17 @@ void write_safetensors(job_files& files, const path& file, const tensor_index& i
   });
   header.replace(checksum_place(header), blank_checksum.size(), sum.hex());
   try {
-    const auto out = files.open_for_writing(file, 0);
+    const auto out = open(sum.hex());
     out->append(header);
     data([&](std::string_view piece) { out->append(piece); });
     out->sync();
   } catch (const storage_error& error) {
     throw storage_error{with_bytes_needed(error, total)};
   }
+  return {total, sum.hex()};
 }
 
-safetensors_reader::safetensors_reader(job_files& files, path file) : name_{std::move(file)} {
+safetensors_reader::safetensors_reader(file_system& files, path file) : name_{std::move(file)} {
   try {
     file_ = files.open_for_reading(name_);
   } catch (const storage_error& error) {
@@ -145,14 +151,18 @@ const tensor_entry* safetensors_reader::find(const std::string& name) const {
   return found == positions_.end() ? nullptr : &index_.tensors[found->second];
 }
 
-void safetensors_reader::verify() const {
+std::string safetensors_reader::stored_checksum() const {
   const auto stored = index_.metadata.find(checksum_key);
+  return stored == index_.metadata.end() ? "" : stored->second;
+}
+
+void safetensors_reader::verify() const {
   const std::size_t place = checksum_place(header_);
-  if (stored == index_.metadata.end() || place == std::string::npos) refuse("it has no checksum");
+  if (place == std::string::npos) refuse("it has no checksum");
   checksum sum;
   sum.add(std::string{header_}.replace(place, blank_checksum.size(), blank_checksum));
   stream_range(0, file_->size() - std::ssize(header_), [&](std::string_view piece) { sum.add(piece); });
-  if (sum.hex() != stored->second) refuse("its checksum does not match its contents");
+  if (sum.hex() != stored_checksum()) refuse("its checksum does not match its contents");
 }
 
 bool safetensors_reader::verify_as(const stored_format& format) const {
@@ -166,7 +176,7 @@ bool safetensors_reader::verify_as(const stored_format& format) const {
 }
 
 void safetensors_reader::read(const tensor_entry& tensor, std::span<char> into) const {
-  if (std::ssize(into) != tensor.bytes) throw std::logic_error{"the buffer does not fit tensor " + tensor.name};
+  ensure(std::ssize(into) == tensor.bytes, "a buffer is as large as the tensor that is read into it");
   read_range(std::ssize(header_) + tensor.offset, into);
 }
 

@@ -36,18 +36,28 @@ struct tensor_index {
 /// Hands the data to its argument in pieces, in the order of the offsets.
 using byte_producer = std::function<void(const std::function<void(std::string_view)>&)>;
 
-/// Writes and syncs a file. `data` is called twice, because the checksum comes before what it covers.
-void write_safetensors(job_files& files, const path& file, const tensor_index& index, const byte_producer& data);
+struct file_summary {
+  std::int64_t bytes = 0;
+  std::string hash;  // The checksum in its metadata.
+};
+
+/// Writes and syncs the file that `open` gives for the checksum. `data` is called twice, because the checksum comes
+/// before what it covers.
+file_summary write_safetensors(const std::function<std::unique_ptr<writable_file>(const std::string& hash)>& open,
+                               const tensor_index& index, const byte_producer& data);
+void write_safetensors(file_system& files, const path& file, const tensor_index& index, const byte_producer& data);
 
 /// Every failure, a missing file included, is a `damaged_file`.
 class safetensors_reader {
 public:
-  safetensors_reader(job_files& files, path file);
+  safetensors_reader(file_system& files, path file);
 
   const path& file() const { return name_; }
   const tensor_index& index() const { return index_; }
   const tensor_entry* find(const std::string& name) const;
 
+  /// Empty if it has none.
+  std::string stored_checksum() const;
   /// Reads the whole file, and throws unless it has a checksum that matches.
   void verify() const;
   /// False if the file is not of this kind. Otherwise verifies it, and throws `input_error` for a later version.

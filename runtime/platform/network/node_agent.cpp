@@ -1,6 +1,7 @@
 #include "runtime/platform/network/node_agent.hpp"
 
 #include "runtime/core/base/errors.hpp"
+#include "runtime/platform/process/installation.hpp"
 
 namespace troupe {
 
@@ -26,7 +27,7 @@ void node_agent::serve() {
     for (const protocol::worker_exit& exit : news.exits) clear_away(exit.worker);
     control_->send(as_json(news));
     orders = json_as<protocol::node_orders>(control_->receive());
-    for (const worker_id id : orders.launch) launch(id);
+    for (const auto& [id, engine] : orders.launch) launch(id, engine);
     for (const worker_id id : orders.kill)
       if (workers_.contains(id)) processes_.kill(workers_.at(id).ticket);
   }
@@ -40,9 +41,9 @@ descriptor node_agent::connect(worker& owner, worker_id id, protocol::purpose wa
   return std::move(theirs);
 }
 
-void node_agent::launch(worker_id id) {
+void node_agent::launch(worker_id id, engine_kind engine) {
   worker& started = workers_[id];
-  process_spec spec{.command = {options_.worker_program, "serve", std::to_string(id), std::to_string(::getpid()),
+  process_spec spec{.command = {worker_program(engine), "serve", std::to_string(id), std::to_string(::getpid()),
                                 "--join", options_.join_file, "--session", welcome_.session, "--cache", options_.cache,
                                 "--cache-bytes", std::to_string(options_.cache_bytes), "--scratch",
                                 options_.scratch / welcome_.session / std::to_string(id)},

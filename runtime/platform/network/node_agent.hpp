@@ -15,7 +15,6 @@ struct node_options {
   path cache;
   std::int64_t cache_bytes = 0;
   path scratch;  // This node process's own, inside the cache.
-  path worker_program;
 };
 
 /// One stay of a node in a run: it starts and kills workers as it is told, and carries their connections.
@@ -47,7 +46,7 @@ private:
     protocol::node_news news;
   };
 
-  void launch(worker_id id);
+  void launch(worker_id id, engine_kind engine);
   descriptor connect(worker& owner, worker_id id, protocol::purpose wants);
   void clear_away(worker_id id);
 

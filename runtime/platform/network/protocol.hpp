@@ -12,7 +12,7 @@ enum class purpose {
   link,        // A worker's CAF connection.
   log,         // A worker's output.
   manifest,    // `file_list`: the data and code that the run has published.
-  checkpoint,  // `file_entry`: one of the checkpoints of the worker's trial.
+  checkpoint,  // `file_list`: the files of one of the checkpoints of the worker's trial.
   get,         // The bytes of a published file.
   put,         // The bytes of the worker's checkpoint or decodes, each piece behind a `piece`.
 };
@@ -29,8 +29,8 @@ struct greeting {
   std::string session;        // For all else: from the welcome.
   worker_id worker = 0;
   attempt_id attempt;
-  step_number step = 0;
-  std::string hash;
+  checkpoint_ref checkpoint;  // To read. To put, only its step.
+  std::string hash;           // Of the file to get. To put, of the part, or empty for the step's own file.
 };
 
 /// Comes first in the answer to every greeting, and last in the answer to a put.
@@ -54,8 +54,13 @@ struct node_news {
   std::vector<worker_exit> exits;
 };
 
+struct worker_launch {
+  worker_id worker = 0;
+  engine_kind engine = engine_kind::libtorch;
+};
+
 struct node_orders {
-  std::vector<worker_id> launch;
+  std::vector<worker_launch> launch;
   std::vector<worker_id> kill;
   bool over = false;
 };

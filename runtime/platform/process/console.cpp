@@ -71,7 +71,8 @@ private:
   void change(const std::function<void()>& apply) {
     std::unique_lock lock{mutex_};
     apply();
-    if (!std::exchange(started_, true)) std::thread{[this] { keep_writing(); }}.detach();
+    if (!started_) std::thread{[this] { keep_writing(); }}.detach();
+    started_ = true;
     lock.unlock();
     wanted_.notify_one();
   }
@@ -81,8 +82,9 @@ private:
     while (true) {
       wanted_.wait(lock, [this] { return has_work(); });
       std::string text;
-      if (const std::int64_t dropped = std::exchange(dropped_, 0); dropped > 0)
-        text = fmt::format("warning: this output was held up, so it leaves out {} here\n", counted(dropped, "line"));
+      if (dropped_ > 0)
+        text = fmt::format("warning: this output was held up, so it leaves out {} here\n", counted(dropped_, "line"));
+      dropped_ = 0;
       for (const std::string& line : std::exchange(lines_, {})) text += line;
       std::optional<std::string> footer = std::exchange(next_footer_, std::nullopt);
       writing_ = true;

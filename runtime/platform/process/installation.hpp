@@ -1,5 +1,6 @@
 #pragma once
 
+#include "messages/vocabulary.hpp"
 #include "runtime/core/base/file_system.hpp"
 
 namespace troupe {
@@ -8,6 +9,10 @@ namespace troupe {
 inline path installed_file(const std::string& name) {
   const path bin = std::filesystem::read_symlink("/proc/self/exe").parent_path();
   return name.starts_with("lib") ? bin.parent_path() / "lib" / "troupe" / name : bin / name;
+}
+
+inline path worker_program(engine_kind engine) {
+  return installed_file(engine == engine_kind::script ? "troupe-script-worker" : "troupe-worker");
 }
 
 }  // namespace troupe

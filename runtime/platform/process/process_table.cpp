@@ -15,6 +15,7 @@
 #include <thread>
 
 #include "runtime/core/base/errors.hpp"
+#include "runtime/platform/process/descendants.hpp"
 
 namespace troupe {
 namespace {
@@ -49,7 +50,7 @@ int spawn(const process_spec& spec, pid_t& pid) {
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   const sigset_t blocked = spec.is_worker ? signal_set_of({SIGINT, SIGTERM, SIGHUP}) : signal_set_of({});
-  const sigset_t restored = spec.is_worker ? signal_set_of({}) : signal_set_of({SIGPIPE, SIGXFSZ});
+  const sigset_t restored = spec.is_worker ? signal_set_of({end_worker_signal}) : signal_set_of({SIGPIPE, SIGXFSZ});
   posix_spawnattr_setsigmask(&attributes, &blocked);
   posix_spawnattr_setsigdefault(&attributes, &restored);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
@@ -99,7 +100,7 @@ public:
 
   void kill(ticket number) {
     asio::post(context_, [this, number] {
-      if (const auto found = children_.find(number); found != children_.end()) ::kill(-found->second.pid, SIGKILL);
+      if (const auto found = children_.find(number); found != children_.end()) end(found->second);
     });
   }
 
@@ -149,6 +150,16 @@ private:
     children_.emplace(number, std::move(started));
   }
 
+  /// A worker's keeper has to outlive the worker, to end what that has started.
+  static void end(const child& running) {
+    if (!running.is_worker) {
+      ::kill(-running.pid, SIGKILL);
+      return;
+    }
+    ::kill(running.pid, end_worker_signal);
+    ::kill(running.pid, SIGCONT);
+  }
+
   static std::optional<process_end> try_reap(const child& running) {
     siginfo_t status{};
     if (::waitid(P_PID, static_cast<id_t>(running.pid), &status, WEXITED | WNOHANG | WNOWAIT) != 0 ||
@@ -173,7 +184,7 @@ private:
     all_closed_ = all_closed_ || !workers_only;
     const auto doomed = [&](const auto& entry) { return entry.second.is_worker || !workers_only; };
     for (const auto& entry : children_)
-      if (doomed(entry)) ::kill(-entry.second.pid, SIGKILL);
+      if (doomed(entry)) end(entry.second);
     // A process that is stuck in the kernel must not keep the command from ending.
     const instant deadline = std::chrono::steady_clock::now() + 10s;
     while (std::ranges::any_of(children_, doomed) && std::chrono::steady_clock::now() < deadline) {

@@ -20,7 +20,7 @@ struct process_spec {
   descriptor input;                  // None: /dev/null.
   descriptor channel;
   std::optional<duration> timeout;
-  /// A worker: it unblocks the stop signals itself once it ignores them, and what it started ends with it.
+  /// A worker: it unblocks the stop signals itself once it ignores them, and runs under a keeper.
   bool is_worker = false;
 };
 

@@ -1,21 +1,23 @@
 #include "runtime/platform/process/worker_process.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <malloc.h>
-#include <sys/prctl.h>
 
+#include <algorithm>
 #include <csignal>
 #include <ctime>
 #include <fstream>
 
 #include "runtime/core/base/descriptor.hpp"
+#include "runtime/platform/process/descendants.hpp"
 
 namespace troupe {
 namespace {
 
 /// By `read`, from the disk through a memory map, and from the network into a file.
-std::int64_t bytes_read() {
-  std::ifstream counters{"/proc/self/io"};
+std::int64_t bytes_read(pid_t process) {
+  std::ifstream counters{fmt::format("/proc/{}/io", process)};
   std::int64_t total = 0;
   std::int64_t value = 0;
   for (std::string name; counters >> name >> value;)
@@ -23,11 +25,17 @@ std::int64_t bytes_read() {
   return total;
 }
 
+double cpu_seconds(pid_t process) {
+  clockid_t clock = 0;
+  timespec used{};
+  if (::clock_getcpuclockid(process, &clock) != 0 || ::clock_gettime(clock, &used) != 0) return 0;
+  return static_cast<double>(used.tv_sec) + (1e-9 * static_cast<double>(used.tv_nsec));
+}
+
 }  // namespace
 
 void bind_to_coordinator(int coordinator_pid) {
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (::getppid() != coordinator_pid) std::_Exit(EXIT_FAILURE);
+  fork_under_keeper(coordinator_pid);
   // A handler rather than SIG_IGN, which the programs that a task starts would inherit.
   struct sigaction ignore{};
   ignore.sa_handler = [](int /*number*/) {};
@@ -63,12 +71,22 @@ bool activity_probe::operator()() {
   constexpr double one_heartbeat_secs = 0.002;
   constexpr std::int64_t own_reading = 1024;
   const instant now = std::chrono::steady_clock::now();
-  const double elapsed = to_seconds(now - std::exchange(looked_at_, now));
-  const double cpu_seconds = static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
-  const std::int64_t bytes = bytes_read();
-  const bool computed =
-      cpu_seconds - std::exchange(cpu_seconds_, cpu_seconds) > std::max(one_heartbeat_secs, idle_share * elapsed);
-  return bytes - std::exchange(bytes_read_, bytes) > own_reading || computed;
+  usage since_last;
+  std::map<pid_t, usage> seen;
+  const auto count = [&](pid_t process) {
+    const usage total{cpu_seconds(process), bytes_read(process)};
+    since_last.cpu_seconds += total.cpu_seconds - seen_[process].cpu_seconds;
+    since_last.bytes += total.bytes - seen_[process].bytes;
+    seen[process] = total;
+  };
+  count(::getpid());
+  std::ranges::for_each(descendants_of(::getpid()), count);
+  // Looking for the others reads and computes too, which must not pass for progress next time.
+  seen[::getpid()] = {cpu_seconds(::getpid()), bytes_read(::getpid())};
+  const double least_cpu_seconds = std::max(one_heartbeat_secs, idle_share * to_seconds(now - looked_at_));
+  seen_ = std::move(seen);
+  looked_at_ = now;
+  return since_last.bytes > own_reading || since_last.cpu_seconds > least_cpu_seconds;
 }
 
 }  // namespace troupe

@@ -1,12 +1,15 @@
 // What a worker process does to itself.
 #pragma once
 
+#include <map>
+
 #include "runtime/core/base/clock.hpp"
 #include "runtime/core/base/file_system.hpp"
 
 namespace troupe {
 
 /// Dies with the coordinator, and leaves the stop signals to it: a batch system sends them to every process of a job.
+/// It forks, so call it before any thread starts.
 void bind_to_coordinator(int coordinator_pid);
 
 /// With glibc's defaults, every step would pay page faults for its activations.
@@ -23,13 +26,17 @@ void log_to(const path& file);
 /// Tells slow loading from a hang.
 class activity_probe {
 public:
-  /// Whether the process has done more since the last call than its own heartbeats account for.
+  /// Whether this process, or one below it, has done more since the last call than its own heartbeats account for.
   bool operator()();
 
 private:
+  struct usage {
+    double cpu_seconds = 0;
+    std::int64_t bytes = 0;
+  };
+
   instant looked_at_ = std::chrono::steady_clock::now();
-  double cpu_seconds_ = 0;
-  std::int64_t bytes_read_ = 0;
+  std::map<pid_t, usage> seen_;
 };
 
 }  // namespace troupe

@@ -15,9 +15,9 @@ json trial_row(const run_overview& run, trial_id id) {
   const trial_state& trial = run.state.trials.at(id);
   const trial_activity& activity = run.activity.at(id);
   return {{"trial", id},
-          {"outcome", run.condition(id)},
+          {"outcome", name_of(run.trial_condition(id))},
           {"step", run.step(id)},
-          {"last_step", run.last_step(id)},
+          {"last_step", as_json(run.last_step(id))},
           {"best", as_json(trial.best())},
           {"params", trial.started ? as_json(trial.started->params) : json::object()},
           {"rollbacks", trial.rollbacks.size()},
@@ -32,8 +32,8 @@ json lanes_of(const run_history& run, trial_id id) {
     for (const job_lane::span& span : lane.spans) spans.push_back(as_json(span));
     for (const job_lane::mark& mark : lane.marks) marks.push_back(as_json(mark));
     if (lane.open) spans.back()["end"] = run.last_time;
-    lanes.insert(job == trainer_job ? lanes.begin() : lanes.end(),
-                 json{{"job", job}, {"spans", std::move(spans)}, {"marks", std::move(marks)}});
+    lanes.insert(job.trains() ? lanes.begin() : lanes.end(),
+                 json{{"job", job.text()}, {"spans", std::move(spans)}, {"marks", std::move(marks)}});
   }
   return lanes;
 }
@@ -41,9 +41,9 @@ json lanes_of(const run_history& run, trial_id id) {
 json decodes_of(const run_overview& run, trial_id id) {
   json decodes = json::array();
   for (const auto& [job, result] : run.activity.at(id).latest) {
-    if (!job.starts_with("decoder.") || job.find('/') != std::string::npos) continue;
+    if (!job.decodes() || job.name.find('/') != std::string::npos) continue;
     const auto samples = read_decode_samples(run.directory / layout::decode(id, job, result.step), most_samples);
-    decodes.push_back({{"job", job}, {"step", result.step}, {"rows", as_json(samples)}});
+    decodes.push_back({{"job", job.text()}, {"step", result.step}, {"rows", as_json(samples)}});
   }
   return decodes;
 }
@@ -61,8 +61,8 @@ json details_of(const run_history& run, trial_id id) {
   for (const auto& [metric, curves] : run.trials.at(id).charts) {
     json series = json::array();
     for (const auto& [job, values] : curves)
-      series.insert(job == trainer_job ? series.begin() : series.end(),
-                    json{{"name", job}, {"points", values.thinned(most_points)}});
+      series.insert(job.trains() ? series.begin() : series.end(),
+                    json{{"name", job.text()}, {"points", values.thinned(most_points)}});
     details["charts"].push_back({{"metric", metric}, {"series", std::move(series)}});
   }
   details["lanes"] = lanes_of(run, id);
@@ -88,8 +88,8 @@ json page_data(const run_history& run, std::optional<trial_id> wanted) {
   const std::vector<trial_id> order = overview.trial_order();
   const std::optional<objective_config>& objective = overview.state.objective;
   json page{{"name", overview.directory.string()},
-            {"outcome", overview.condition()},
-            {"sweep", overview.sweep},
+            {"outcome", name_of(overview.run_condition())},
+            {"sweep", overview.state.sweep},
             {"planned_trials", overview.state.started ? overview.state.started->trials : 0},
             {"started_trials", order.size()},
             {"objective", objective ? json{{"name", objective->name()}, {"metric", objective->metric}} : json{}},
@@ -104,7 +104,7 @@ json page_data(const run_history& run, std::optional<trial_id> wanted) {
     if (rows.size() < most_rows || !overview.state.trials.at(id).ended) rows.push_back(trial_row(overview, id));
   const trial_id shown = wanted && run.trials.contains(*wanted) ? *wanted : order.front();
   page["shown"] = details_of(run, shown);
-  page["rivals"] = overview.sweep ? rivals_of(run, order, shown) : json::array();
+  page["rivals"] = overview.state.sweep ? rivals_of(run, order, shown) : json::array();
   return page;
 }
 

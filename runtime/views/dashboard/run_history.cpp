@@ -4,6 +4,7 @@
 
 #include "runtime/core/base/overloaded.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/journal/voiding.hpp"
 
 namespace troupe {
 namespace {
@@ -11,16 +12,15 @@ namespace {
 constexpr std::size_t most_in_lane = 2000;  // A screen can tell no more apart.
 constexpr std::size_t most_metrics = 64;
 
-void add_values(trial_history& trial, const std::string& job, step_number step, const metric_map& metrics) {
+void add_values(trial_history& trial, const job_id& job, step_number step, const metric_map& metrics) {
   for (const auto& [metric, value] : metrics)
     if (trial.charts.contains(metric) || trial.charts.size() < most_metrics) trial.charts[metric][job].add(step, value);
 }
 
-/// Of one job, or of all if it is empty.
-void rewind(trial_history& trial, std::string_view job, step_number step) {
+void rewind(trial_history& trial, const voiding& voided) {
   for (auto& [metric, curves] : trial.charts)
-    for (auto& [name, values] : curves)
-      if (job.empty() || name == job) values.rewind(step);
+    for (auto& [job, values] : curves)
+      if (voided.covers(job)) values.rewind(voided.after_step);
 }
 
 void end_lanes(trial_history& trial, double time) {
@@ -28,7 +28,8 @@ void end_lanes(trial_history& trial, double time) {
 }
 
 void apply_to_trial(const event& fact, trial_history& trial) {
-  const std::string trainer{trainer_job};
+  const job_id& trainer = trainer_job;
+  if (const auto voided = voided_by(fact)) rewind(trial, *voided);
   const double time = fact.time;
   const auto add_result = [&](const auto& e) {
     add_values(trial, e.job, e.step, e.metrics);
@@ -42,15 +43,14 @@ void apply_to_trial(const event& fact, trial_history& trial) {
             if (e.step == e.last_step) trial.lanes[trainer].end(time);
           },
           [&](const events::job_started& e) {
-            if (e.job == trainer) rewind(trial, trainer, e.step);
             if (e.attempt > 1 && e.rank == 0)
               trial.lanes[e.job].note(time, "start",
                                       fmt::format("attempt {} starts from step {} on {}", e.attempt, e.step, e.node));
           },
           [&](const events::job_status& e) {
-            if (e.text == "ready") return trial.lanes[e.job].end(time);
-            const char* kind = e.text.starts_with("waiting") ? "waiting" : "loading";
-            trial.lanes[e.job].begin(time, e.text == "training" ? "working" : kind, e.text);
+            if (e.state == job_state::ready) return trial.lanes[e.job].end(time);
+            const char* kind = is_waiting(e.state) ? "waiting" : "loading";
+            trial.lanes[e.job].begin(time, e.state == job_state::training ? "working" : kind, e.text);
           },
           [&](const events::eval_started& e) {
             trial.lanes[e.job].begin(time, "working", fmt::format("step {}", e.step));
@@ -63,7 +63,6 @@ void apply_to_trial(const event& fact, trial_history& trial) {
                                     fmt::format("lost at step {} ({}): {}", e.step, e.action, abridged(e.reason, 400)));
           },
           [&](const events::rolled_back& e) {
-            rewind(trial, trainer, e.to_step);
             trial.lanes[trainer].note(
                 time, "rollback", fmt::format("rolled back from step {} to {}: {}", e.from_step, e.to_step, e.reason));
           },
@@ -71,7 +70,7 @@ void apply_to_trial(const event& fact, trial_history& trial) {
             trial.lanes[trainer].end(time);
             trial.lanes[trainer].note(time, "lost", "halted: " + e.reason);
           },
-          [&](const events::discarded& e) { rewind(trial, "", e.after_step); },
+
           [&](const events::trial_ended&) { end_lanes(trial, time); },
           [](const auto&) {},
       },
@@ -102,7 +101,8 @@ void job_lane::begin(double time, std::string kind, std::string text) {
 }
 
 void job_lane::end(double time) {
-  if (std::exchange(open, false)) spans.back().end = time;
+  if (open) spans.back().end = time;
+  open = false;
 }
 
 void job_lane::note(double time, std::string kind, std::string text) {
@@ -116,7 +116,7 @@ void run_history::apply(const event& fact) {
     // What was going on when a coordinator was killed ended with its last event.
     for (auto& [id, trial] : trials) {
       if (starts && !overview.state.ended && !overview.state.trials.at(id).ended)
-        trial.lanes[std::string{trainer_job}].note(last_time, "lost", "the coordinator was killed");
+        trial.lanes[trainer_job].note(last_time, "lost", "the coordinator was killed");
       end_lanes(trial, last_time);
     }
     for (auto& [name, node] : nodes) node.state = "left";

@@ -50,8 +50,8 @@ struct job_lane {
 };
 
 struct trial_history {
-  std::map<std::string, std::map<std::string, curve>> charts;  // By metric, then by job.
-  std::map<std::string, job_lane> lanes;
+  std::map<std::string, std::map<job_id, curve>> charts;  // By metric, then by job.
+  std::map<job_id, job_lane> lanes;
 };
 
 struct node_history {

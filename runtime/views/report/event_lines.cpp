@@ -61,18 +61,18 @@ std::string event_lines::routine(const event& fact) {
           [&](const events::progress& e) {
             if (fact.time - last_progress_at_ < progress_interval_secs && e.step != e.last_step) return std::string{};
             last_progress_at_ = fact.time;
-            return fmt::format("step {}/{}  epoch {}  loss {:.4g}  rate {:.3g}  {:.0f} steps/s", e.step, e.last_step,
-                               e.epoch, e.loss, e.learning_rate, e.steps_per_sec);
+            return fmt::format("step {}{}  epoch {}  loss {:.4g}  rate {:.3g}  {:.0f} steps/s", e.step,
+                               e.last_step ? fmt::format("/{}", *e.last_step) : "", e.epoch, e.loss, e.learning_rate,
+                               e.steps_per_sec);
           },
           [](const events::job_started& e) {
-            return e.job == trainer_job && e.step > 0 && e.rank == 0
-                       ? fmt::format("trainer goes on from step {}", e.step)
-                       : "";
+            return e.job.trains() && e.step > 0 && e.rank == 0 ? fmt::format("trainer goes on from step {}", e.step)
+                                                               : "";
           },
           [&](const events::job_status& e) {
-            return e.text.starts_with("waiting") && waits_told_.insert(e.job + e.text).second
-                       ? fmt::format("{} is {}", e.job, e.text)
-                       : "";
+            if (!is_waiting(e.state) || waits_told_.contains({e.job, e.text})) return std::string{};
+            waits_told_.emplace(e.job, e.text);
+            return fmt::format("{} is {}", e.job, e.text);
           },
           [](const events::checkpoint_saved& e) {
             return e.step == 0 ? ""
@@ -98,7 +98,7 @@ std::optional<std::string> event_lines::line_for(const event& fact) {
     text = "started with " + params_text(start->params);
   const auto* status = fact.as<events::job_status>();
   const bool tells_all = !sweep_ && (!beside_panel_ || fact.as<events::job_started>() != nullptr);
-  if (text.empty() && (tells_all || (status != nullptr && status->text.find("node") != std::string::npos)))
+  if (text.empty() && (tells_all || (status != nullptr && status->state == job_state::waiting_for_node)))
     text = routine(fact);
   if (text.empty()) return std::nullopt;
   const auto seconds = static_cast<std::int64_t>(std::max(0.0, fact.time - *started_at_));

@@ -21,13 +21,12 @@ private:
   bool beside_panel_;
   std::optional<double> started_at_;
   double last_progress_at_ = 0;
-  std::set<std::string> waits_told_;
+  std::set<std::pair<job_id, std::string>> waits_told_;
 };
 
 /// "accuracy 0.9012  loss 0.2745".
 std::string metrics_text(const metric_map& metrics);
 /// "optimizer.learning_rate=0.003 task.dropout=0.2".
 std::string params_text(const json_text& params);
-/// "early stopped".
 
 }  // namespace troupe

@@ -1,6 +1,7 @@
 #include "runtime/views/report/plan_report.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/config/run_length.hpp"
@@ -9,9 +10,7 @@
 namespace troupe {
 namespace {
 
-const task_inspected& first_inspection(const run_plan& plan) {
-  return plan.inspections.at(inspection_key(plan.config.first()));
-}
+const task_inspected& first_inspection(const run_plan& plan) { return plan.inspected(plan.config.first()); }
 
 std::string rule_text(const update_rule& rule) {
   return fmt::format("{} {}, multiplier {}, clip {}, noise {}, l1 {}, l2 {}{}", rule.name, params_text(rule),
@@ -22,8 +21,11 @@ std::string rule_text(const update_rule& rule) {
 std::string disk_text(const run_plan& plan, const trial_plan& trial) {
   const trial_config& config = trial.config;
   const task_inspected& found = first_inspection(plan);
-  const std::int64_t all =
-      (trial.start.last_step / config.checkpoint.every_steps) + std::ssize(config.checkpoint.at_steps) + 2;
+  constexpr std::int64_t many = 1'000'000;
+  const std::int64_t regular = trial.start.last_step && config.checkpoint.every_steps
+                                   ? *trial.start.last_step / *config.checkpoint.every_steps
+                                   : many;
+  const std::int64_t all = regular + std::ssize(config.checkpoint.at_steps) + 2;
   std::int64_t backlog = 0;
   for (const auto& [job, scorer] : config.scorers)
     backlog = std::max(backlog, scorer.skips() ? 2 : scorer.max_backlog + 1);
@@ -38,31 +40,48 @@ std::string disk_text(const run_plan& plan, const trial_plan& trial) {
                      byte_count(found.checkpoint_bytes), byte_count(most));
 }
 
-}  // namespace
+using report_rows = std::vector<std::vector<std::string>>;
 
-std::string plan_report(const run_plan& plan) {
-  const trial_plan trial = plan.trial(0);
-  const task_inspected& found = first_inspection(plan);
-  std::vector<std::vector<std::string>> rows;
-  if (plan.config.sweep())
-    rows.push_back({"sweep", counted(plan.config.trials(), "trial") + "; the lines below are for the first"});
-  for (const auto& [name, set] : trial.config.data) {
-    const data_set_facts& facts = found.data.at(source_of(trial.config.data, name));
+void add_torch_rows(const trial_plan& trial, const task_inspected& found, report_rows& rows) {
+  const torch_config& config = trial.config.torch();
+  for (const auto& [name, set] : config.data) {
+    const data_set_facts& facts = found.data.at(source_of(config.data, name));
     rows.push_back(
-        {"data." + name, counted(rows_of(trial.config.data, name, facts.file_rows).count, "row") + "; " + facts.shape});
+        {"data." + name, counted(rows_of(config.data, name, facts.file_rows).count, "row") + "; " + facts.shape});
   }
   rows.push_back({"model", counted(found.parameters, "parameter")});
-  rows.push_back({"steps", fmt::format("{}, at {} an epoch", trial.start.last_step,
-                                       run_length{trial.config, trial.data}.steps_per_epoch())});
+  const run_length length{trial.config, trial.data};
+  rows.push_back({"steps", fmt::format("{}, at {} an epoch", length.last_step(), length.steps_per_epoch())});
   const auto add_group = [&](const std::string& label, const std::string& name, const update_rule& rule) {
     rows.push_back({label, rule_text(rule)});
     rows.push_back(
         {"", found.groups.contains(name) ? abridged(joined(found.groups.at(name)), 2000) : "no trainable tensor"});
     std::ranges::replace(rows.back().back(), '\n', ' ');
   };
-  add_group("optimizer", "", trial.config.optimizer.rule);
-  for (const optimizer_group& group : trial.config.optimizer.groups)
-    add_group("group." + group.name, group.name, group.rule);
+  add_group("optimizer", "", config.optimizer.rule);
+  for (const optimizer_group& group : config.optimizer.groups) add_group("group." + group.name, group.name, group.rule);
+}
+
+std::string length_text(const trial_plan& trial) {
+  return trial.start.last_step ? counted(*trial.start.last_step, "step") : "until the loop ends";
+}
+
+void add_script_rows(const trial_plan& trial, const task_inspected& found, report_rows& rows) {
+  const script_facts& script = found.script.value();
+  if (script.data_length) rows.push_back({"data", counted(*script.data_length, "item") + " to a pass"});
+  rows.push_back({"state", joined(keys_of(script.state)) + "; " + counted(found.parameters, "parameter")});
+  rows.push_back({"steps", length_text(trial)});
+}
+
+}  // namespace
+
+std::string plan_report(const run_plan& plan) {
+  const trial_plan trial = plan.trial(0);
+  report_rows rows;
+  if (plan.config.sweep())
+    rows.push_back({"sweep", counted(plan.config.trials(), "trial") + "; the lines below are for the first"});
+  (trial.config.engine() == engine_kind::script ? add_script_rows : add_torch_rows)(trial, first_inspection(plan),
+                                                                                    rows);
   rows.push_back({"disk", disk_text(plan, trial)});
   return to_toml(plan.resolved()) + "\n" + table_text(rows, "# ");
 }
@@ -73,8 +92,7 @@ std::string plan_headline(const run_plan& plan) {
     return fmt::format("{}: {} on {}", plan.directory.string(), counted(plan.config.trials(), "trial"),
                        counted(plan.slots, "slot"));
   return fmt::format("{}: {}, {}; {}", plan.directory.string(), counted(first_inspection(plan).parameters, "parameter"),
-                     counted(trial.start.last_step, "step"),
-                     joined(plan.jobs.empty() ? trial.config.jobs() : plan.jobs));
+                     length_text(trial), fmt::join(plan.jobs.empty() ? trial.config.jobs() : plan.jobs, ", "));
 }
 
 std::vector<std::string> plan_warnings(const run_plan& plan) {

@@ -26,7 +26,7 @@ public:
       if (!trial.ended && trial.started) going.push_back(id);
     if (going.empty()) return {};
     Elements all{ftxui::separatorLight() | tint(Color::GrayDark)};
-    if (run_.sweep) all.push_back(sweep_row(going.size()));
+    if (run_.state.sweep) all.push_back(sweep_row(going.size()));
     const auto room = static_cast<std::size_t>(std::max(screen_.rows - 3, 2));
     std::size_t lines_with_jobs = all.size();
     for (const trial_id id : going) lines_with_jobs += 1 + run_.state.trials.at(id).jobs.size();
@@ -93,17 +93,19 @@ private:
   Element progress_row(trial_id id) const {
     const std::optional<events::progress>& progress = run_.activity.at(id).progress;
     const step_number step = run_.step(id);
-    const step_number last = std::max<step_number>(1, run_.last_step(id));
-    std::vector<std::string> figures{fmt::format("{}/{}", step, last)};
+    const std::optional<step_number> last = run_.last_step(id);
+    std::vector<std::string> figures{last ? fmt::format("{}/{}", step, *last) : fmt::format("step {}", step)};
     if (progress) figures.push_back(fmt::format("loss {:.4g}", progress->loss));
-    if (const double speed = run_.activity.at(id).steps_per_sec; speed > 0 && run_.condition(id) == "running")
-      figures.insert(figures.end(), {time_span(static_cast<double>(last - step) / speed) + " left",
-                                     fmt::format("{:.{}f} steps/s", speed, speed < 10 ? 2 : 0)});
-    const std::string label = run_.sweep ? fmt::format("trial {}", id) : "training";
+    if (const double speed = run_.activity.at(id).steps_per_sec;
+        speed > 0 && run_.trial_condition(id) == condition::running) {
+      if (last) figures.push_back(time_span(static_cast<double>(*last - step) / speed) + " left");
+      figures.push_back(fmt::format("{:.{}f} steps/s", speed, speed < 10 ? 2 : 0));
+    }
+    const std::string label = run_.state.sweep ? fmt::format("trial {}", id) : "training";
     const int column = width_ >= 80 ? 18 : static_cast<int>(label.size());
     const int bar = std::clamp(width_ - column - 56, std::min(8, width_ / 5), 40);
     while (figures.size() > 1 && std::ssize(joined(figures, "  ")) > width_ - column - bar - 2) figures.pop_back();
-    const float done = static_cast<float>(step) / static_cast<float>(last);
+    const float done = last > 0 ? static_cast<float>(step) / static_cast<float>(*last) : 0;
     return ftxui::hbox({words(label) | strong() | ftxui::size(ftxui::WIDTH, ftxui::EQUAL, column + 1),
                         ftxui::dbox({ftxui::separatorCharacter("·") | tint(Color::GrayDark), bar_over(done, bar)}) |
                             ftxui::size(ftxui::WIDTH, ftxui::EQUAL, bar),
@@ -127,12 +129,12 @@ private:
         for (const auto& metric : latest->second.metrics) phrases.push_back({metrics_text({metric})});
         phrases.push_back({fmt::format("at {}", latest->second.step)});
       }
-      if (const std::size_t behind = job == trainer_job ? 0 : trial.owed(job).size(); behind > 0)
+      if (const std::size_t behind = job.trains() ? 0 : trial.owed(job).size(); behind > 0)
         phrases.push_back({fmt::format("{} behind", behind), tint(Color::Yellow)});
       // Up to its comma, a status still says what it has to.
-      const std::string shown = width_ < 100 ? status.substr(0, status.find(',')) : status;
-      phrases.push_back({shown, tint(status.starts_with("waiting") ? Color::Yellow : Color::GrayDark)});
-      if (status != "training") all.push_back(labelled("  " + job, phrases));
+      const std::string shown = width_ < 100 ? status.text.substr(0, status.text.find(',')) : status.text;
+      phrases.push_back({shown, tint(status.state && is_waiting(*status.state) ? Color::Yellow : Color::GrayDark)});
+      if (status.state != job_state::training) all.push_back(labelled("  " + job.text(), phrases));
     }
     if (const auto best = trial.best())
       all.push_back(labelled("  best", best_phrases(*best, fmt::format("at {}", best->step))));

@@ -5,11 +5,34 @@
 
 namespace troupe {
 
+/// A run's or a trial's outcome, or else why it has none yet.
+enum class condition {
+  running,
+  killed,
+  unfinished,
+  completed,
+  early_stopped,
+  pruned,
+  diverged,
+  failed,
+  partial,
+  interrupted
+};
+constexpr auto names_of(condition /*tag*/) {
+  return std::array{"running", "killed",   "unfinished", "completed", "early_stopped",
+                    "pruned",  "diverged", "failed",     "partial",   "interrupted"};
+}
+
+struct job_activity {
+  std::string text;
+  std::optional<job_state> state;  // None while it scores a checkpoint, or is lost.
+};
+
 /// What only people care about: no decision rests on it.
 struct trial_activity {
   std::optional<events::progress> progress;
-  std::map<std::string, std::string> statuses;      // By job, while the trial runs.
-  std::map<std::string, events::eval_done> latest;  // By job.
+  std::map<job_id, job_activity> statuses;  // While the trial runs.
+  std::map<job_id, events::eval_done> latest;
   int lost_jobs = 0;
   double steps_per_sec = 0;  // Smoothed.
 };
@@ -17,7 +40,7 @@ struct trial_activity {
 /// A run as its directory shows it, whether it is live, finished or killed.
 struct run_overview {
   path directory;
-  bool sweep = false;
+
   bool live = false;
   run_state state;
   std::map<trial_id, trial_activity> activity;
@@ -30,15 +53,13 @@ struct run_overview {
 
   void apply(const event& fact);
 
-  /// "running", "killed", or how the run ended.
-  std::string condition() const;
+  condition run_condition() const;
   /// Ended trials by rank, then the others.
   std::vector<trial_id> trial_order() const;
-  /// "completed", "running", ...
-  std::string condition(trial_id trial) const;
+  condition trial_condition(trial_id trial) const;
   step_number step(trial_id trial) const;
   /// Where it is to end, as far as the journal knows.
-  step_number last_step(trial_id trial) const;
+  std::optional<step_number> last_step(trial_id trial) const;
 };
 
 }  // namespace troupe

@@ -11,7 +11,7 @@ using table_rows = std::vector<std::vector<std::string>>;
 
 constexpr int status_format = 1;
 
-std::map<std::string, metric_map> results_at_best(const trial_state& trial) {
+std::map<job_id, metric_map> results_at_best(const trial_state& trial) {
   const std::optional<score> best = trial.best();
   if (!best || !trial.checkpoints.contains(best->step)) return {};
   return trial.checkpoints.at(best->step).results;
@@ -23,13 +23,15 @@ table_rows trial_details(const run_overview& run, trial_id id) {
   table_rows rows;
   if (const auto best = trial.best()) {
     rows.push_back({"best", fmt::format("step {}, by {}", best->step, run.state.objective.value().name())});
-    for (const auto& [job, metrics] : results_at_best(trial)) rows.push_back({"  " + job, metrics_text(metrics)});
+    for (const auto& [job, metrics] : results_at_best(trial))
+      rows.push_back({"  " + job.text(), metrics_text(metrics)});
   }
   bool headed = false;
   for (const auto& [job, result] : activity.latest) {
     if (trial.best() && trial.best()->step == result.step) continue;
-    if (!std::exchange(headed, true)) rows.push_back({"latest", ""});
-    rows.push_back({"  " + job, fmt::format("{}  (step {})", metrics_text(result.metrics), result.step)});
+    if (!headed) rows.push_back({"latest", ""});
+    headed = true;
+    rows.push_back({"  " + job.text(), fmt::format("{}  (step {})", metrics_text(result.metrics), result.step)});
   }
   if (trial.halt && !trial.ended) rows.push_back({"halted", trial.halt->reason});
   if (!trial.rollbacks.empty() || activity.lost_jobs > 0)
@@ -44,10 +46,10 @@ table_rows trial_details(const run_overview& run, trial_id id) {
 
 std::string single_trial_text(const run_overview& run) {
   const trial_state& trial = run.state.trials.at(0);
-  const std::string condition = trial.ended ? spoken(name_of(trial.ended->outcome)) : run.condition();
-  const bool has_goal = !trial.ended && trial.started;
-  const std::string goal = has_goal ? fmt::format(" of {}", run.last_step(0)) : "";
-  return fmt::format("{}: {} at step {}{}\n{}", run.directory.string(), condition, run.step(0), goal,
+  const std::string outcome = spoken(name_of(trial.ended ? run.trial_condition(0) : run.run_condition()));
+  const std::optional<step_number> last = trial.ended ? std::nullopt : run.last_step(0);
+  const std::string goal = last ? fmt::format(" of {}", *last) : "";
+  return fmt::format("{}: {} at step {}{}\n{}", run.directory.string(), outcome, run.step(0), goal,
                      table_text(trial_details(run, 0)));
 }
 
@@ -58,19 +60,20 @@ std::string sweep_text(const run_overview& run, std::size_t most_trials) {
                    "steps", "params"}};
   for (const trial_id id : order) {
     const trial_state& trial = run.state.trials.at(id);
-    ++tally[spoken(run.condition(id))];
+    ++tally[spoken(name_of(run.trial_condition(id)))];
     if (rows.size() > most_trials) continue;
     const std::optional<score> best = trial.best();
     rows.push_back({trial.ended ? std::to_string(rows.size()) : "-", std::to_string(id),
                     best ? fmt::format("{:.4g}", best->value) : "-", best ? std::to_string(best->step) : "-",
-                    spoken(run.condition(id)), std::to_string(run.step(id)),
+                    spoken(name_of(run.trial_condition(id))), std::to_string(run.step(id)),
                     trial.started ? params_text(trial.started->params) : ""});
   }
   std::vector<std::string> counts;
   counts.reserve(tally.size());
-  for (const auto& [condition, count] : tally) counts.push_back(fmt::format("{} {}", count, condition));
-  std::string text = fmt::format("{}: {}; {} of {} trials started ({})\n{}", run.directory.string(), run.condition(),
-                                 order.size(), run.state.started.value().trials, joined(counts), table_text(rows));
+  for (const auto& [outcome, count] : tally) counts.push_back(fmt::format("{} {}", count, outcome));
+  std::string text =
+      fmt::format("{}: {}; {} of {} trials started ({})\n{}", run.directory.string(), name_of(run.run_condition()),
+                  order.size(), run.state.started.value().trials, joined(counts), table_text(rows));
   if (order.size() > most_trials)
     text += fmt::format("  ... and {} more; `troupe status` lists them all\n", order.size() - most_trials);
   if (run.state.ended && run.state.ended->best_trial && run.state.ended->outcome != run_outcome::interrupted)
@@ -82,8 +85,11 @@ std::string sweep_text(const run_overview& run, std::size_t most_trials) {
 json trial_json(const run_overview& run, trial_id id) {
   const trial_state& trial = run.state.trials.at(id);
   const trial_activity& activity = run.activity.at(id);
+  json jobs = json::object();
+  if (run.trial_condition(id) == condition::running)
+    for (const auto& [job, status] : activity.statuses) jobs[job.text()] = status.text;
   return {{"trial", id},
-          {"outcome", run.condition(id)},
+          {"outcome", name_of(run.trial_condition(id))},
           {"reason", trial.ended ? trial.ended->reason : ""},
           {"step", run.step(id)},
           {"params", trial.started ? as_json(trial.started->params) : json::object()},
@@ -91,7 +97,7 @@ json trial_json(const run_overview& run, trial_id id) {
           {"metrics", as_json(results_at_best(trial))},
           {"latest", as_json(activity.latest)},
           {"progress", as_json(activity.progress)},
-          {"jobs", run.condition(id) == "running" ? as_json(activity.statuses) : json::object()},
+          {"jobs", std::move(jobs)},
           {"rollbacks", trial.rollbacks.size()},
           {"lost_jobs", activity.lost_jobs},
           {"exports", as_json(trial.exports)}};
@@ -118,12 +124,12 @@ std::string table_text(const table_rows& rows, std::string_view indent) {
 
 std::string summary_text(const run_overview& run, std::size_t most_trials) {
   if (run.state.trials.empty() || !run.state.started)
-    return fmt::format("{}: {}, with no trial started\n", run.directory.string(), run.condition());
-  std::string text = run.sweep ? sweep_text(run, most_trials) : single_trial_text(run);
-  const std::string condition = run.condition();
-  if (condition == "failed") text += "reason: " + run.state.ended.value().reason + "\n";
-  if (condition == "interrupted" || condition == "killed") text += "the same `troupe run` command continues it\n";
-  if (condition == "partial") text += "`troupe run` with the other jobs, or without --jobs, finishes it\n";
+    return fmt::format("{}: {}, with no trial started\n", run.directory.string(), name_of(run.run_condition()));
+  std::string text = run.state.sweep ? sweep_text(run, most_trials) : single_trial_text(run);
+  const condition now = run.run_condition();
+  if (now == condition::failed) text += "reason: " + run.state.ended.value().reason + "\n";
+  if (now == condition::interrupted || now == condition::killed) text += "the same `troupe run` command continues it\n";
+  if (now == condition::partial) text += "`troupe run` with the other jobs, or without --jobs, finishes it\n";
   return text;
 }
 
@@ -132,7 +138,7 @@ json summary_json(const run_overview& run) {
   for (const trial_id id : run.trial_order()) trials.push_back(trial_json(run, id));
   const std::optional<objective_config>& objective = run.state.objective;
   return {{"format", status_format},
-          {"outcome", run.condition()},
+          {"outcome", name_of(run.run_condition())},
           {"reason", run.state.ended ? run.state.ended->reason : ""},
           {"objective",
            objective ? json{{"metric", objective->name()}, {"goal", objective->maximise ? "max" : "min"}} : json{}},

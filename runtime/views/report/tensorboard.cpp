@@ -1,6 +1,7 @@
 #include "runtime/views/report/tensorboard.hpp"
 
 #include "runtime/core/base/overloaded.hpp"
+#include "runtime/core/journal/voiding.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/platform/process/console.hpp"
 #include "runtime/views/report/decode_samples.hpp"
@@ -54,7 +55,7 @@ void tensorboard_view::unless_failed(const std::function<void()>& work) {
   }
 }
 
-tensorboard_file& tensorboard_view::file_for(const event& fact, const std::string& job) {
+tensorboard_file& tensorboard_view::file_for(const event& fact, const job_id& job) {
   const trial_id trial = fact.trial.value();
   auto& files = files_[trial];
   if (!files.contains(job)) files.try_emplace(job, run_ / layout::summaries(trial, job), fact.time);
@@ -62,7 +63,10 @@ tensorboard_file& tensorboard_view::file_for(const event& fact, const std::strin
 }
 
 void tensorboard_view::write(const event& fact, trial_id trial) {
-  const std::string trainer{trainer_job};
+  const job_id& trainer = trainer_job;
+  if (const auto voided = voided_by(fact))
+    for (auto& [job, file] : files_[trial])
+      if (voided->covers(job)) file.rewind(voided->after_step);
   std::visit(overloaded{
                  [&](const events::trial_started&) {
                    if (const path config = run_ / layout::trial_config(trial); real_file_system().exists(config))
@@ -81,13 +85,7 @@ void tensorboard_view::write(const event& fact, trial_id trial) {
                    file.add_text(fact.time, e.step, "samples",
                                  samples_text(run_ / layout::decode(trial, e.job, e.step)));
                  },
-                 [&](const events::job_started& e) {
-                   if (e.job == trainer) file_for(fact, trainer).rewind(e.step);
-                 },
-                 [&](const events::rolled_back& e) { file_for(fact, trainer).rewind(e.to_step); },
-                 [&](const events::discarded& e) {
-                   for (auto& [job, file] : files_[trial]) file.rewind(e.after_step);
-                 },
+
                  [&](const events::trial_ended&) {
                    for (auto& [job, file] : files_[trial]) file.flush();
                  },

@@ -19,10 +19,10 @@ public:
 private:
   void unless_failed(const std::function<void()>& work);
   void write(const event& fact, trial_id trial);
-  tensorboard_file& file_for(const event& fact, const std::string& job);
+  tensorboard_file& file_for(const event& fact, const job_id& job);
 
   path run_;
-  std::map<trial_id, std::map<std::string, tensorboard_file>> files_;
+  std::map<trial_id, std::map<job_id, tensorboard_file>> files_;
   std::map<trial_id, double> shown_at_;
   bool failed_ = false;
 };

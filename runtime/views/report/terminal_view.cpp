@@ -6,8 +6,8 @@
 
 namespace troupe {
 
-terminal_view::terminal_view(run_overview so_far, const std::vector<event>& opening)
-    : run_{std::move(so_far)}, has_panel_{terminal_at(STDERR_FILENO).has_value()}, lines_{run_.sweep, has_panel_} {
+terminal_view::terminal_view(run_overview& run, const std::vector<event>& opening)
+    : run_{run}, has_panel_{terminal_at(STDERR_FILENO).has_value()}, lines_{run_.state.sweep, has_panel_} {
   run_.live = true;
   for (const event& fact : opening)
     if (const auto line = lines_.line_for(fact)) print_line(*line);
@@ -17,14 +17,17 @@ terminal_view::terminal_view(run_overview so_far, const std::vector<event>& open
 terminal_view::~terminal_view() {
   drawer_ = {};
   set_footer("");
+  run_.live = false;
 }
 
 void terminal_view::on(const event& fact) {
   if (const auto line = lines_.line_for(fact)) print_line(*line);
-  if (!has_panel_) return;
+
   const std::scoped_lock lock{mutex_};
   run_.apply(fact);
-  if (!std::exchange(stale_, true)) changed_.notify_one();
+  if (stale_) return;
+  stale_ = true;
+  changed_.notify_one();
 }
 
 void terminal_view::redraw_until(const std::stop_token& stop) {

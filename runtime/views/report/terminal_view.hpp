@@ -12,8 +12,8 @@ namespace troupe {
 /// On a terminal, a live panel with troubles and endings above it. Anywhere else, a line for each event that matters.
 class terminal_view {
 public:
-  /// `so_far` already has the `opening` events.
-  terminal_view(run_overview so_far, const std::vector<event>& opening);
+  /// `run` already has the `opening` events, and gets those that follow from this view.
+  terminal_view(run_overview& run, const std::vector<event>& opening);
   terminal_view(const terminal_view&) = delete;
   terminal_view& operator=(const terminal_view&) = delete;
   ~terminal_view();
@@ -23,7 +23,7 @@ public:
 private:
   void redraw_until(const std::stop_token& stop);
 
-  run_overview run_;
+  run_overview& run_;
   bool has_panel_;
   event_lines lines_;
   std::mutex mutex_;

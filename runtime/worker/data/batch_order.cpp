@@ -6,7 +6,7 @@
 namespace troupe {
 
 std::vector<std::int64_t> rows_in_set(const trial_config& config, const std::string& name, std::int64_t source_rows) {
-  const row_range range = rows_of(config.data, name, source_rows);
+  const row_range range = rows_of(config.torch().data, name, source_rows);
   if (range.count == source_rows) return first_numbers(source_rows);
   // The run's seed has no say, so that trials with different seeds are judged on the same rows.
   const std::vector<std::int64_t> order = permutation(source_rows, seed_for(0, random_use::holdout, {}));
@@ -15,7 +15,8 @@ std::vector<std::int64_t> rows_in_set(const trial_config& config, const std::str
   return rows;
 }
 
-batch_order::batch_order(train_config train, std::int64_t seed, std::map<std::string, std::vector<std::int64_t>> rows)
+batch_order::batch_order(batching_config train, std::int64_t seed,
+                         std::map<std::string, std::vector<std::int64_t>> rows)
     : train_{std::move(train)}, seed_{seed} {
   double total = 0;
   for (const auto& [name, weight] : train_.data) total += weight;
@@ -48,9 +49,10 @@ batch_order::choice batch_order::at(batch_number batch) {
   const auto [index, turns] = turn(batch);
   stream& source = streams_[index];
   const std::int64_t pass = turns / source.batches_per_pass;
-  if (train_.shuffle && std::exchange(source.shuffled_pass, pass) != pass)
+  if (train_.shuffle && source.shuffled_pass != pass)
     source.order = permutation(std::ssize(source.rows),
                                seed_for(seed_, random_use::shuffle, {static_cast<std::int64_t>(index), pass}));
+  source.shuffled_pass = pass;
   const std::int64_t first = (turns % source.batches_per_pass) * train_.batch_size;
   choice chosen{.data_set = source.name};
   for (std::int64_t place = first; place < std::min(first + train_.batch_size, std::ssize(source.rows)); ++place) {

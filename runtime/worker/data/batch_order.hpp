@@ -16,7 +16,7 @@ public:
   };
 
   /// `rows` has the rows of each data set in `train.data`.
-  batch_order(train_config train, std::int64_t seed, std::map<std::string, std::vector<std::int64_t>> rows);
+  batch_order(batching_config train, std::int64_t seed, std::map<std::string, std::vector<std::int64_t>> rows);
 
   choice at(batch_number batch);
 
@@ -33,7 +33,7 @@ private:
   /// The stream whose turn it is, and how many turns it has had.
   std::pair<std::size_t, std::int64_t> turn(batch_number batch) const;
 
-  train_config train_;
+  batching_config train_;
   std::int64_t seed_;
   std::vector<stream> streams_;
 };

@@ -2,18 +2,18 @@
 
 #include <fmt/format.h>
 
-#include "runtime/core/config/trial_config.hpp"
+#include "runtime/worker/loops/engine.hpp"
 
 namespace troupe {
 
 /// Why this step is bad, or nothing if it is fine.
-inline std::optional<std::string> why_bad(step_number step, double loss, bool gradients_finite,
-                                          const recovery_config& recovery) {
+inline std::optional<std::string> why_bad(const step_outcome& outcome, const recovery_config& recovery) {
+  const double loss = outcome.loss;
   if (std::isnan(loss)) return "the loss is nan";
   if (std::isinf(loss)) return fmt::format("the loss is {}", loss);
-  if (loss > recovery.loss_upper_bound && step >= recovery.begin_steps)
+  if (loss > recovery.loss_upper_bound && outcome.step >= recovery.begin_steps)
     return fmt::format("the loss is {:.6g}, above loss_upper_bound = {}", loss, recovery.loss_upper_bound);
-  if (!gradients_finite) return fmt::format("a gradient is not finite, at a loss of {:.6g}", loss);
+  if (!outcome.gradients_finite) return fmt::format("a gradient is not finite, at a loss of {:.6g}", loss);
   return std::nullopt;
 }
 

@@ -1,5 +1,7 @@
-// How the jobs see learning. LibTorch is behind this interface, and tests put a script there instead.
+// How the jobs see learning. An engine is behind this interface, and tests put a scripted one there.
 #pragma once
+
+#include <variant>
 
 #include "messages/jobs.hpp"
 #include "runtime/core/config/trial_config.hpp"
@@ -13,70 +15,92 @@ struct job_setup {
   trial_config config;
   path run_directory;
   data_facts data;
-  seat place;
+  replica_placement place;
   std::shared_ptr<rendezvous> meeting;
+  /// Has the job's thread ask again after an `under_way`. Any thread may call it.
+  std::function<void()> wake;
 };
 
-struct step_plan {
-  step_number step = 0;  // The one being made.
-  std::int64_t epoch = 0;
-  batch_number first_batch = 0;
-  std::int64_t batches = 0;
-  double learning_rate = 0;
+/// Another process is doing what was asked, and the model calls `wake` when it has news.
+struct under_way {};
+
+/// The model has now made this step.
+struct stepped {
+  step_number step = 0;
+  batch_number next_batch = 0;
+  bool last = false;
+  bool wants_checkpoint = false;  // A scheduled one, at a step that nobody could name beforehand.
 };
+
+/// There is no batch for another step.
+struct data_ended {};
+
+using step_result = std::variant<stepped, data_ended, under_way>;
 
 struct step_outcome {
+  step_number step = 0;
+  batch_number next_batch = 0;
+  std::int64_t epoch = 0;
+  double learning_rate = 0;
   double loss = 0;
   double weight = 0;
   bool gradients_finite = true;
 };
 
-/// A model with its optimizer and training data.
-class learner {
+/// A model with its optimizer and training data. It chooses its own batches and rates, and says where its data stands
+/// in a number that only it interprets.
+class training_model {
 public:
-  virtual ~learner() = default;
+  virtual ~training_model() = default;
 
-  virtual void step(const step_plan& plan) = 0;
+  /// None if that is not known until it comes.
+  virtual std::optional<step_number> last_step() const = 0;
+  /// How many steps lie between scheduled checkpoints, where the config leaves that to the model.
+  virtual std::optional<step_number> checkpoint_every() const { return std::nullopt; }
 
+  /// Makes one step or more, and none after `until`.
+  virtual step_result step(step_number until) = 0;
+  /// Has steps that are under way end with the present one.
+  virtual void pause() {}
   /// The outcomes not yet taken, oldest first. Unless `wait`, an accelerator may keep them back rather than stall.
   virtual std::vector<step_outcome> take_outcomes(bool wait) = 0;
+  /// Moves the data on to where it stood after a bad step.
+  virtual void skip_to(batch_number next_batch) = 0;
 
-  /// Fills the snapshot's index and data, reusing its memory.
+  /// Fills the snapshot's parts, reusing their memory.
   virtual void capture(snapshot& into) = 0;
   virtual void restore(const checkpoint_reader& from) = 0;
-
   /// For a replica other than rank 0: does what rank 0 does, step by step, until the process is ended.
   virtual void follow(const std::function<void(step_number)>& on_step) = 0;
 };
 
-struct weighted_sum {
-  double sum = 0;
-  double weight = 0;
+/// A piece of the work is done, and there is more.
+struct partly_scored {};
+
+struct scored {
+  metric_map metrics;
+  std::int64_t examples = 0;
 };
 
-struct prediction {
-  std::int64_t row = 0;
-  std::string reference;  // JSON.
-  std::string predicted;  // JSON.
-};
-
-struct batch_result {
-  std::map<std::string, weighted_sum> metrics;
-  std::vector<prediction> predictions;  // From a decoder.
-};
+using scoring_result = std::variant<scored, partly_scored, under_way>;
 
 /// A model with the data that an evaler or a decoder runs it on.
-class examiner {
+class scoring_model {
 public:
-  virtual ~examiner() = default;
+  virtual ~scoring_model() = default;
 
-  virtual std::int64_t rows() const = 0;
-  virtual void load(const checkpoint_reader& from) = 0;
-  virtual batch_result examine(std::int64_t first_row, std::int64_t count) = 0;
-  virtual void on_end(step_number step, std::int64_t epoch, const metric_map& metrics) = 0;
+  /// A decoder appends a line of JSON for each row to `rows`, which lasts until the checkpoint is scored.
+  virtual void begin(const checkpoint_reader& checkpoint, writable_file* rows) = 0;
+  virtual scoring_result advance() = 0;
 };
 
-/// Lives as long as its worker, and keeps the data that it has loaded.
+/// What a process that works for a job shows of itself.
+struct child_vitals {
+  step_number step = 0;
+  bool loading = false;
+};
+
+/// Lives as long as its worker, and keeps what it has loaded.
 class engine {
 public:
   virtual ~engine() = default;
@@ -84,8 +108,10 @@ public:
   /// Unless `all_local`, the config's devices need not be on this machine.
   virtual task_inspected inspect(const trial_config& config, bool all_local) = 0;
   /// Unless `fresh`, a checkpoint is about to be restored.
-  virtual std::unique_ptr<learner> make_learner(const job_setup& setup, bool fresh) = 0;
-  virtual std::unique_ptr<examiner> make_examiner(const job_setup& setup) = 0;
+  virtual std::unique_ptr<training_model> make_training_model(const job_setup& setup, bool fresh) = 0;
+  virtual std::unique_ptr<scoring_model> make_scoring_model(const job_setup& setup) = 0;
+  /// Any thread may call this.
+  virtual child_vitals child() const { return {}; }
 };
 
 }  // namespace troupe

@@ -34,7 +34,8 @@ void job_thread::post(std::function<void()> piece) {
 }
 
 void job_thread::keep_going() {
-  if (std::exchange(advancing_, true)) return;
+  if (advancing_) return;
+  advancing_ = true;
   post([this] {
     advancing_ = false;
     if (work_->advance()) {
@@ -47,14 +48,22 @@ void job_thread::keep_going() {
   });
 }
 
-bool job_thread::alive(bool process_busy) {
+bool job_thread::alive(const child_vitals& child, const std::function<bool()>& busy) {
   const std::int64_t done = done_;
-  return std::exchange(done_at_last_look_, done) != done || done == posted_ || (vitals_.loading && process_busy);
+  const bool awaiting = vitals_.awaiting;
+  const bool child_moved = awaiting && child.step > 0 && child.step != vitals_.step;
+  const bool moved = done != done_at_last_look_ || child_moved;
+  done_at_last_look_ = done;
+  if (child_moved) vitals_.step = child.step;
+  const bool idle = done == posted_ && !awaiting;
+  return moved || idle || ((vitals_.loading || (awaiting && child.loading)) && busy());
 }
 
 void job_thread::fail(const std::exception& error, step_number step) {
   constexpr std::size_t longest_text = 16 << 10;
-  if (!over_.exchange(true)) report_(job_failed{attempt_, kind_of(error), step, abridged(error.what(), longest_text)});
+  const bool was_over = over_.exchange(true);
+  if (!was_over)
+    report_(job_failed{attempt_, kind_of(error), step, abridged(error.what(), longest_text), key_of(error)});
 }
 
 }  // namespace troupe

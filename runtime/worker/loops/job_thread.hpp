@@ -5,17 +5,20 @@
 
 #include "messages/jobs.hpp"
 #include "runtime/core/base/executor.hpp"
+#include "runtime/worker/loops/engine.hpp"
 
 namespace troupe {
 
-using job_report = std::variant<job_ready, training_progress, training_paused, checkpoint_written, loss_out_of_bounds,
-                                eval_started, eval_done, decode_done, job_failed, job_stopped, rendezvous_entry>;
+using job_report =
+    std::variant<job_ready, training_progress, training_paused, training_ended, checkpoint_written, loss_out_of_bounds,
+                 eval_started, eval_done, decode_done, job_failed, job_stopped, rendezvous_entry>;
 using report_sink = std::function<void(job_report)>;
 
 /// What the job's thread shows to the watchdog.
 struct job_vitals {
-  std::atomic<step_number> step = 0;  // Being worked on.
-  std::atomic<bool> loading = true;   // In one long piece of work, during which CPU time and reads count as progress.
+  std::atomic<step_number> step = 0;   // Being worked on.
+  std::atomic<bool> loading = true;    // In one long piece of work, during which CPU time and reads count as progress.
+  std::atomic<bool> awaiting = false;  // Another process is working for it, so doing nothing is not being idle.
 };
 
 /// A job, cut into short pieces so that commands get a turn between them.
@@ -37,9 +40,9 @@ public:
   void start(std::function<std::unique_ptr<job_work>(job_vitals&)> make);
   void command(std::function<void(job_work&)> act);
 
-  /// Whether the job has made progress since the last call, or has nothing to do. `process_busy` says whether the
-  /// process has used CPU time or read bytes.
-  bool alive(bool process_busy);
+  /// Whether the job has made progress since the last call, or has nothing to do. `busy` says whether its processes
+  /// have used CPU time or read bytes.
+  bool alive(const child_vitals& child, const std::function<bool()>& busy);
   bool over() const { return over_; }
   step_number step() const { return vitals_.step; }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/worker/loops/engine.hpp"
+#include "runtime/worker/loops/job_files.hpp"
 #include "runtime/worker/loops/job_thread.hpp"
 
 namespace troupe {
@@ -10,14 +10,15 @@ struct job_tools {
   engine& learning;
   job_files& files;
   report_sink report;
-  std::function<void(job_setup&)> settle_in;
   std::shared_ptr<rendezvous> meeting;
+  std::function<void()> wake;
 };
 
 inline job_setup setup_for(const start_job& start, const job_tools& tools) {
-  job_setup setup{start.attempt, parse_trial_config(start.config), start.run_directory, start.data, start.place,
-                  tools.meeting};
-  tools.settle_in(setup);
+  job_setup setup{
+      start.attempt, parse_trial_config(start.config), start.run_directory, start.data, start.place, tools.meeting,
+      tools.wake};
+  tools.files.prepare_job_files(setup);
   return setup;
 }
 

@@ -2,7 +2,7 @@
 
 #include "runtime/platform/network/blob_cache.hpp"
 #include "runtime/platform/network/coordinator_link.hpp"
-#include "runtime/worker/loops/engine.hpp"
+#include "runtime/worker/loops/job_files.hpp"
 
 namespace troupe {
 
@@ -16,19 +16,19 @@ struct node_membership {
 };
 
 /// The run's files, as a worker on a node sees them: a checkpoint that it reads is fetched, and what it writes goes
-/// straight to the run directory. So the jobs are the same code here as on the coordinator's machine.
+/// straight to the run directory.
 class remote_files final : public job_files {
 public:
   remote_files(node_membership membership, worker_id worker);
 
   /// Fetches the job's data and code, and points its config at them.
-  void settle_in(job_setup& setup);
-
-  std::unique_ptr<writable_file> open_for_writing(const path& file, std::int64_t keep_bytes) override;
-  std::unique_ptr<readable_file> open_for_reading(const path& file) override;
+  void prepare_job_files(job_setup& setup) override;
+  checkpoint_reader open(const job_setup& job, const checkpoint_ref& checkpoint) override;
+  std::unique_ptr<writable_file> stage(const path& run, const attempt_id& writer, step_number step,
+                                       const std::string& part) override;
 
 private:
-  std::unique_ptr<tls_stream> ask(protocol::purpose wants, step_number step = 0, const std::string& hash = {}) const;
+  std::unique_ptr<tls_stream> ask(protocol::greeting request) const;
   void fetch(const protocol::file_entry& entry, const path& name);
   path mirror_of(const std::string& name) const;
 
@@ -36,7 +36,6 @@ private:
   worker_id worker_;
   coordinator_link coordinator_;
   blob_cache cache_;
-  attempt_id attempt_;
 };
 
 }  // namespace troupe

@@ -2,8 +2,6 @@
 
 #include "runtime/core/base/clock.hpp"
 #include "runtime/core/base/errors.hpp"
-#include "runtime/core/config/run_length.hpp"
-#include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
 
@@ -11,66 +9,35 @@ scoring_loop::scoring_loop(const start_job& start, job_tools tools, job_vitals& 
     : setup_{setup_for(start, tools)},
       tools_{std::move(tools)},
       vitals_{vitals},
-      config_{setup_.config.scorers.at(start.attempt.job)},
-      examiner_{tools_.learning.make_examiner(setup_)},
-      rows_{examiner_->rows()} {
-  if (config_.max_batches) rows_ = std::min(rows_, *config_.max_batches * config_.batch_size);
-}
+      model_{call_task([&] { return tools_.learning.make_scoring_model(setup_); })} {}
 
 void scoring_loop::on(const checkpoint_saved& offer) {
-  if (stopping_ || pass_ || std::exchange(last_offered_, offer.step) == offer.step) return;
+  if (stopping_ || scoring_ || offer.checkpoint.step == step_) return;
   const attempt_id& attempt = setup_.attempt;
-  tools_.report(eval_started{attempt, unix_time(), offer.step});
-  vitals_.step = offer.step;
+  vitals_.step = step_ = offer.checkpoint.step;
+  tools_.report(eval_started{attempt, unix_time(), step_});
   vitals_.loading = true;
-  const checkpoint_reader checkpoint{tools_.files, setup_.run_directory / layout::checkpoint(attempt.trial, offer.step),
-                                     offer.step};
-  examiner_->load(checkpoint);
-  pass_ = pass{.step = offer.step,
-               .epoch = run_length{setup_.config, setup_.data}.epoch_after(checkpoint.position().next_batch)};
-  if (!config_.decodes) return;
-  const std::string name = layout::staged(layout::decode(attempt.trial, attempt.job, offer.step), attempt);
-  pass_->predictions = tools_.files.open_for_writing(setup_.run_directory / name, 0);
+  const checkpoint_reader checkpoint = tools_.files.open(setup_, offer.checkpoint);
+  if (attempt.job.decodes()) rows_ = tools_.files.stage(setup_.run_directory, attempt, step_, "");
+  call_task([&] { model_->begin(checkpoint, rows_.get()); });
+  scoring_ = true;
 }
 
 bool scoring_loop::advance() {
-  if (stopping_ || !pass_) return false;
-  examine_batch(*pass_);
-  if (pass_->rows_done < rows_) return true;
-  finish(*pass_);
-  pass_.reset();
-  return false;
-}
-
-void scoring_loop::examine_batch(pass& current) {
-  const std::int64_t count = std::min(config_.batch_size, rows_ - current.rows_done);
-  const batch_result result = examiner_->examine(current.rows_done, count);
-  current.rows_done += count;
-  for (const auto& [name, part] : result.metrics) {
-    current.metrics[name].sum += part.sum;
-    current.metrics[name].weight += part.weight;
-  }
-  if (!current.predictions) return;
-  std::string lines;
-  for (const prediction& row : result.predictions)
-    lines += fmt::format("{{\"row\":{},\"reference\":{},\"prediction\":{}}}\n", row.row, row.reference, row.predicted);
-  try {
-    current.predictions->append(lines);
-  } catch (const storage_error& error) {
-    throw storage_error{fmt::format("{} (about {} bytes needed)", error.what(), std::ssize(lines) * rows_ / count)};
-  }
-}
-
-void scoring_loop::finish(pass& current) {
-  metric_map metrics;
-  for (const auto& [name, total] : current.metrics) metrics[name] = total.sum / total.weight;
-  if (current.predictions) {
-    current.predictions->sync();
-    tools_.report(decode_done{setup_.attempt, unix_time(), current.step, metrics, rows_});
+  if (stopping_ || !scoring_) return false;
+  const scoring_result result = call_task([&] { return model_->advance(); });
+  vitals_.awaiting = std::holds_alternative<under_way>(result);
+  const auto* done = std::get_if<scored>(&result);
+  if (done == nullptr) return !vitals_.awaiting;
+  scoring_ = false;
+  if (rows_) {
+    rows_->sync();
+    rows_.reset();
+    tools_.report(decode_done{setup_.attempt, unix_time(), step_, done->metrics, done->examples});
   } else {
-    examiner_->on_end(current.step, current.epoch, metrics);
-    tools_.report(eval_done{setup_.attempt, unix_time(), current.step, metrics, rows_});
+    tools_.report(eval_done{setup_.attempt, unix_time(), step_, done->metrics, done->examples});
   }
+  return false;
 }
 
 }  // namespace troupe

@@ -4,7 +4,7 @@
 
 namespace troupe {
 
-/// An evaler's or a decoder's work: one pass over its data for each checkpoint, a batch at a time.
+/// An evaler's or a decoder's work: one result for each checkpoint that it is handed.
 class scoring_loop final : public job_work {
 public:
   scoring_loop(const start_job& start, job_tools tools, job_vitals& vitals);
@@ -17,25 +17,13 @@ public:
   bool finished() const override { return stopping_; }
 
 private:
-  struct pass {
-    step_number step = 0;
-    std::int64_t epoch = 0;
-    std::int64_t rows_done = 0;
-    std::map<std::string, weighted_sum> metrics;
-    std::unique_ptr<writable_file> predictions;
-  };
-
-  void examine_batch(pass& current);
-  void finish(pass& current);
-
   job_setup setup_;
   job_tools tools_;
   job_vitals& vitals_;
-  scorer_config config_;
-  std::unique_ptr<examiner> examiner_;
-  std::int64_t rows_;
-  std::optional<pass> pass_;
-  step_number last_offered_ = 0;
+  std::unique_ptr<writable_file> rows_;
+  std::unique_ptr<scoring_model> model_;
+  step_number step_ = 0;  // Of the last offer.
+  bool scoring_ = false;
   bool stopping_ = false;
 };
 

@@ -1,11 +1,14 @@
 #include "runtime/worker/loops/training_loop.hpp"
 
-#include "runtime/core/storage/run_layout.hpp"
-#include "runtime/worker/libtorch/rules/learning_rate.hpp"
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/base/overloaded.hpp"
 #include "runtime/worker/loops/bad_step.hpp"
 
 namespace troupe {
 namespace {
+
+/// Bounds the outcomes that a model holds back.
+constexpr step_number longest_range = 1024;
 
 instant now() { return std::chrono::steady_clock::now(); }
 
@@ -18,25 +21,33 @@ training_loop::training_loop(const start_job& start, job_tools tools, job_vitals
       vitals_{vitals},
       buffer_{std::move(buffer)},
       save_{std::move(save)},
-      length_{setup_.config, setup_.data},
-      schedule_{setup_.config.checkpoint, length_.last_step()},
-      learner_{tools_.learning.make_learner(setup_, !start.start.checkpoint)} {
+      model_{call_task([&] { return tools_.learning.make_training_model(setup_, !start.start.checkpoint); })},
+      schedule_{
+          setup_.config.checkpoint.every_steps ? setup_.config.checkpoint.every_steps : model_->checkpoint_every(),
+          setup_.config.checkpoint.at_steps} {
   restore(start.start);
 }
 
 void training_loop::restore(const training_start& start) {
   jumps_ = start.jumps;
+  for (const step_number step : start.scheduled) schedule_.add(step);
   if (start.checkpoint) {
     vitals_.loading = true;
-    vitals_.step = saved_step_ = *start.checkpoint;
-    const checkpoint_reader checkpoint{
-        tools_.files, setup_.run_directory / layout::checkpoint(setup_.attempt.trial, saved_step_), saved_step_};
-    learner_->restore(checkpoint);
+    vitals_.step = saved_step_ = start.checkpoint->step;
+    scheduled_step_ = schedule_.contains(saved_step_) ? saved_step_ : -1;
+    const checkpoint_reader checkpoint = tools_.files.open(setup_, *start.checkpoint);
+    call_task([&] { model_->restore(checkpoint); });
     position_ = checkpoint.position();
   }
+  mark_ = step_mark::none;
   paused_at_ = -1;
   reported_at_ = now();
   reported_step_ = position_.step;
+}
+
+void training_loop::on(const train_until& permit) {
+  permit_.step = std::max(permit_.step, permit.step);
+  permit_.checkpoints = std::max(permit_.checkpoints, permit.checkpoints);
 }
 
 void training_loop::on(const roll_back& order) {
@@ -48,95 +59,128 @@ void training_loop::on(const roll_back& order) {
   restore(order.start);
 }
 
+void training_loop::on(const save_resume_checkpoint& /*order*/) {
+  resume_save_wanted_ = true;
+  model_->pause();
+}
+
 void training_loop::on(const stop_job& order) {
   stopping_ = true;
   save_before_stopping_ = resume_save_wanted_ = order.save;
+  model_->pause();
 }
 
 void training_loop::on(const snapshot_released& released) {
-  const std::optional<save_checkpoint> written = std::exchange(writing_, std::nullopt);
+  ensure(writing_.has_value(), "a snapshot is released only once it was handed over");
+  const checkpoint_kind kind = writing_->kind;
+  writing_.reset();
   const training_position& saved = buffer_->position;
   position_.non_finite_at_start = saved.non_finite_at_start;
   // Resume checkpoints come at any moment, so what they notice must not steer the run. The next step or scheduled
   // checkpoint notices the same, at a place that does not depend on the clock.
-  if (released.non_finite_tensor.empty() || !written || written->kind == checkpoint_kind::resume) return;
+  if (released.non_finite_tensor.empty() || kind == checkpoint_kind::resume) return;
+  --checkpoints_;
   // This is earlier than any bad step found since, and the earliest one counts.
   bad_ = {setup_.attempt, saved.step, saved.next_batch, released.non_finite_tensor + " is not finite"};
+  model_->pause();
+}
+
+bool training_loop::needs_scheduled_checkpoint() const {
+  return position_.step != scheduled_step_ && (mark_ != step_mark::none || schedule_.contains(position_.step));
 }
 
 bool training_loop::advance() {
   if (awaiting_roll_back_ || (stopping_ && !save_before_stopping_)) return false;
+  if (stepping_) return step();
   if (bad_ || error_) {
     // The checkpoint being written is the one to go back to, unless it turns out to hold an earlier bad step.
     if (!writing_) report_trouble();
     return false;
   }
-  if (position_.step > saved_step_) {
-    if (schedule_.contains(position_.step)) return save(checkpoint_kind::scheduled);
-    if (resume_save_wanted_ && (stopping_ || !writing_)) return save(checkpoint_kind::resume);
-  }
+  if (needs_scheduled_checkpoint()) return save(checkpoint_kind::scheduled);
+  if (position_.step > saved_step_ && resume_save_wanted_ && (stopping_ || !writing_))
+    return save(checkpoint_kind::resume);
   if (stopping_) return false;
-  if (position_.step >= until_) {
-    if (std::exchange(paused_at_, position_.step) != position_.step)
-      tools_.report(training_paused{setup_.attempt, position_.step});
-    return false;
-  }
-  step();
-  return true;
+  const bool at_end = mark_ == step_mark::last || mark_ == step_mark::data_ended;
+  if (!at_end && position_.step < permit_.step && checkpoints_ < permit_.checkpoints) return step();
+  report_pause();
+  return false;
 }
 
-void training_loop::step() {
-  const trial_config& config = setup_.config;
-  if (const auto jump = jumps_.find(position_.step); jump != jumps_.end()) position_.next_batch = jump->second;
-  const std::int64_t batches = length_.batches_in_step(position_.next_batch);
-  const step_plan plan{
-      .step = position_.step + 1,
-      .epoch = length_.epoch_after(position_.next_batch + batches),
-      .first_batch = position_.next_batch,
-      .batches = batches,
-      .learning_rate = learning_rate_after(position_.step, config.optimizer.learning_rate, config.optimizer.schedule)};
-  vitals_.step = plan.step;
-  unchecked_.push_back(plan);
+void training_loop::report_pause() {
+  // Until its checkpoint has proved finite, the step may yet be rolled back.
+  if (paused_at_ == position_.step || (mark_ == step_mark::data_ended && writing_)) return;
+  paused_at_ = position_.step;
+  if (mark_ == step_mark::data_ended) tools_.report(training_ended{setup_.attempt, position_.step});
+  tools_.report(training_paused{setup_.attempt, position_.step});
+}
+
+/// The next step after which this loop has something to do.
+step_number training_loop::end_of_range() const {
+  const step_number step = position_.step;
+  const step_number log_every = setup_.config.train.log_every;
+  const auto jump = jumps_.upper_bound(step);
+  return std::min({permit_.step, schedule_.after(step), ((step / log_every) + 1) * log_every, step + longest_range,
+                   jump == jumps_.end() ? permit_.step : jump->first});
+}
+
+bool training_loop::step() {
+  step_result result;
   try {
-    learner_->step(plan);
+    if (!stepping_) {
+      vitals_.step = position_.step + 1;
+      paused_at_ = -1;
+      if (const auto jump = jumps_.find(position_.step); jump != jumps_.end()) model_->skip_to(jump->second);
+    }
+    result = call_task([&] { return model_->step(end_of_range()); });
   } catch (const std::exception&) {
     // It may only be the consequence of a bad step that has not been noticed yet.
     error_ = std::current_exception();
+    vitals_.awaiting = stepping_ = false;
     check_outcomes(true);
-    return;
+    return true;
   }
-  position_.step = plan.step;
-  position_.next_batch += batches;
-  const bool logs = plan.step % config.train.log_every == 0 || plan.step == length_.last_step();
+  vitals_.awaiting = stepping_ = std::holds_alternative<under_way>(result);
+  std::visit(overloaded{[&](const stepped& made) { on_stepped(made); },
+                        [&](const data_ended&) { mark_ = step_mark::data_ended; }, [](const under_way&) {}},
+             result);
+  return !stepping_;
+}
+
+void training_loop::on_stepped(const stepped& made) {
+  vitals_.step = position_.step = made.step;
+  position_.next_batch = made.next_batch;
+  mark_ = made.wants_checkpoint ? step_mark::wants_checkpoint : step_mark::none;
+  if (made.last) mark_ = step_mark::last;
+  const bool logs = made.step % setup_.config.train.log_every == 0 || made.last;
   check_outcomes(logs);
-  if (logs && !bad_) report_progress(plan);
+  if (logs && !bad_) report_progress();
 }
 
 void training_loop::check_outcomes(bool wait) {
-  for (const step_outcome& outcome : learner_->take_outcomes(wait)) {
-    const step_plan plan = unchecked_.front();
-    unchecked_.pop_front();
-    if (bad_) continue;
-    if (auto reason = why_bad(plan.step, outcome.loss, outcome.gradients_finite, setup_.config.recovery))
-      bad_ = {setup_.attempt, plan.step, plan.first_batch + plan.batches, std::move(*reason)};
+  for (const step_outcome& outcome : model_->take_outcomes(wait)) {
+    if (bad_) return;
+    if (auto reason = why_bad(outcome, setup_.config.recovery))
+      bad_ = {setup_.attempt, outcome.step, outcome.next_batch, std::move(*reason)};
     position_.loss_sum += outcome.loss * outcome.weight;
     position_.loss_weight += outcome.weight;
+    latest_ = outcome;
   }
-  if (wait) unchecked_.clear();
 }
 
-void training_loop::report_progress(const step_plan& plan) {
+void training_loop::report_progress() {
   const instant time = now();
-  const double seconds = to_seconds(time - std::exchange(reported_at_, time));
-  const auto steps = static_cast<double>(plan.step - std::exchange(reported_step_, plan.step));
+  const auto steps = static_cast<double>(position_.step - reported_step_);
   tools_.report(training_progress{setup_.attempt,
                                   unix_time(),
-                                  {.step = plan.step,
-                                   .epoch = plan.epoch,
+                                  {.step = position_.step,
+                                   .epoch = latest_.epoch,
                                    .loss = position_.loss_sum / position_.loss_weight,
-                                   .learning_rate = plan.learning_rate,
-                                   .steps_per_sec = steps / seconds,
-                                   .last_step = length_.last_step()}});
+                                   .learning_rate = latest_.learning_rate,
+                                   .steps_per_sec = steps / to_seconds(time - reported_at_),
+                                   .last_step = mark_ == step_mark::last ? position_.step : model_->last_step()}});
+  reported_at_ = time;
+  reported_step_ = position_.step;
   position_.loss_sum = position_.loss_weight = 0;
 }
 
@@ -146,11 +190,13 @@ bool training_loop::save(checkpoint_kind kind) {
   if (!stalled_since_) stalled_since_ = now();
   if (writing_) return false;
   vitals_.loading = true;
-  learner_->capture(*buffer_);
+  call_task([&] { model_->capture(*buffer_); });
   buffer_->position = position_;
-  writing_ = {++saves_, position_.step, kind, 1000 * to_seconds(now() - *stalled_since_)};
+  writing_ = {++saves_, position_.step, kind, 1000 * to_seconds(now() - *stalled_since_), mark_ == step_mark::last};
   stalled_since_.reset();
   saved_step_ = position_.step;
+  if (kind == checkpoint_kind::scheduled) scheduled_step_ = saved_step_;
+  if (kind == checkpoint_kind::scheduled && saved_step_ > 0) ++checkpoints_;
   resume_save_wanted_ = false;
   save_(*writing_);
   return true;
@@ -159,8 +205,7 @@ bool training_loop::save(checkpoint_kind kind) {
 void training_loop::report_trouble() {
   if (!bad_) std::rethrow_exception(error_);
   awaiting_roll_back_ = true;
-  learner_->take_outcomes(true);
-  unchecked_.clear();
+  model_->take_outcomes(true);
   tools_.report(*bad_);
 }
 

@@ -1,14 +1,12 @@
 #pragma once
 
-#include <deque>
-
 #include "runtime/core/base/clock.hpp"
-#include "runtime/core/config/run_length.hpp"
+#include "runtime/worker/loops/checkpoint_schedule.hpp"
 #include "runtime/worker/loops/job_tools.hpp"
 
 namespace troupe {
 
-/// The trainer's work: step, check the loss, report, save.
+/// The trainer's work: have the model step, check the losses, report, save.
 class training_loop final : public job_work {
 public:
   using save_sink = std::function<void(save_checkpoint)>;
@@ -16,20 +14,27 @@ public:
   training_loop(const start_job& start, job_tools tools, job_vitals& vitals, std::shared_ptr<snapshot> buffer,
                 save_sink save);
 
-  void on(const train_until& permit) { until_ = std::max(until_, permit.step); }
+  void on(const train_until& permit);
   void on(const roll_back& order);
-  void on(const save_resume_checkpoint& /*order*/) { resume_save_wanted_ = true; }
+  void on(const save_resume_checkpoint& order);
   void on(const stop_job& order);
   void on(const snapshot_released& released);
 
   bool advance() override;
-  bool finished() const override { return stopping_ && !writing_; }
+  bool finished() const override { return stopping_ && !writing_ && !(stepping_ && save_before_stopping_); }
 
 private:
+  /// What has been found out about the step that the model is at.
+  enum class step_mark { none, wants_checkpoint, last, data_ended };
+
   void restore(const training_start& start);
-  void step();
+  bool needs_scheduled_checkpoint() const;
+  void report_pause();
+  step_number end_of_range() const;
+  bool step();
+  void on_stepped(const stepped& made);
   void check_outcomes(bool wait);
-  void report_progress(const step_plan& plan);
+  void report_progress();
   bool save(checkpoint_kind kind);
   void report_trouble();
 
@@ -38,19 +43,22 @@ private:
   job_vitals& vitals_;
   std::shared_ptr<snapshot> buffer_;
   save_sink save_;
-  run_length length_;
+  std::unique_ptr<training_model> model_;
   checkpoint_schedule schedule_;
-  std::unique_ptr<learner> learner_;
 
   training_position position_;
+  step_mark mark_ = step_mark::none;
+  step_outcome latest_;
   jump_map jumps_;
-  std::deque<step_plan> unchecked_;  // Made, but their outcomes are still on the device.
-  step_number until_ = 0;
+  train_until permit_;
+  bool stepping_ = false;  // Steps are under way in another process.
   step_number paused_at_ = -1;
 
   step_number saved_step_ = -1;
+  step_number scheduled_step_ = -1;  // The newest that has a scheduled checkpoint.
   std::optional<save_checkpoint> writing_;
   std::int64_t saves_ = 0;
+  std::int64_t checkpoints_ = 0;  // As `train_until` counts them.
   std::optional<instant> stalled_since_;
   bool resume_save_wanted_ = false;
 

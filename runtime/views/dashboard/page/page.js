@@ -153,14 +153,15 @@ function drawFigures(trial) {
   const card = (label, value, below) =>
     make("section", {}, make("div", { className: "muted" }, label), make("div", { className: "figure" }, value), below);
   const note = (text) => make("div", { className: "muted" }, text);
-  const done = `${Math.min(100, (100 * trial.step) / Math.max(1, trial.last_step))}%`;
+  const done = trial.last_step ? `${Math.min(100, (100 * trial.step) / trial.last_step)}%` : "0";
+  const left = () => (trial.last_step ? `${timeSpan((trial.last_step - trial.step) / speed)} left` : "the end is not known yet");
   const going = trial.outcome === "running" && trial.steps_per_sec > 0;
   const speed = Number(trial.steps_per_sec.toPrecision(3));
   byId("figures").replaceChildren(
-    card(`step, of ${whole(trial.last_step)}`, whole(trial.step), make("div", { className: "bar" }, make("div", { style: { width: done } }))),
+    card(trial.last_step ? `step, of ${whole(trial.last_step)}` : "step", whole(trial.step), make("div", { className: "bar" }, make("div", { style: { width: done } }))),
     card(trial.best ? `best, at step ${whole(trial.best.step)}` : "best", short(trial.best?.value), note(page.objective?.name ?? "no objective")),
     card("training loss", short(trial.loss), note("at the last log step")),
-    card("steps a second", speed ? whole(speed) : "–", note(going ? `${timeSpan((trial.last_step - trial.step) / speed)} left` : spoken(trial.outcome))),
+    card("steps a second", speed ? whole(speed) : "–", note(going ? left() : spoken(trial.outcome))),
     card("rollbacks", whole(trial.rollbacks), note(`and ${trial.lost_jobs} lost ${trial.lost_jobs === 1 ? "job" : "jobs"}`)),
   );
 }

@@ -32,13 +32,14 @@ void seed_generator(at::Device device, std::uint64_t seed) {
 }  // namespace
 
 at::Device find_device(const std::string& name, const std::string& key) {
-  if (!is_device(name)) throw input_error{key, quoted_value(name) + " is not a device", "write cpu, cuda or cuda:1"};
+  if (!is_device(name))
+    throw input_error{config_key{key}, quoted_value(name) + " is not a device", "write cpu, cuda or cuda:1"};
   const at::Device named{name};
   if (named.is_cpu()) return named;
   const std::int64_t gpus = at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount() : 0;
   const at::Device device{at::kCUDA, named.has_index() ? named.index() : at::DeviceIndex{0}};
   if (device.index() >= gpus)
-    throw input_error{key,
+    throw input_error{config_key{key},
                       fmt::format("{} was asked for, and LibTorch {} finds {}", quoted_value(name), TORCH_VERSION,
                                   counted(gpus, "GPU")),
                       "set `device = \"cpu\"`, or use a machine with a GPU and build troupe against a CUDA LibTorch"};

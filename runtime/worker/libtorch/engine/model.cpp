@@ -38,7 +38,7 @@ std::unique_ptr<task> make_task(const task_config& config, const task_schema& sc
 callback_context callback_context_for(const job_setup& setup, const task& model) {
   const path folder = setup.run_directory / layout::callbacks(setup.attempt.trial, setup.attempt.job);
   if (model.has_callbacks()) make_directories(real_file_system(), folder);
-  return {.trial = setup.attempt.trial, .job = setup.attempt.job, .dir = folder};
+  return {.trial = setup.attempt.trial, .job = setup.attempt.job.text(), .dir = folder};
 }
 
 void check_mean(const std::string& name, const weighted_mean& value) {

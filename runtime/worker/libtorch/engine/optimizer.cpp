@@ -24,11 +24,12 @@ std::map<const void*, std::size_t> match_groups(const std::vector<optimizer_grou
         if (!matches_pattern(pattern, name)) continue;
         matched = true;
         if (const std::size_t owner = group_of.try_emplace(identity(tensor), index).first->second; owner != index)
-          throw input_error{key, fmt::format("the tensor {} is in the group {} too", name, groups[owner].name),
+          throw input_error{config_key{key},
+                            fmt::format("the tensor {} is in the group {} too", name, groups[owner].name),
                             "narrow one of the patterns"};
       }
       if (!matched)
-        throw input_error{key, quoted_value(pattern) + " matches no parameter",
+        throw input_error{config_key{key}, quoted_value(pattern) + " matches no parameter",
                           suggestion(pattern, keys_of(parameters))};
     }
   }

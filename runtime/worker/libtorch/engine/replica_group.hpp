@@ -3,7 +3,7 @@
 #include <troupe/task.hpp>
 
 #include "runtime/worker/libtorch/engine/update_kernels.hpp"
-#include "runtime/worker/loops/engine.hpp"
+#include "runtime/worker/libtorch/rules/step_planner.hpp"
 
 namespace troupe {
 

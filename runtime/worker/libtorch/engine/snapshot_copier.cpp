@@ -30,8 +30,8 @@ void snapshot_copier::copy(const named_tensors& state, snapshot& into) {
 }
 
 void snapshot_copier::hold_writes_back() {
-  if (const auto event = std::exchange(copied_, nullptr))
-    event->block(c10::impl::VirtualGuardImpl{device_.type()}.getStream(device_));
+  if (copied_) copied_->block(c10::impl::VirtualGuardImpl{device_.type()}.getStream(device_));
+  copied_.reset();
 }
 
 }  // namespace troupe

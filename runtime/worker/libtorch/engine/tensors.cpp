@@ -49,25 +49,25 @@ named_tensors state_of(task& model, std::string_view prefix) {
 }
 
 std::vector<at::Tensor> places_in_snapshot(const named_tensors& tensors, snapshot& into, bool pinned) {
-  into.index.tensors.clear();
+  into.own.index.tensors.clear();
   for (const auto& [name, tensor] : tensors) {
     const auto type = element_type_of(tensor);
     if (!type)
       throw input_error{name, "safetensors cannot hold a " + tensor.toString(),
                         "keep it as a dense tensor of a common type"};
-    into.index.tensors.push_back({.name = name, .type = *type, .sizes = tensor.sizes().vec()});
+    into.own.index.tensors.push_back({.name = name, .type = *type, .sizes = tensor.sizes().vec()});
   }
-  if (const std::int64_t bytes = into.index.lay_out(); bytes != std::ssize(into.data) || !into.memory) {
-    into.memory.reset();
+  if (const std::int64_t bytes = into.own.index.lay_out(); bytes != std::ssize(into.own.data) || !into.own.memory) {
+    into.own.memory.reset();
     const auto memory = std::make_shared<at::Tensor>(at::empty({bytes}, at::dtype(at::kByte).pinned_memory(pinned)));
-    into.data = memory_of(*memory);
-    if (!pinned) prefer_huge_pages(into.data);
-    into.memory = memory;
+    into.own.data = memory_of(*memory);
+    if (!pinned) prefer_huge_pages(into.own.data);
+    into.own.memory = memory;
   }
   // Views of the one tensor, so that LibTorch knows them for pinned memory.
-  const at::Tensor& memory = *static_cast<const at::Tensor*>(into.memory.get());
+  const at::Tensor& memory = *static_cast<const at::Tensor*>(into.own.memory.get());
   std::map<std::string, at::Tensor> by_name;
-  for (const tensor_entry& entry : into.index.tensors)
+  for (const tensor_entry& entry : into.own.index.tensors)
     by_name[entry.name] =
         memory.narrow(0, entry.offset, entry.bytes).view(scalar_type_of(entry.type)).view(entry.sizes);
   std::vector<at::Tensor> places;

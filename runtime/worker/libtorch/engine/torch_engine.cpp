@@ -7,8 +7,8 @@
 #include "runtime/worker/libtorch/engine/device.hpp"
 #include "runtime/worker/libtorch/engine/model.hpp"
 #include "runtime/worker/libtorch/engine/tensors.hpp"
-#include "runtime/worker/libtorch/engine/torch_examiner.hpp"
-#include "runtime/worker/libtorch/engine/torch_learner.hpp"
+#include "runtime/worker/libtorch/engine/torch_scoring.hpp"
+#include "runtime/worker/libtorch/engine/torch_training.hpp"
 #include "runtime/worker/libtorch/tasks/libraries.hpp"
 
 namespace troupe {
@@ -21,11 +21,11 @@ std::int64_t bytes_in(const named_tensors& tensors) {
 }
 
 void inspect_data(const trial_config& config, trial_data& data, const task_schema& schema, task_inspected& found) {
-  for (const auto& [name, set] : config.data) {
+  for (const auto& [name, set] : config.torch().data) {
     data.rows(name);
     if (set.holdout) continue;
     found.data[name] = data.facts(name);
-    if (found.data[name].fingerprint.ends_with("unrepeatable"))
+    if (!found.data[name].repeatable)
       found.notes.push_back(
           fmt::format("data.{} draws from a generator that troupe does not seed, so a restart will not be exact; "
                       "use torch's, random's or numpy.random's global one",
@@ -38,10 +38,10 @@ void inspect_data(const trial_config& config, trial_data& data, const task_schem
 }
 
 void inspect_model(const trial_config& config, const task_schema& schema, task_inspected& found) {
-  const std::unique_ptr<task> model = make_task(config.task, schema, config.seed, at::kCPU);
-  if (!config.task.init_from.empty()) load_first_weights(config.task.init_from, *model);
+  const std::unique_ptr<task> model = make_task(config.torch().task, schema, config.seed, at::kCPU);
+  if (!config.torch().task.init_from.empty()) load_first_weights(config.torch().task.init_from, *model);
   const named_tensors parameters = model->parameters();
-  const optimizer updates{config.optimizer, parameters};
+  const optimizer updates{config.torch().optimizer, parameters};
   std::set<const void*> counted;
   for (const auto& [name, tensor] : parameters)
     if (counted.insert(tensor.unsafeGetTensorImpl()).second) found.parameters += tensor.numel();
@@ -66,7 +66,8 @@ void inspect_code(const task_config& task, task_inspected& found) {
 
 data_configs training_sources(const trial_config& config) {
   data_configs sources;
-  for (const auto& [name, weight] : config.train.data) sources.insert(*config.data.find(source_of(config.data, name)));
+  for (const auto& [name, weight] : config.torch().batching.data)
+    sources.insert(*config.torch().data.find(source_of(config.torch().data, name)));
   return sources;
 }
 
@@ -78,8 +79,8 @@ public:
     if (all_local) find_device(config.train.place.device, "train.device");
     found.platform = platform_description(at::Device{config.train.place.device});
     for (const auto& [job, scorer] : config.scorers) {
-      if (all_local) find_device(scorer.place.device, job + ".device");
-      found.metrics[job] = known_metrics(config.task, scorer.decodes);
+      if (all_local) find_device(scorer.place.device, job.text() + ".device");
+      found.metrics[job] = known_metrics(config.torch().task, job.decodes());
     }
     // On the CPU, so that this worker holds no GPU memory when it goes on to another job.
     prepare_device({.device = "cpu", .threads = config.train.place.threads}, 0, true, "");
@@ -87,20 +88,20 @@ public:
     const task_schema schema = data.learn_schema();
     inspect_data(config, data, schema, found);
     inspect_model(config, schema, found);
-    inspect_code(config.task, found);
+    inspect_code(config.torch().task, found);
     // This worker trains next, and other workers evaluate.
-    cache_.keep_only(training_sources(config), config.task);
+    cache_.keep_only(training_sources(config), config.torch().task);
     return found;
   }
 
-  std::unique_ptr<learner> make_learner(const job_setup& setup, bool fresh) override {
+  std::unique_ptr<training_model> make_training_model(const job_setup& setup, bool fresh) override {
     begin_job();
-    return std::make_unique<torch_learner>(setup, cache_, fresh);
+    return std::make_unique<torch_training>(setup, cache_, fresh);
   }
 
-  std::unique_ptr<examiner> make_examiner(const job_setup& setup) override {
+  std::unique_ptr<scoring_model> make_scoring_model(const job_setup& setup) override {
     begin_job();
-    return std::make_unique<torch_examiner>(setup, cache_);
+    return std::make_unique<torch_scoring>(setup, cache_);
   }
 
 private:

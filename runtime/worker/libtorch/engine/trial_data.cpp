@@ -88,7 +88,7 @@ private:
 };
 
 /// The size, then a checksum of a few items, since reading them all could take as long as an epoch.
-std::string sampled_fingerprint(python_data_set& set) {
+data_set_facts sampled_facts(python_data_set& set) {
   constexpr std::int64_t samples = 16;
   std::vector<std::int64_t> rows = first_numbers(std::min(samples, set.rows()));
   for (std::int64_t& row : rows) row = row * set.rows() / std::ssize(rows);
@@ -97,7 +97,9 @@ std::string sampled_fingerprint(python_data_set& set) {
     return checksum_of(set.content(set.gather(rows, at::kCPU)));
   };
   const std::string first = sample();
-  return fmt::format("{} rows/{}", set.rows(), first == sample() ? first : "unrepeatable");
+  const bool repeatable = first == sample();
+  const std::string outline = fmt::format("{} rows", set.rows());
+  return {set.rows(), outline + "/" + (repeatable ? first : "unrepeatable"), outline, repeatable, "", "from Python"};
 }
 
 }  // namespace
@@ -110,16 +112,16 @@ std::unique_ptr<batch_source> batches_of(std::shared_ptr<const data_source> sour
 
 trial_data::trial_data(const trial_config& config, source_cache& cache, data_facts expected)
     : config_{config}, cache_{cache}, expected_{std::move(expected)} {
-  cache_.keep_only(config.data, config.task);
+  cache_.keep_only(config.torch().data, config.torch().task);
 }
 
 const trial_data::source& trial_data::load(const std::string& name) {
-  const std::string& origin = source_of(config_.data, name);
+  const std::string& origin = source_of(config_.torch().data, name);
   if (const auto loaded = sources_.find(origin); loaded != sources_.end()) return loaded->second;
-  const data_config& data = config_.data.at(origin);
+  const data_config& data = config_.torch().data.at(origin);
   source found;
   if (data.python.empty()) {
-    found.file = cache_.get(data, config_.task);
+    found.file = cache_.get(data, config_.torch().task);
     found.rows = found.file.source->rows();
   } else {
     const input_file must_exist{data.python.substr(0, data.python.rfind(':'))};
@@ -131,7 +133,7 @@ const trial_data::source& trial_data::load(const std::string& name) {
     const bool rewritten = found.file.source && found.file.stamp != expected->second.stamp;
     if (found.rows != expected->second.file_rows ||
         (rewritten && found.file.source->fingerprint() != expected->second.fingerprint))
-      throw input_error{"data." + origin, "its content has changed while the run was going on",
+      throw input_error{config_key{"data." + origin}, "its content has changed while the run was going on",
                         "restore it, and run the command again"};
   }
   return sources_[origin] = std::move(found);
@@ -143,14 +145,15 @@ std::vector<std::int64_t> trial_data::rows(const std::string& name) {
 
 data_set_facts trial_data::facts(const std::string& name) {
   const source& found = load(name);
-  if (found.python)
-    return {.file_rows = found.rows, .fingerprint = sampled_fingerprint(*found.python), .shape = "from Python"};
-  return {found.rows, found.file.source->fingerprint(), found.file.stamp, found.file.source->description()};
+  if (found.python) return sampled_facts(*found.python);
+  const std::string fingerprint = found.file.source->fingerprint();
+  return {found.rows, fingerprint, fingerprint, true, found.file.stamp, found.file.source->description()};
 }
 
 task_schema trial_data::learn_schema() {
   std::map<std::string, std::vector<std::string>> sets_by_head;
-  for (const auto& [name, weight] : config_.train.data) sets_by_head[config_.data.at(name).head].push_back(name);
+  for (const auto& [name, weight] : config_.torch().batching.data)
+    sets_by_head[config_.torch().data.at(name).head].push_back(name);
   task_schema schema;
   for (const auto& [head, names] : sets_by_head) {
     std::vector<std::string> files;
@@ -168,16 +171,16 @@ head_schema trial_data::learn_from_files(const std::vector<std::string>& names) 
   for (const std::string& name : names) {
     training.push_back({load(name).file.source.get(), row_lists.emplace_back(rows(name))});
     if (training.back().source->form() != training.front().source->form())
-      throw input_error{"data." + name,
+      throw input_error{config_key{"data." + name},
                         fmt::format("it trains the same head as data.{}, in another form", names.front()),
                         "make both tables, or both arrays"};
   }
-  return training.front().source->learn(training, config_.task);
+  return training.front().source->learn(training, config_.torch().task);
 }
 
 head_schema trial_data::learn_from_python(const std::vector<std::string>& names) {
-  if (config_.task.kind == "python") return {};
-  const bool counts_classes = config_.task.kind == "classifier";
+  if (config_.torch().task.kind == "python") return {};
+  const bool counts_classes = config_.torch().task.kind == "classifier";
   head_schema schema{.targets = counts_classes ? target_form::classes : target_form::numbers};
   for (const std::string& name : names) {
     constexpr std::size_t rows_at_once = 256;
@@ -187,7 +190,8 @@ head_schema trial_data::learn_from_python(const std::vector<std::string>& names)
       const batch examples =
           load(name).python->gather(row_list{all}.subspan(first, std::min(rows_at_once, all.size() - first)), at::kCPU);
       if (!examples.inputs.defined() || !examples.targets.defined())
-        throw input_error{"data." + name, "only a Python task can take items that are not a pair of tensors",
+        throw input_error{config_key{"data." + name},
+                          "only a Python task can take items that are not a pair of tensors",
                           "return (inputs, target)"};
       schema.input_shape = examples.inputs.sizes().slice(1).vec();
       schema.outputs = std::max(
@@ -200,15 +204,17 @@ head_schema trial_data::learn_from_python(const std::vector<std::string>& names)
 std::unique_ptr<batch_source> trial_data::batches(const std::string& name, const task_schema& schema,
                                                   std::vector<std::string>& notes) {
   const source& found = load(name);
-  const std::string& head = config_.data.at(name).head;
+  const std::string& head = config_.torch().data.at(name).head;
   if (found.python) return std::make_unique<python_batches>(found.python, head);
   const head_schema& learned = schema.at(head);
   if (found.file.source->form() == learned.form) {
     // Where Python supplied the training data, these files are all there is to say what their targets are.
     const bool unlearned = learned.outputs == 0;
-    return batches_of(found.file.source, unlearned ? learn_from_files({name}) : learned, config_.task, head, notes);
+    return batches_of(found.file.source, unlearned ? learn_from_files({name}) : learned, config_.torch().task, head,
+                      notes);
   }
-  throw input_error{"data." + name, "it is in another form than the training data", "make both tables, or both arrays"};
+  throw input_error{config_key{"data." + name}, "it is in another form than the training data",
+                    "make both tables, or both arrays"};
 }
 
 }  // namespace troupe

@@ -16,7 +16,7 @@ shape shared_input_shape(const task_schema& schema) {
   const auto& [first_name, first] = *schema.begin();
   for (const auto& [name, head] : schema)
     if (head.input_shape != first.input_shape)
-      throw input_error{"task",
+      throw input_error{config_key{"task"},
                         fmt::format("the heads share their first layer, but {} has rows of shape {} and {} of {}",
                                     first_name, shape_text(first.input_shape), name, shape_text(head.input_shape)),
                         "give every data set rows of one shape, or use a Python task"};
@@ -26,10 +26,12 @@ shape shared_input_shape(const task_schema& schema) {
 shape image_shape(shape row, std::size_t poolings) {
   if (row.size() == 2) row.insert(row.begin(), 1);
   if (row.size() != 3)
-    throw input_error{"task.model", "a convnet needs images, and these rows have the shape " + shape_text(row),
+    throw input_error{config_key{"task.model"},
+                      "a convnet needs images, and these rows have the shape " + shape_text(row),
                       "use model = \"mlp\", or rows of [height, width] or [channels, height, width]"};
   if (poolings > 30 || std::min(row[1], row[2]) >> poolings == 0)
-    throw input_error{"task.channels", fmt::format("images of {} cannot be halved {} times", shape_text(row), poolings),
+    throw input_error{config_key{"task.channels"},
+                      fmt::format("images of {} cannot be halved {} times", shape_text(row), poolings),
                       "list fewer channels; if the colours come last, save images.transpose(0, 3, 1, 2)"};
   return row;
 }

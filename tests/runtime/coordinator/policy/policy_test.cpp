@@ -96,16 +96,6 @@ TEST_CASE("drop_last leaves out a short batch, and is refused if that leaves non
   CHECK_THROWS_AS(batches_in({.batch_size = 6, .drop_last = true}, "train", 5), input_error);
 }
 
-TEST_CASE("checkpoints are scheduled at 0, on the grid, at listed steps and at the end") {
-  const checkpoint_schedule schedule{{.every_steps = 10, .at_steps = {3, 20, 99}}, 25};
-  steps scheduled;
-  for (step_number step = 0; step <= 25; ++step)
-    if (schedule.contains(step)) scheduled.push_back(step);
-  CHECK(scheduled == steps{0, 3, 10, 20, 25});
-  CHECK(schedule.after(0, 3) == 20);
-  CHECK(schedule.after(12, 9) == 25);
-}
-
 TEST_CASE("rungs are at min_steps times powers of the factor, below the last step") {
   CHECK(rungs_below(900, {100, 3}) == steps{100, 300});
   CHECK(rungs_below(901, {100, 3}) == steps{100, 300, 900});

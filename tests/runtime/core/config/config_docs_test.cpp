@@ -62,7 +62,7 @@ TEST_CASE("docs/config.md has each optimizer's rate and parameters") {
   for (const std::vector<std::string>& row : documented_rows()) {
     if (row.size() != 3 || std::ranges::count(optimizer_names(), row[0]) == 0) continue;
     listed.push_back(row[0]);
-    const optimizer_config defaults = config_with({"optimizer.name=" + row[0]}).optimizer;
+    const optimizer_config defaults = config_with({"optimizer.name=" + row[0]}).torch().optimizer;
     CHECK(std::stod(row[1]) == defaults.learning_rate);
     CHECK("{ " + row[2] + " }" == params_text(defaults.rule));
   }

@@ -60,7 +60,7 @@ TEST_CASE("a wrong value names the key, what was expected and a fix") {
 
 TEST_CASE("a whole number is a number, and 1e4 is whole") {
   const trial_config config = config_with({"optimizer.learning_rate=1", "train.max_steps=1e4"});
-  CHECK(config.optimizer.learning_rate == 1);
+  CHECK(config.torch().optimizer.learning_rate == 1);
   CHECK(config.train.max_steps == 10000);
 }
 
@@ -78,8 +78,8 @@ TEST_CASE("the objective defaults to the sole evaler's loss, and is required wit
 }
 
 TEST_CASE("replicas share batch_size, or each get batch_size_per_device") {
-  CHECK(config_with({"train.replicas=2", "train.batch_size=4"}).train.batch_size == 2 * 2);
-  CHECK(config_with({"train.replicas=2", "train.batch_size_per_device=4"}).train.batch_size == 2 * 4);
+  CHECK(config_with({"train.replicas=2", "train.batch_size=4"}).torch().batching.batch_size == 2 * 2);
+  CHECK(config_with({"train.replicas=2", "train.batch_size_per_device=4"}).torch().batching.batch_size == 2 * 4);
   CHECK_THAT(error_in("", {"train.replicas=2", "train.batch_size=5"}), ContainsSubstring("cannot be shared evenly"));
   CHECK_THAT(error_in("", {"train.batch_size=4", "train.batch_size_per_device=4"}),
              ContainsSubstring("the same thing"));
@@ -88,8 +88,8 @@ TEST_CASE("replicas share batch_size, or each get batch_size_per_device") {
 TEST_CASE("paths are relative to the config, and may use the environment") {
   ::setenv("TROUPE_TEST_DATA", "/data", 1);
   const trial_config config = config_with({"data.train.targets=${TROUPE_TEST_DATA}/y"});
-  CHECK(config.data.at("train").inputs == "/work/x.npy");
-  CHECK(config.data.at("train").targets == "/data/y");
+  CHECK(config.torch().data.at("train").inputs == "/work/x.npy");
+  CHECK(config.torch().data.at("train").targets == "/data/y");
 }
 
 TEST_CASE("the resolved config is itself a valid config, and resolves to itself") {
@@ -145,7 +145,7 @@ TEST_CASE("a grid goes through every combination, and max_trials caps it") {
   const std::string sweep = "[evaler.train]\n[sweep.space]\n'task.dropout' = [0.0, 0.5]\nseed = { int = [1, 3] }\n";
   const run_config config = run_config_with(sweep);
   std::set<std::pair<std::int64_t, double>> seen;
-  for (trial_id id = 0; id < config.trials(); ++id) seen.emplace(config.trial(id).seed, config.trial(id).task.dropout);
+  for (trial_id id = 0; id < config.trials(); ++id) seen.emplace(config.trial(id).seed, config.trial(id).torch().task.dropout);
   CHECK(config.trials() == 6);
   CHECK(seen.size() == 6);
   CHECK(config.trial(0).train.place.threads == 1);
@@ -180,9 +180,9 @@ match = ["*"]
 "task.params.width" = [8, 16]
 "optimizer.group.head.learning_rate_multiplier" = [2]
 )");
-  CHECK(config.trial(1).task.params.text == R"({"kept":1,"width":16})");
-  CHECK(config.trial(0).task.params.text == R"({"kept":1,"width":8})");
-  CHECK(config.trial(1).optimizer.groups.at(0).rule.learning_rate_multiplier == 2);
+  CHECK(config.trial(1).torch().task.params.text == R"({"kept":1,"width":16})");
+  CHECK(config.trial(0).torch().task.params.text == R"({"kept":1,"width":8})");
+  CHECK(config.trial(1).torch().optimizer.groups.at(0).rule.learning_rate_multiplier == 2);
 }
 
 TEST_CASE("a sweep that cannot be valid is refused before anything starts") {

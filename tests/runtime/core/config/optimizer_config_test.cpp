@@ -13,7 +13,7 @@ using Catch::Matchers::WithinAbs;
 update_rule merged(const std::string& group) {
   return config_with({"optimizer={name='rmsprop', params={eps=10, alpha=0.5}, gradient_clip=2, gradient_noise_std=0.1}",
                       "optimizer.group.g={match=['*']" + group + "}"})
-      .optimizer.groups.at(0)
+      .torch().optimizer.groups.at(0)
       .rule;
 }
 
@@ -77,7 +77,7 @@ TEST_CASE("schedules give the rates of their formulas") {
       {"kind='inverse_sqrt', warmup_steps=100", 400, 0.05},
   }));
   const trial_config config = config_with({"optimizer.schedule={" + schedule + "}"});
-  CHECK_THAT(learning_rate_after(made, 0.1, config.optimizer.schedule), WithinAbs(rate, 1e-6));
+  CHECK_THAT(learning_rate_after(made, 0.1, config.torch().optimizer.schedule), WithinAbs(rate, 1e-6));
 }
 
 TEST_CASE("an overflow halves the loss scale, and is a bad step only at scale 1") {

@@ -17,7 +17,7 @@ using numbers = std::vector<double>;
 /// Two weights, A and B, after one step. A gradient of NaN stands for none.
 numbers after_a_step(const std::string& settings, numbers weights, const numbers& gradients,
                      step_number steps_made = 0) {
-  const optimizer_config config = config_with({"optimizer={" + settings + "}"}).optimizer;
+  const optimizer_config config = config_with({"optimizer={" + settings + "}"}).torch().optimizer;
   named_tensors parameters;
   for (const char* name : {"A", "B"})
     parameters.emplace_back(name, at::full({1}, weights.at(parameters.size())).set_requires_grad(true));
@@ -69,8 +69,9 @@ TEST_CASE("a multiplier scales the scheduled rate, and 0 freezes the group") {
 
 TEST_CASE("noise is added after the clip, with the standard deviation asked for") {
   const at::Tensor weight = at::zeros({100'000}).set_requires_grad(true);
-  optimizer updates{config_with({"optimizer={name='sgd', gradient_clip=1e-6, gradient_noise_std=0.5}"}).optimizer,
-                    {{"w", weight}}};
+  optimizer updates{
+      config_with({"optimizer={name='sgd', gradient_clip=1e-6, gradient_noise_std=0.5}"}).torch().optimizer,
+      {{"w", weight}}};
   weight.mutable_grad() = at::ones_like(weight);
   updates.step(1);
   CHECK_THAT(weight.std().item<double>(), Catch::Matchers::WithinAbs(0.5, 0.01));
@@ -81,7 +82,7 @@ TEST_CASE("a pattern that matches nothing, or a tensor in two groups, is refused
   const at::Tensor tied = at::zeros({1}).set_requires_grad(true);
   const auto error = [&](const std::string& groups) {
     return input_error_of([&] {
-      optimizer{config_with({"optimizer.group={" + groups + "}"}).optimizer,
+      optimizer{config_with({"optimizer.group={" + groups + "}"}).torch().optimizer,
                 {{"in.weight", tied}, {"out.weight", tied}}};
     });
   };

@@ -10,11 +10,13 @@
 
 namespace troupe {
 
-class torch_learner final : public learner {
+class torch_training final : public training_model {
 public:
-  torch_learner(job_setup setup, source_cache& cache, bool fresh);
+  torch_training(job_setup setup, source_cache& cache, bool fresh);
 
-  void step(const step_plan& plan) override;
+  std::optional<step_number> last_step() const override { return planner_.last_step(); }
+  step_result step(step_number until) override;
+  void skip_to(batch_number next_batch) override { planner_.skip_to(next_batch); }
   std::vector<step_outcome> take_outcomes(bool wait) override;
   void capture(snapshot& into) override;
   void restore(const checkpoint_reader& from) override;
@@ -31,6 +33,7 @@ private:
   struct pending_outcome {
     at::Tensor loss;
     at::Tensor overflow;
+    step_plan plan;
     double weight = 0;
   };
 
@@ -44,6 +47,7 @@ private:
   named_tensors optimizer_state(const at::Tensor& scaler) const;
 
   job_setup setup_;
+  step_planner planner_;
   at::Device device_;
   trial_data data_;
   task_schema schema_;

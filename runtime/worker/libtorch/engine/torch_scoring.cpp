@@ -1,9 +1,10 @@
-#include "runtime/worker/libtorch/engine/torch_examiner.hpp"
+#include "runtime/worker/libtorch/engine/torch_scoring.hpp"
 
 #include <ATen/core/grad_mode.h>
 
 #include "runtime/core/base/random.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/config/run_length.hpp"
 #include "runtime/core/storage/exports.hpp"
 #include "runtime/worker/data/tokens.hpp"
 #include "runtime/worker/libtorch/engine/device.hpp"
@@ -55,34 +56,36 @@ std::vector<std::string> known_metrics(const task_config& task, bool decodes) {
   return task.built_in() ? std::vector<std::string>{"accuracy", "loss"} : std::vector<std::string>{};
 }
 
-torch_examiner::torch_examiner(job_setup setup, source_cache& cache)
-    : setup_{std::move(setup)},
-      config_{setup_.config.scorers.at(setup_.attempt.job)},
-      device_{prepare_device(config_.place, setup_.place.slot, setup_.config.train.deterministic,
-                             setup_.attempt.job + ".device")},
+torch_scoring::torch_scoring(job_setup setup, source_cache& cache)
+    : batched_scoring{setup.config.torch().scoring.at(setup.attempt.job)},
+      setup_{std::move(setup)},
+      device_{prepare_device(setup_.config.scorers.at(setup_.attempt.job).place, setup_.place.slot,
+                             setup_.config.train.deterministic, setup_.attempt.job.text() + ".device")},
       data_{setup_.config, cache, setup_.data},
-      rows_{data_.rows(config_.data)} {
+      rows_{data_.rows(scoring().data)} {
   // Starting Python takes a second or two, and its task needs no schema.
-  if (setup_.config.task.kind == "python") task_ = make_task(setup_.config.task, {}, setup_.config.seed, device_);
+  if (setup_.config.torch().task.kind == "python")
+    task_ = make_task(setup_.config.torch().task, {}, setup_.config.seed, device_);
 }
 
-void torch_examiner::load(const checkpoint_reader& from) {
+void torch_scoring::load(const checkpoint_reader& from) {
   if (!source_) {
     std::vector<std::string> notes_already_shown;
     schema_ = schema_from_text(from.index().metadata.at(schema_key));
-    source_ = data_.batches(config_.data, schema_, notes_already_shown);
+    source_ = data_.batches(scoring().data, schema_, notes_already_shown);
   }
-  if (!task_) task_ = make_task(setup_.config.task, schema_, setup_.config.seed, device_);
+  if (!task_) task_ = make_task(setup_.config.torch().task, schema_, setup_.config.seed, device_);
   load_model(from, *task_, model_prefix);
   task_->set_training(false);
+  position_ = from.position();
 }
 
-batch_result torch_examiner::examine(std::int64_t first_row, std::int64_t count) {
+batch_result torch_scoring::score_rows(std::int64_t first_row, std::int64_t count) {
   const at::NoGradGuard no_grad;
   seed_generators(seed_for(setup_.config.seed, random_use::scoring, {first_row}), device_);
   const row_list rows = row_list{rows_}.subspan(static_cast<std::size_t>(first_row), static_cast<std::size_t>(count));
   const batch examples = source_->gather(rows, device_);
-  if (config_.decodes) return decode(rows, examples);
+  if (setup_.attempt.job.decodes()) return decode(rows, examples);
   batch_result result;
   for (const auto& [name, value] : task_->metrics(examples)) {
     check_mean(name, value);
@@ -92,10 +95,10 @@ batch_result torch_examiner::examine(std::int64_t first_row, std::int64_t count)
   return result;
 }
 
-batch_result torch_examiner::decode(row_list rows, const batch& examples) {
-  const task_config& task = setup_.config.task;
+batch_result torch_scoring::decode(row_list rows, const batch& examples) {
+  const task_config& task = setup_.config.torch().task;
   const head_schema& schema = schema_.at(examples.head);
-  const std::vector<std::string> predicted = predictions_for(*task_, examples, schema, config_.beam_size);
+  const std::vector<std::string> predicted = predictions_for(*task_, examples, schema, scoring().beam_size);
   const std::vector<std::string> references = source_->references(rows, examples);
   batch_result result;
   for (std::size_t index = 0; index < rows.size(); ++index) {
@@ -106,11 +109,11 @@ batch_result torch_examiner::decode(row_list rows, const batch& examples) {
   return result;
 }
 
-void torch_examiner::on_end(step_number step, std::int64_t epoch, const metric_map& metrics) {
+void torch_scoring::on_end(const metric_map& metrics) {
   if (!task_->has_callbacks()) return;
   callback_context context = callback_context_for(setup_, *task_);
-  context.step = step;
-  context.epoch = epoch;
+  context.step = position_.step;
+  context.epoch = run_length{setup_.config, setup_.data}.epoch_after(position_.next_batch);
   context.metrics = metrics;
   task_->on_eval_end(context);
 }

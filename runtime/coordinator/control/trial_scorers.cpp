@@ -1,0 +1,151 @@
+#include "runtime/coordinator/control/trial_scorers.hpp"
+
+#include "runtime/core/base/text.hpp"
+#include "runtime/core/storage/run_layout.hpp"
+
+namespace troupe {
+namespace {
+
+/// What is wrong with a result, if anything.
+std::optional<std::string> fault_in(const job_id& job, step_number step, const metric_map& metrics,
+                                    const std::optional<objective_config>& objective) {
+  if (metrics.empty()) return "its result is empty";
+  const std::string reported = "; it reported " + joined(keys_of(metrics));
+  if (step <= 0) return "its result has no step" + reported;
+  if (objective && objective->job == job && !metrics.contains(objective->metric))
+    return "its result lacks the objective " + quoted_value(objective->metric) + reported;
+  return std::nullopt;
+}
+
+}  // namespace
+
+trial_scorers::trial_scorers(trial_ledger& ledger, const trial_verdict& verdict, instant now)
+    : ledger_{ledger}, verdict_{verdict} {
+  for (const auto& [job, config] : ledger_.config().scorers)
+    scorers_.emplace(job, scorer{.life = {job, ledger_}, .pace = {config, now}});
+}
+
+job_life* trial_scorers::life(const job_id& job) {
+  const auto found = scorers_.find(job);
+  return found == scorers_.end() ? nullptr : &found->second.life;
+}
+
+std::vector<job_life*> trial_scorers::lives() {
+  std::vector<job_life*> all;
+  all.reserve(scorers_.size() + 1);
+  for (auto& [job, own] : scorers_) all.push_back(&own.life);
+  return all;
+}
+
+void trial_scorers::on(const worker_hired& hired, instant now) {
+  job_life& job = scorers_.at(hired.attempt.job).life;
+  if (job.on_hired(hired, state().last_result(hired.attempt.job), false, now)) job.start({});
+}
+
+void trial_scorers::on(const worker_gone& gone, instant now) {
+  scorer& own = scorers_.at(gone.attempt.job);
+  if (!own.life.on_gone(gone, now) || !own.lease) return;
+  own.lease.reset();
+  own.pace.on_loss(now);
+}
+
+void trial_scorers::on(const eval_started& started, instant /*now*/) {
+  scorer& own = scorers_.at(started.attempt.job);
+  if (own.lease != started.step || own.start_recorded) return;
+  own.start_recorded = true;
+  ledger_.record(events::eval_started{started.attempt.job, started.step}, started.time);
+}
+
+void trial_scorers::on(const eval_done& done, instant now) {
+  if (!accept_result(done.attempt.job, done.step, done.metrics, now)) return;
+  ledger_.record(events::eval_done{done.attempt.job, done.step, done.metrics, done.examples}, done.time);
+}
+
+void trial_scorers::on(const decode_done& done, instant now) {
+  if (!accept_result(done.attempt.job, done.step, done.metrics, now)) return;
+  const std::string name = layout::decode(ledger_.plan().id, done.attempt.job, done.step);
+  ledger_.files().moves.push_back({layout::staged(name, done.attempt), name});
+  ledger_.record(events::decode_done{done.attempt.job, done.step, done.metrics, done.examples}, done.time);
+}
+
+bool trial_scorers::accept_result(const job_id& job, step_number step, const metric_map& metrics, instant now) {
+  scorer& own = scorers_.at(job);
+  if (!own.life.active() || !own.lease || (step > 0 && step != *own.lease)) return false;
+  if (const auto fault = fault_in(job, step, metrics, ledger_.config().objective)) {
+    own.life.on_failed({own.life.attempt(), failure_kind::task_error, *own.lease, *fault}, now);
+    return false;
+  }
+  own.lease.reset();
+  own.life.on_progress();
+  return true;
+}
+
+std::optional<instant> trial_scorers::steer(bool more_to_come, instant now) {
+  std::optional<instant> next;
+  for (auto& [job, own] : scorers_) next = earlier(next, steer(job, own, more_to_come, now));
+  return next;
+}
+
+void trial_scorers::stop_all(instant now) {
+  for (auto& [job, own] : scorers_) own.life.stop(save::no, now);
+}
+
+std::vector<step_number> trial_scorers::owed_after_skipping(const job_id& job, const scorer& own) {
+  const std::vector<step_number> owed = state().owed(job);
+  std::vector<step_number> kept;
+  for (const step_number step : owed) {
+    const bool superseded = ledger_.config().scorers.at(job).skips() && step != owed.back();
+    const bool beyond_repair = !state().newest_whole(step) && state().newest_whole();
+    if (step != own.lease && (superseded || beyond_repair)) {
+      ledger_.record(events::checkpoint_skipped{job, step});
+    } else {
+      kept.push_back(step);
+    }
+  }
+  return kept;
+}
+
+std::optional<instant> trial_scorers::steer(const job_id& job, scorer& own, bool more_to_come, instant now) {
+  if (const auto last = verdict_.stopping_at()) {
+    // No restart comes until the stop is carried out, and a time that stayed overdue would pass for a suspension.
+    if (own.lease > last || own.life.is(job_life::phase::absent)) own.life.stop(save::no, now);
+    return std::nullopt;
+  }
+  if (!ledger_.plan().jobs.contains(job)) return std::nullopt;
+  const std::vector<step_number> owed = owed_after_skipping(job, own);
+  const bool has_work = !owed.empty() && state().is_whole(owed.front());
+  if (!has_work && !more_to_come) {
+    own.life.stop(save::no, now);
+    return std::nullopt;
+  }
+  own.life.want(now);
+  const std::optional<objective_config>& objective = ledger_.config().objective;
+  const bool awaits_verdict = objective && objective->job == job && verdict_.pending();
+  if (!has_work || own.lease || !own.life.is(job_life::phase::working) || awaits_verdict) return std::nullopt;
+  // Nothing is gained by waiting when no newer checkpoint can come.
+  if (more_to_come && verdict_.closed_rung() != owed.back() && now < own.pace.not_before())
+    return own.pace.not_before();
+  own.lease = owed.front();
+  own.start_recorded = false;
+  own.pace.on_start(now);
+  own.life.on_step(owed.front());
+  ledger_.send(checkpoint_saved{own.life.attempt(), state().checkpoint(owed.front())});
+  return std::nullopt;
+}
+
+bool trial_scorers::leased_after(step_number step) const {
+  return std::ranges::any_of(scorers_, [&](const auto& each) { return each.second.lease > step; });
+}
+
+std::optional<trial_scorers::backlog_room> trial_scorers::least_room() const {
+  std::optional<backlog_room> least;
+  for (const auto& [job, own] : scorers_) {
+    const scorer_config& config = ledger_.config().scorers.at(job);
+    if (config.skips() || !ledger_.plan().jobs.contains(job)) continue;
+    const std::int64_t room = config.max_backlog - std::ssize(state().owed(job)) + (own.lease ? 1 : 0);
+    if (!least || room < least->checkpoints) least = {job, room};
+  }
+  return least;
+}
+
+}  // namespace troupe

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "runtime/coordinator/control/job_life.hpp"
+#include "runtime/coordinator/control/trial_verdict.hpp"
+#include "runtime/coordinator/policy/evaluation_pace.hpp"
+
+namespace troupe {
+
+/// A trial's evalers and decoders: which checkpoint each gets next. A scorer has a lease on that checkpoint until its
+/// result is in or its worker is gone.
+class trial_scorers {
+public:
+  /// How many more checkpoints the trainer may take before this job has too many to do.
+  struct backlog_room {
+    job_id job;
+    std::int64_t checkpoints = 0;
+  };
+
+  trial_scorers(trial_ledger& ledger, const trial_verdict& verdict, instant now);
+
+  /// Null if the trial has no such scorer.
+  job_life* life(const job_id& job);
+  std::vector<job_life*> lives();
+
+  void on(const worker_hired& hired, instant now);
+  void on(const worker_gone& gone, instant now);
+  void on(const eval_started& started, instant now);
+  void on(const eval_done& done, instant now);
+  void on(const decode_done& done, instant now);
+
+  /// Returns when to be called again, if a job is waiting for its time.
+  std::optional<instant> steer(bool more_to_come, instant now);
+  void stop_all(instant now);
+
+  bool leased_after(step_number step) const;
+  /// The least of any job that takes every checkpoint.
+  std::optional<backlog_room> least_room() const;
+
+private:
+  struct scorer {
+    job_life life;
+    evaluation_pace pace;
+    std::optional<step_number> lease;
+    bool start_recorded = false;
+  };
+
+  const trial_state& state() const { return ledger_.state(); }
+  std::optional<instant> steer(const job_id& job, scorer& own, bool more_to_come, instant now);
+  std::vector<step_number> owed_after_skipping(const job_id& job, const scorer& own);
+  bool accept_result(const job_id& job, step_number step, const metric_map& metrics, instant now);
+
+  trial_ledger& ledger_;
+  const trial_verdict& verdict_;
+  std::map<job_id, scorer> scorers_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,166 @@
+#include "runtime/coordinator/control/trial_trainer.hpp"
+
+#include "runtime/core/storage/run_layout.hpp"
+
+namespace troupe {
+namespace {
+
+/// One checkpoint being written and one being trained towards. Without a limit, a trainer whose coordinator stands
+/// still would fill the disk with temporary files.
+constexpr std::int64_t most_unpublished = 2;
+
+}  // namespace
+
+training_start trial_trainer::start_at_or_before(step_number step) const {
+  training_start start{.jumps = state().jumps()};
+  const std::optional<step_number> from = state().newest_whole(step);
+  if (from) start.checkpoint = state().checkpoint(*from);
+  for (const auto& [saved, record] : state().checkpoints)
+    if (saved >= from && record.scheduled()) start.scheduled.push_back(saved);
+  return start;
+}
+
+void trial_trainer::on(const worker_hired& hired, instant now) {
+  const std::optional<step_number> repair = artifacts_.checkpoint_to_repair();
+  const training_start start = start_at_or_before(repair.value_or(ledger_.end_step()));
+  const step_number from = start.checkpoint ? start.checkpoint->step : 0;
+  // With the last checkpoint damaged there is no new step to make either, though that one is not whole.
+  const bool repairs = repair && (!has_new_steps() || state().checkpoints.contains(ledger_.end_step()));
+  if (!life_.on_hired(hired, from, repairs, now)) return;
+  attempt_ = {.repairs = repairs, .saved_step = from};
+  life_.start(start);
+}
+
+void trial_trainer::on(const training_progress& report, instant /*now*/) {
+  life_.on_step(report.progress.step);
+  // The journal has these steps already, and those after them.
+  if (!attempt_.repairs) ledger_.record(report.progress, report.time);
+}
+
+void trial_trainer::on(const training_ended& ended, instant /*now*/) {
+  if (!state().training_end && ended.step < ledger_.end_step()) ledger_.record(events::training_ended{ended.step});
+}
+
+void trial_trainer::on(const checkpoint_written& written, instant /*now*/) {
+  if (written.serial <= attempt_.last_serial) return;
+  const auto& [step, files] = written.checkpoint;
+  attempt_.last_serial = written.serial;
+  attempt_.saved_step = step;
+  attempt_.resume_save_at.reset();
+  if (written.kind == checkpoint_kind::scheduled && step > 0) ++attempt_.checkpoints;
+  const auto known = state().checkpoints.find(step);
+  if (known == state().checkpoints.end()) life_.on_progress();
+  const bool was_scheduled = known != state().checkpoints.end() && known->second.scheduled();
+  // In this order the step's own file is renamed last, so it never names a part that is not there.
+  for (const checkpoint_file& file : files) {
+    const std::string name = layout::checkpoint_file(ledger_.plan().id, file.name);
+    ledger_.files().moves.push_back({layout::staged(name, written.attempt), name});
+  }
+  // First, so that a torn journal cannot have the checkpoint without its being the last.
+  if (written.last && step < ledger_.end_step()) ledger_.record(events::training_ended{step, true});
+  ledger_.record(events::checkpoint_saved{step, was_scheduled ? checkpoint_kind::scheduled : written.kind,
+                                          layout::checkpoint(ledger_.plan().id, step), written.stall_ms, files});
+}
+
+void trial_trainer::on(const loss_out_of_bounds& bad, instant now) {
+  // A trainer that is being stopped will meet this step again, if it matters.
+  if (!life_.active() || bad.next_batch <= attempt_.last_bad_batch) return;
+  attempt_.last_bad_batch = bad.next_batch;
+  life_.on_step(bad.step);
+  std::optional<step_number> target;
+  std::vector<checkpoint_ref> abandoned;
+  for (const auto& [step, record] : state().checkpoints) {
+    if (!record.scheduled()) {
+      abandoned.push_back(state().checkpoint(step));
+    } else if (step < bad.step) {
+      target = step;
+      abandoned.clear();
+    }
+  }
+  if (!target || std::ssize(state().rollbacks) >= ledger_.config().recovery.max_trials) {
+    // Having halted, the trainer runs only to repair a checkpoint. If that goes bad too, it never will be repaired.
+    if (state().halt) life_.on_failed({bad.attempt, failure_kind::bad_input, bad.step, bad.reason}, now);
+    ledger_.record(events::halted{bad.step, halt_reason(bad)});
+    life_.stop(save::no, now);
+    return;
+  }
+  ledger_.record(events::rolled_back{bad.step, *target, bad.next_batch, bad.reason});
+  for (const checkpoint_ref& checkpoint : abandoned) artifacts_.remove_checkpoint(checkpoint);
+  const training_start start = start_at_or_before(*target);
+  if (!start.checkpoint) {
+    life_.stop(save::no, now);
+    return;
+  }
+  attempt_.saved_step = start.checkpoint->step;
+  attempt_.paused_at = -1;
+  ledger_.send(roll_back{bad.attempt, bad.next_batch, start});
+}
+
+std::string trial_trainer::halt_reason(const loss_out_of_bounds& bad) const {
+  const std::vector<events::rolled_back>& rollbacks = state().rollbacks;
+  std::string reason =
+      fmt::format("at step {} {}, and recovery.max_trials = {} allows no {}rollback", bad.step, bad.reason,
+                  ledger_.config().recovery.max_trials, rollbacks.empty() ? "" : "further ");
+  if (!rollbacks.empty() && rollbacks.front().to_step == rollbacks.back().to_step)
+    reason += fmt::format("; all rollbacks went to the checkpoint at step {}", rollbacks.back().to_step);
+  return reason;
+}
+
+bool trial_trainer::has_new_steps() const {
+  const std::optional<objective_config>& objective = ledger_.config().objective;
+  const bool judge_absent = objective && !ledger_.plan().jobs.contains(objective->job);
+  const step_number goal = std::min(ledger_.end_step(), judge_absent ? verdict_.closed_rung().value_or(never) : never);
+  return !state().halt && !state().is_whole(goal);
+}
+
+bool trial_trainer::has_work() const {
+  return ledger_.plan().jobs.contains(trainer_job) && (has_new_steps() || artifacts_.checkpoint_to_repair());
+}
+
+std::optional<instant> trial_trainer::keep_training(instant now) {
+  const std::optional<step_number> repair = artifacts_.checkpoint_to_repair();
+  if (life_.active() && repair && *repair <= attempt_.saved_step) {
+    life_.stop(save::no, now);
+  } else {
+    life_.want(now);
+  }
+  const std::optional<double> every = ledger_.config().checkpoint.every_secs;
+  if (!every || !life_.is(job_life::phase::working)) return std::nullopt;
+  std::optional<instant>& due = attempt_.resume_save_at;
+  if (due && now >= *due) ledger_.send(save_resume_checkpoint{life_.attempt()});
+  // The floor keeps a trainer that is waiting, and so has nothing new to save, from being asked without pause.
+  if (!due || now >= *due) due = now + from_seconds(due ? std::max(*every, 0.05) : *every);
+  return due;
+}
+
+void trial_trainer::permit(const std::optional<trial_scorers::backlog_room>& room) {
+  if (!life_.active()) return;
+  const bool repairing = artifacts_.checkpoint_to_repair().has_value();
+  const step_number rung = verdict_.closed_rung().value_or(never);
+  // The backlog may be waiting for the very checkpoint that is to be repaired.
+  const std::int64_t more =
+      std::clamp<std::int64_t>(room ? room->checkpoints : most_unpublished, repairing ? 1 : 0, most_unpublished);
+  const train_until& before = attempt_.permitted;
+  const train_until permit{life_.attempt(), std::max(before.step, std::min(rung, ledger_.end_step())),
+                           std::max(before.checkpoints, attempt_.checkpoints + more)};
+  if (permit.step > before.step || permit.checkpoints > before.checkpoints) ledger_.send(permit);
+  attempt_.permitted = permit;
+
+  if (!life_.is(job_life::phase::working)) return;
+  const bool held = attempt_.paused_at >= attempt_.saved_step && attempt_.paused_at < ledger_.end_step();
+  if (held && attempt_.paused_at >= rung) {
+    life_.set_status(job_state::waiting_at_rung, fmt::format("waiting at the rung at step {}", rung));
+  } else if (held && room && permit.checkpoints == attempt_.checkpoints) {
+    life_.set_status(job_state::waiting_for_scorer,
+                     fmt::format("waiting for {}, which has max_backlog = {} checkpoints to do", room->job,
+                                 ledger_.config().scorers.at(room->job).max_backlog));
+  } else {
+    life_.set_status(job_state::training, "training");
+  }
+}
+
+std::optional<step_number> trial_trainer::checkpoint_in_use() const {
+  return life_.is(job_life::phase::absent) ? std::nullopt : std::optional{attempt_.saved_step};
+}
+
+}  // namespace troupe

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "runtime/coordinator/control/trial_artifacts.hpp"
+#include "runtime/coordinator/control/trial_scorers.hpp"
+
+namespace troupe {
+
+/// A trial's trainer: where it starts, how far it may go, and where it goes back to after a bad step.
+class trial_trainer {
+public:
+  trial_trainer(trial_ledger& ledger, const trial_verdict& verdict, trial_artifacts& artifacts)
+      : ledger_{ledger}, verdict_{verdict}, artifacts_{artifacts}, life_{trainer_job, ledger} {}
+
+  job_life& life() { return life_; }
+
+  void on(const worker_hired& hired, instant now);
+  void on(const worker_gone& gone, instant now) { life_.on_gone(gone, now); }
+  void on(const training_progress& report, instant now);
+  void on(const training_paused& paused, instant /*now*/) { attempt_.paused_at = paused.step; }
+  void on(const training_ended& ended, instant now);
+  void on(const checkpoint_written& written, instant now);
+  void on(const loss_out_of_bounds& bad, instant now);
+
+  /// Whether there are checkpoints left for this invocation to make.
+  bool has_work() const;
+  /// Starts the trainer if need be. Returns when its next resume checkpoint is due.
+  std::optional<instant> keep_training(instant now);
+  void permit(const std::optional<trial_scorers::backlog_room>& room);
+  /// The checkpoint that it may be loading.
+  std::optional<step_number> checkpoint_in_use() const;
+
+private:
+  struct attempt_progress {
+    bool repairs = false;
+    step_number saved_step = 0;  // Where this attempt started, was rolled back to, or last saved.
+    std::int64_t checkpoints = 0;
+    train_until permitted{.step = -1};
+    step_number paused_at = -1;
+    std::int64_t last_serial = 0;
+    batch_number last_bad_batch = -1;
+    std::optional<instant> resume_save_at;
+  };
+
+  const trial_state& state() const { return ledger_.state(); }
+  bool has_new_steps() const;
+  training_start start_at_or_before(step_number step) const;
+  std::string halt_reason(const loss_out_of_bounds& bad) const;
+
+  trial_ledger& ledger_;
+  const trial_verdict& verdict_;
+  trial_artifacts& artifacts_;
+  job_life life_;
+  attempt_progress attempt_;
+};
+
+}  // namespace troupe

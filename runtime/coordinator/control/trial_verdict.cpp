@@ -1,0 +1,75 @@
+#include "runtime/coordinator/control/trial_verdict.hpp"
+
+namespace troupe {
+
+void trial_verdict::on(const result_accepted& accepted) {
+  asking_ = false;
+  accepted_through_ = accepted.step;
+}
+
+void trial_verdict::on(const stop_trial& stop) {
+  on(result_accepted{stop.step});
+  // An end that was found only afterwards may or may not have been heard of by now, so it must not count.
+  const bool unforeseen = state().training_end && !state().training_end->foreseen;
+  if (unforeseen || stop.step < ledger_.end_step()) stop_ = {stop.step, trial_outcome::early_stopped};
+}
+
+void trial_verdict::on(const rung_verdict& verdict) {
+  asking_ = false;
+  ledger_.record(events::rung_judged{verdict.result.step, verdict.result.value, verdict.promoted});
+}
+
+// The objective's job gets no new checkpoint while a verdict is pending, so only its newest result can be unjudged.
+bool trial_verdict::pending() const {
+  if (stop_ || state().stop || state().results.empty()) return false;
+  const step_number step = state().results.back().step;
+  return (ledger_.config().early_stop && accepted_through_ < step) || closed_rung() == step;
+}
+
+void trial_verdict::ask() {
+  if (asking_ || !pending()) return;
+  const score result = state().results.back();
+  if (ledger_.config().early_stop && accepted_through_ < result.step) {
+    ledger_.send(judge_result{result});
+    asking_ = true;
+  } else if (state().rungs.contains(result.step)) {
+    stop_ = {result.step, trial_outcome::pruned};
+  } else {
+    ledger_.send(judge_rung{ledger_.plan().id, result});
+    asking_ = true;
+  }
+}
+
+void trial_verdict::record_stop() {
+  ledger_.record(stop_.value());
+  stop_.reset();
+}
+
+std::optional<step_number> trial_verdict::stopping_at() const {
+  return stop_ ? std::optional{stop_->after_step} : std::nullopt;
+}
+
+std::optional<step_number> trial_verdict::closed_rung() const {
+  for (const step_number rung : ledger_.plan().rungs) {
+    if (state().training_end && rung >= state().training_end->step) break;
+    if (!state().rungs.contains(rung) || !state().rungs.at(rung).promoted) return rung;
+  }
+  return std::nullopt;
+}
+
+step_number trial_verdict::judged_through() const {
+  const std::optional<objective_config>& objective = ledger_.config().objective;
+  if (!objective) return never;
+  if (stop_) return stop_->after_step;
+  if (pending()) return state().results.back().step - 1;
+  const std::vector<step_number> owed = state().owed(objective->job);
+  return owed.empty() ? never : owed.front() - 1;
+}
+
+bool trial_verdict::is_complete() const {
+  const auto owes_nothing = [this](const auto& scorer) { return state().owed(scorer.first).empty(); };
+  return state().is_whole(ledger_.end_step()) && !stop_ && !pending() &&
+         std::ranges::all_of(ledger_.config().scorers, owes_nothing);
+}
+
+}  // namespace troupe

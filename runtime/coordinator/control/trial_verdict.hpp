@@ -1,0 +1,40 @@
+#pragma once
+
+#include "runtime/coordinator/control/trial_ledger.hpp"
+
+namespace troupe {
+
+/// Whether a trial goes on: it has each result of the objective judged, by the early stopper and at the rungs.
+class trial_verdict {
+public:
+  explicit trial_verdict(trial_ledger& ledger) : ledger_{ledger} {}
+
+  void on(const result_accepted& accepted);
+  void on(const stop_trial& stop);
+  void on(const rung_verdict& verdict);
+
+  void ask();
+  /// Call once the jobs have let go of what the stop voids.
+  void record_stop();
+
+  bool asking() const { return asking_; }
+  /// The newest result is not judged yet.
+  bool pending() const;
+  /// The step at which the trial is to stop, while that is decided and not yet recorded.
+  std::optional<step_number> stopping_at() const;
+  /// The first rung that the trial has not been promoted at.
+  std::optional<step_number> closed_rung() const;
+  step_number judged_through() const;
+  /// The final checkpoint is whole, has all of its results, and nothing can move the end any more.
+  bool is_complete() const;
+
+private:
+  const trial_state& state() const { return ledger_.state(); }
+
+  trial_ledger& ledger_;
+  step_number accepted_through_ = 0;
+  bool asking_ = false;
+  std::optional<events::discarded> stop_;
+};
+
+}  // namespace troupe

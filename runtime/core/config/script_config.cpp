@@ -1,0 +1,131 @@
+#include "runtime/core/config/script_config.hpp"
+
+#include <fmt/format.h>
+
+#include "runtime/core/base/text.hpp"
+
+namespace troupe {
+namespace {
+
+void refuse_owned(const section& table, std::initializer_list<const char*> names, const char* what) {
+  for (const char* name : names)
+    if (table.has(name))
+      table.refuse(name, fmt::format("the script owns {}", what),
+                   "remove it; to vary a value, have the script take it as an argument, and set [task.params]");
+}
+
+/// As `argparse` and Hydra read it back.
+std::string as_python_spells(const json& value) {
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_boolean()) return value.get<bool>() ? "True" : "False";
+  if (value.is_number_float() && !all_numbers_finite(value)) return fmt::to_string(value.get<double>());
+  if (!value.is_array()) return to_text(value);
+  std::vector<std::string> items;
+  for (const json& item : value) items.push_back(item.is_string() ? to_text(item) : as_python_spells(item));
+  return "[" + joined(items, ",") + "]";
+}
+
+/// TOML reads `optim.lr = 0.1` as a table, and the script means one name.
+void flatten(const json& table, const std::string& prefix, json& flat) {
+  for (const auto& [name, value] : table.items()) {
+    if (value.is_object()) {
+      flatten(value, prefix + name + ".", flat);
+    } else {
+      flat[prefix + name] = value;
+    }
+  }
+}
+
+/// Braces around anything but a param's name stay, since Hydra and JSON arguments have their own.
+std::string filled_in(const std::string& argument, const json& params, std::set<std::string>& used) {
+  std::string filled;
+  for (std::size_t at = 0; at < argument.size(); ++at) {
+    const std::size_t end = argument[at] == '{' ? argument.find('}', at) : std::string::npos;
+    const auto param = end == std::string::npos ? params.end() : params.find(argument.substr(at + 1, end - at - 1));
+    if (param == params.end()) {
+      filled += argument[at];
+      continue;
+    }
+    filled += as_python_spells(*param);
+    used.insert(param.key());
+    at = end;
+  }
+  return filled;
+}
+
+std::vector<std::string> read_arguments(const section& table) {
+  std::vector<std::string> arguments = table.value("args", std::vector<std::string>{});
+  json params = json::object();
+  if (const json* given = table.any("params", "table");
+      given != nullptr && table.table("params").present() && given->is_object()) {
+    table.record("params", *given);
+    flatten(*given, "", params);
+  }
+  std::set<std::string> used;
+  for (std::string& argument : arguments) argument = filled_in(argument, params, used);
+  for (const auto& [name, value] : params.items()) {
+    if (used.contains(name) || value == false) continue;
+    arguments.push_back(value == true ? "--" + name : fmt::format("--{}={}", name, as_python_spells(value)));
+  }
+  return arguments;
+}
+
+std::map<std::string, std::string> read_environment(const section& table) {
+  const json* given = table.any("env", "table");
+  if (given == nullptr || !table.table("env").present() || !given->is_object()) return {};
+  std::map<std::string, std::string> environment;
+  for (const auto& [name, value] : given->items()) {
+    if (name.empty() || name.find('=') != std::string::npos || !(value.is_string() || value.is_number()))
+      table.refuse("env",
+                   "expected a name with a text or a number, found " + quoted_value(name + " = " + toml_value(value)),
+                   R"(write, for example, `env = { HF_HOME = "/data/hf" }`)");
+    environment[name] = as_python_spells(value);
+  }
+  table.record("env", environment);
+  return environment;
+}
+
+/// A bare name is looked up on PATH. Links stay as they are, because a virtual environment's `python` is one.
+std::string read_interpreter(const section& table) {
+  const std::string written = table.maybe<std::string>("python").value_or("");
+  if (written.find_first_of("/$") == std::string::npos) return written;
+  std::string full = table.absolute("python", written);
+  table.record("python", full);
+  return full;
+}
+
+}  // namespace
+
+script_config read_script_config(const section& root) {
+  const section table = root.table("task");
+  table.choice("kind", {"script"});
+  script_config script;
+  script.file = table.file("file");
+  script.module = table.maybe<std::string>("module").value_or("");
+  if (table.has("file") == table.has("module"))
+    table.refuse("file", "a script is either a file or a module",
+                 R"(give one of `file = "train.py"` and `module = "pkg.train"`)");
+  script.directory = table.file("directory");
+  if (script.directory.empty()) script.directory = table.absolute("directory", ".");
+  if (script.directory.size() > 1 && script.directory.ends_with('/')) script.directory.pop_back();
+  table.record("directory", script.directory);
+  script.arguments = read_arguments(table);
+  script.python = read_interpreter(table);
+  script.environment = read_environment(table);
+  script.preload = table.value("preload", script.preload);
+  script.files = table.value("files", script.files);
+  for (std::string& file : script.files) file = table.absolute("files", file);
+  table.record("files", script.files);
+
+  refuse_owned(root, {"data"}, "its data");
+  refuse_owned(root, {"optimizer"}, "its optimizer");
+  refuse_owned(table, {"init_from"}, "its first weights");
+  refuse_owned(root.table("train"),
+               {"data", "batch_size", "batch_size_per_device", "update_frequency", "shuffle", "drop_last", "precision"},
+               "its batches");
+  for (const auto& [job, scorer] : scorer_tables(root))
+    refuse_owned(scorer, {"data", "batch_size", "max_batches", "beam_size"}, "its evalers' and decoders' batches");
+  return script;
+}
+
+}  // namespace troupe

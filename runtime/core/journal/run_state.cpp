@@ -1,0 +1,34 @@
+#include "runtime/core/journal/run_state.hpp"
+
+namespace troupe {
+
+void run_state::take_config(const json& resolved) {
+  sweep = resolved.contains("sweep");
+  const std::optional<objective_config> chosen = objective_in(resolved);
+  if (chosen == objective) return;
+  objective = chosen;
+  for (auto& [id, trial] : trials) trial.rescore(objective);
+}
+
+void run_state::apply(const event& fact) {
+  if (const auto* start = fact.as<events::run_started>()) {
+    started = *start;
+    ended.reset();
+  } else if (const auto* end = fact.as<events::run_ended>()) {
+    ended = *end;
+  } else if (const auto* settled = fact.as<events::config_settled>()) {
+    config = settled->config;
+    take_config(as_json(settled->config));
+  } else if (fact.trial) {
+    trials[*fact.trial].apply(fact.body, objective);
+  }
+}
+
+trial_ends run_state::ends() const {
+  trial_ends found;
+  for (const auto& [id, trial] : trials)
+    if (trial.ended) found.emplace(id, *trial.ended);
+  return found;
+}
+
+}  // namespace troupe

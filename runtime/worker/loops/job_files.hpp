@@ -1,0 +1,44 @@
+#pragma once
+
+#include "runtime/core/storage/run_layout.hpp"
+#include "runtime/worker/loops/engine.hpp"
+
+namespace troupe {
+
+/// The run's files as a job sees them, so that jobs are the same code on the coordinator's machine and on a node.
+class job_files {
+public:
+  virtual ~job_files() = default;
+
+  /// Readies the process for a job: sends its output to the job's log, or fetches what the job reads.
+  virtual void prepare_job_files(job_setup& setup) = 0;
+  virtual checkpoint_reader open(const job_setup& job, const checkpoint_ref& checkpoint) = 0;
+  /// For a decoder's rows or a trainer's checkpoint. `part` is a part's hash, or empty for the step's own file.
+  virtual std::unique_ptr<writable_file> stage(const path& run, const attempt_id& writer, step_number step,
+                                               const std::string& part) = 0;
+};
+
+class local_files final : public job_files {
+public:
+  local_files(file_system& files, std::function<void(const path&)> log_to)
+      : files_{files}, log_to_{std::move(log_to)} {}
+
+  void prepare_job_files(job_setup& setup) override {
+    log_to_(setup.run_directory / layout::log(setup.attempt.trial, setup.attempt.job));
+  }
+
+  checkpoint_reader open(const job_setup& job, const checkpoint_ref& checkpoint) override {
+    return {files_, job.run_directory / layout::checkpoints(job.attempt.trial), checkpoint};
+  }
+
+  std::unique_ptr<writable_file> stage(const path& run, const attempt_id& writer, step_number step,
+                                       const std::string& part) override {
+    return files_.open_for_writing(run / layout::staged_output(writer, step, part), 0);
+  }
+
+private:
+  file_system& files_;
+  std::function<void(const path&)> log_to_;
+};
+
+}  // namespace troupe
