@@ -1,4 +1,4 @@
-"""clang-format, clang-tidy, ruff and mypy. clang-tidy skips a file if nothing that it reads has changed."""
+"""The direction of includes, clang-format, clang-tidy, ruff and mypy. clang-tidy skips what has not changed."""
 
 import argparse
 import hashlib
@@ -12,6 +12,8 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tools.layers import wrong_includes
+
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = ROOT / "build" / "lint"
 INCLUDE = re.compile(r'^#include [<"]([^">]+)[">]', re.MULTILINE)
@@ -20,7 +22,8 @@ INCLUDE_ROOTS = [ROOT, ROOT / "runtime/worker/libtorch/tasks/include"]
 
 
 def tracked(*patterns: str) -> list[Path]:
-    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *patterns]
+    as_released = [":!tests/released/project", ":!tests/released/shipped"]
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *patterns, *as_released]
     names = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout.split("\0")
     return [ROOT / name for name in names if (ROOT / name).is_file()]
 
@@ -108,14 +111,22 @@ def changed_by_flags() -> dict[tuple[str, ...], list[Path]]:
     return groups
 
 
+def includes_point_one_way() -> bool:
+    found = wrong_includes(ROOT, tracked("*.cpp", "*.hpp", "*.h"))
+    print("".join(f"{line}\n" for line in found), end="", flush=True)
+    return not found
+
+
 def type_check() -> bool:
     """A folder at a time, since examples import from beside themselves and share file names."""
-    sources = [file for file in tracked("*.py") if not file.is_relative_to(ROOT / "tests")]
-    own = [file for file in sources if not file.is_relative_to(ROOT / "examples")]
+    own = tracked("*.py", ":!tests", ":!examples", ":!python")
     mypy = ["mypy", f"--config-file={ROOT / 'pyproject.toml'}", f"--python-executable={sys.executable}"]
     mypy.append(f"--cache-dir={CACHE / 'mypy'}")
     results = [passes(*mypy, *own)]
-    results += [passes(*mypy, ".", cwd=folder) for folder in {file.parent for file in sources if file not in own}]
+    results += [passes(*mypy, ".", cwd=folder) for folder in {file.parent for file in tracked("examples/*.py")}]
+    if tracked("python/troupe/*.py"):
+        # From its parent, so that it is `troupe`, as it is when installed.
+        results.append(passes(*mypy, "troupe", cwd=ROOT / "python"))
     return all(results)
 
 
@@ -128,6 +139,7 @@ def main() -> int:
     tools, fix = options.tools, options.fix
 
     results = [
+        includes_point_one_way(),
         passes(tools / "clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"]), *tracked("*.cpp", "*.hpp")),
         passes(tools / "ruff", "check", *(["--fix"] if fix else [])),
         passes(tools / "ruff", "format", *([] if fix else ["--diff"])),
