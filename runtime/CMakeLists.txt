@@ -14,7 +14,7 @@ target_link_libraries(troupe_core PUBLIC troupe_messages fmt::fmt Threads::Threa
                                   PRIVATE tomlplusplus::tomlplusplus ZLIB::ZLIB ${XXHASH_LIBRARY})
 
 troupe_wing(troupe_platform platform/*/*.cpp)
-target_link_libraries(troupe_platform PUBLIC troupe_core PRIVATE OpenSSL::SSL)
+target_link_libraries(troupe_platform PUBLIC troupe_core PRIVATE ftxui::screen OpenSSL::SSL)
 
 troupe_wing(troupe_coordinator coordinator/*/*.cpp)
 target_link_libraries(troupe_coordinator PUBLIC troupe_platform)
