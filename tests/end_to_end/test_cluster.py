@@ -137,7 +137,8 @@ def is_closed(connection):
 
 def test_strangers_are_turned_away_while_the_run_goes_on(project):
     other = project.run().start(*LISTEN)
-    run = project.run(*LONG).start(*LISTEN)
+    # The run cannot end before b comes, so it is not the coordinator's exit that closes the strangers' sockets.
+    run = project.run(*LONG).start(*LISTEN, "--set=evaler.test.node=b")
     peer, stranger = (Peer(each.join_file(), project.folder) for each in (run, other))
     joining = {"wants": "join", "offer": {"node": "intruder", "slots": 1}}
 
@@ -170,9 +171,12 @@ def test_strangers_are_turned_away_while_the_run_goes_on(project):
 
     silent = [socket.create_connection(peer.address, timeout=30) for _ in range(200)]
     project.node(run, "a")
-    run.wait()
+    run.next("node_joined")
     assert all(map(is_closed, silent))
-    assert [event["node"] for event in run.events("node_joined")] == ["a"]
+    assert run.process.poll() is None
+    project.node(run, "b")
+    run.wait()
+    assert [event["node"] for event in run.events("node_joined")] == ["a", "b"]
     assert not run.events("job_lost")
 
 

@@ -5,7 +5,7 @@ import math
 
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import nn, optim
 
 PLAIN = [
@@ -119,7 +119,11 @@ def test_autocast_and_loss_scaling(project, net, precision, dtype):
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()
-    assert scaler.get_scale() < 65536
+    saved = load_file(run.directory / run.events("checkpoint_saved", step=50)[0]["path"])
+    if precision == "fp16":
+        assert saved["optimizer.loss_scale"][0].item() == scaler.get_scale() < 65536
+    else:
+        assert "optimizer.loss_scale" not in saved
     assert not run.events("rolled_back")
     assert_close(run.tensors(), net.state_dict(), 1e-5)
 
