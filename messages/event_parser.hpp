@@ -21,7 +21,7 @@ public:
   event_parser& operator=(const event_parser&) = delete;
   ~event_parser();
 
-  /// None if it is no JSON, or a known field has the wrong type.
+  /// None if it is no JSON, or a known field has the wrong type or a value that its enum lacks.
   std::optional<line> parse(std::string_view text);
 
 private:

@@ -1,7 +1,5 @@
 #include "messages/json.hpp"
 
-#include "messages/event_parser.hpp"
-
 namespace troupe {
 namespace {
 
@@ -11,6 +9,16 @@ json with_finite_numbers(const json& value) {
   if (copy.is_structured())
     for (json& item : copy) item = with_finite_numbers(item);
   return copy;
+}
+
+template <class... Bodies>
+void body_from_json(const json& object, std::variant<Bodies...>& body) {
+  const auto& name = object.at("event").get_ref<const std::string&>();
+  const auto read_if_named = [&]<class Body>(std::type_identity<Body>) {
+    constexpr std::string_view own_name = type_name<Body>();
+    if (name == own_name) body = json_as<Body>(object);
+  };
+  (read_if_named(std::type_identity<Bodies>{}), ...);
 }
 
 }  // namespace
@@ -51,6 +59,11 @@ json event_to_json(const event& fact) {
   return object;
 }
 
-event event_from_json(const json& object) { return event_parser{}.parse(to_text(object)).value().fact; }
+event event_from_json(const json& object) {
+  event fact{.time = object.at("time").get<double>(), .seq = object.at("seq").get<std::int64_t>()};
+  if (object.contains("trial")) fact.trial = object.at("trial").get<trial_id>();
+  body_from_json(object, fact.body);
+  return fact;
+}
 
 }  // namespace troupe

@@ -6,6 +6,7 @@
 #include <future>
 
 #include "actors/worker_link.hpp"
+#include "messages/event_parser.hpp"
 #include "messages/json.hpp"
 #include "runtime/platform/process/process_table.hpp"
 
@@ -111,6 +112,55 @@ TEST_CASE("every message survives a round trip between processes, NaN and infini
             CHECK(back.metrics.at("tiny") == limits::denorm_min());
           },
           [](const caf::error&) { FAIL("no reply"); });
+}
+
+TEST_CASE("CAF names each actor system at random, so that workers in cloned containers differ") {
+  const auto host_of_a_new_system = [] {
+    linked_system_config config;
+    const caf::actor_system system{config};
+    auto host = dynamic_cast<const caf::node_id::default_data&>(*system.node()).host_id();
+    host.back() = 0;  // CAF itself counts a process's systems here.
+    return host;
+  };
+  const auto first = host_of_a_new_system();
+  CHECK(host_of_a_new_system() != first);
+}
+
+void check_both_readers(const event& fact) {
+  const std::string line = to_text(event_to_json(fact));
+  INFO(line);
+  event_parser parser;
+  const auto parsed = parser.parse(line);
+  REQUIRE(parsed);
+  CHECK(to_text(event_to_json(parsed->fact)) == line);
+  CHECK(to_text(event_to_json(event_from_json(json::parse(line)))) == line);
+}
+
+TEST_CASE("the journal's reader and the messages' reader both give back every event") {
+  std::vector<event> facts = one_of_each(event_body{});
+  std::ranges::for_each(facts, check_both_readers);
+  for (const double number : awkward_numbers) {
+    fill(facts, number);
+    std::ranges::for_each(facts, check_both_readers);
+  }
+}
+
+TEST_CASE("both readers keep the text of a JSON value, which is compared and shown as text") {
+  const json_text value{to_text(json::parse(R"({"z":[1.0,1e-5,0.001,1e22,-0.0,-3,null,true],"a":"é\t\u0001/\\"})"))};
+  const json written = event_to_json({events::config_settled{value}});
+  CHECK(event_parser{}.parse(to_text(written)).value().fact.as<events::config_settled>()->config.text == value.text);
+  CHECK(event_from_json(written).as<events::config_settled>()->config.text == value.text);
+}
+
+TEST_CASE("both readers refuse a field of the wrong type, and a value that an enum lacks") {
+  for (const char* fields : {R"("outcome":"vanished")", R"("outcome":1)", R"("step":"7")", R"("reason":null)",
+                             R"("best":{"value":"huge"})"}) {
+    const std::string line = std::string{R"({"seq":1,"event":"trial_ended","time":1,)"} + fields + "}";
+    INFO(line);
+    CHECK_FALSE(event_parser{}.parse(line));
+    const json object = json::parse(line);
+    CHECK_THROWS(event_from_json(object));
+  }
 }
 
 }  // namespace
