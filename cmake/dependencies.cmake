@@ -10,6 +10,8 @@ find_package(ftxui 6 REQUIRED)
 find_package(simdjson REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(ICU REQUIRED COMPONENTS i18n uc)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 # Only headers are used from these two, and neither always comes with a CMake config.
 find_path(BOOST_INCLUDE_DIR boost/pfr/core_name.hpp REQUIRED DOC "Boost 1.87 or later")
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
@@ -24,6 +26,9 @@ endif()
 
 if(TROUPE_WITH_TORCH)
   find_package(Torch 2.10 REQUIRED)
+  # Not by oneDNN's CMake config, which would compile us with the compiler's OpenMP beside LibTorch's.
+  find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
+  find_library(DNNL_LIBRARY dnnl REQUIRED)
   find_path(NCCL_INCLUDE_DIR nccl.h)
   find_package(Python COMPONENTS Interpreter Development.Embed)
   find_library(TORCH_PYTHON_LIBRARY torch_python HINTS ${TORCH_INSTALL_PREFIX}/lib)

@@ -16,6 +16,8 @@ foreach(library ${CAF_CORE_LIBRARY} ${CAF_IO_LIBRARY})
   install(FILES ${real_library} DESTINATION lib/troupe)
 endforeach()
 install(FILES ${CAF_INCLUDE_DIR}/../share/doc/libcaf-dev/copyright DESTINATION share/troupe RENAME CAF-copyright OPTIONAL)
+install(FILES ${PROTOZERO_INCLUDE_DIR}/../share/doc/libprotozero-dev/copyright DESTINATION share/troupe
+        RENAME protozero-copyright OPTIONAL)
 install(FILES third_party/uplot/LICENSE DESTINATION share/troupe RENAME uPlot-LICENSE)
 install(FILES tools/envs/runtime.txt DESTINATION share/troupe)
 

@@ -11,7 +11,7 @@ endfunction()
 
 troupe_wing(troupe_core core/*/*.cpp)
 target_link_libraries(troupe_core PUBLIC troupe_messages fmt::fmt Threads::Threads
-                                  PRIVATE tomlplusplus::tomlplusplus ZLIB::ZLIB ${XXHASH_LIBRARY})
+                                  PRIVATE ICU::i18n ICU::uc tomlplusplus::tomlplusplus ZLIB::ZLIB ${XXHASH_LIBRARY})
 
 troupe_wing(troupe_platform platform/*/*.cpp)
 target_link_libraries(troupe_platform PUBLIC troupe_core PRIVATE ftxui::screen OpenSSL::SSL)
@@ -24,6 +24,7 @@ target_link_libraries(troupe_worker PUBLIC troupe_platform)
 
 troupe_wing(troupe_views views/*/*.cpp)
 target_link_libraries(troupe_views PUBLIC troupe_coordinator PRIVATE ftxui::dom)
+target_include_directories(troupe_views SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 troupe_embed(troupe_views page_html views/dashboard/page/index.html)
 troupe_embed(troupe_views page_script views/dashboard/page/page.js)
 troupe_embed(troupe_views page_style views/dashboard/page/page.css)

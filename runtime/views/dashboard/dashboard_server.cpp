@@ -10,6 +10,8 @@
 #include <boost/beast/core/tcp_stream.hpp>
 #include <boost/beast/http/empty_body.hpp>
 #include <boost/beast/http/read.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <boost/beast/http/write.hpp>
 
 #include <charconv>
 #include <future>
@@ -54,16 +56,24 @@ constexpr std::array assets{asset{"/", "text/html", page_html}, asset{"/page.js"
                             asset{"/uplot.js", "text/javascript", uplot_script},
                             asset{"/uplot.css", "text/css", uplot_style}};
 
-std::string head(std::string_view status, std::string_view type) {
-  return fmt::format(
-      "HTTP/1.1 {}\r\nContent-Type: {}; charset=utf-8\r\nConnection: close\r\nCache-Control: no-store\r\n"
-      "X-Content-Type-Options: nosniff\r\n"
-      "Content-Security-Policy: default-src 'self'; img-src data:; frame-ancestors 'none'\r\n",
-      status, type);
+using http_response = http::response<http::string_body>;
+
+/// Without a length, so more may follow its body until the connection closes.
+http_response open_response(http::status status, std::string_view type, std::string_view body) {
+  constexpr unsigned http_1_1 = 11;
+  http_response reply{status, http_1_1, body};
+  reply.keep_alive(false);
+  reply.set(http::field::content_type, fmt::format("{}; charset=utf-8", type));
+  reply.set(http::field::cache_control, "no-store");
+  reply.set("X-Content-Type-Options", "nosniff");
+  reply.set("Content-Security-Policy", "default-src 'self'; img-src data:; frame-ancestors 'none'");
+  return reply;
 }
 
-std::string response(std::string_view status, std::string_view type, std::string_view body) {
-  return fmt::format("{}Content-Length: {}\r\n\r\n{}", head(status, type), body.size(), body);
+http_response response(http::status status, std::string_view type, std::string_view body) {
+  http_response reply = open_response(status, type, body);
+  reply.prepare_payload();
+  return reply;
 }
 
 /// Another site can point a name of its own at 127.0.0.1, but cannot hide that name. Any port will do, for tunnels.
@@ -133,7 +143,12 @@ private:
     timers_.erase(timer);
   }
 
-  static asio::awaitable<void> send(boost::beast::tcp_stream& stream, std::string text) {
+  static asio::awaitable<void> send(boost::beast::tcp_stream& stream, http_response reply) {
+    stream.expires_after(client_patience);
+    co_await http::async_write(stream, reply, asio::use_awaitable);
+  }
+
+  static asio::awaitable<void> send_more(boost::beast::tcp_stream& stream, std::string text) {
     stream.expires_after(client_patience);
     co_await asio::async_write(stream, asio::buffer(text), asio::use_awaitable);
   }
@@ -147,13 +162,13 @@ private:
     const std::string_view target = parser.get().target();
     const std::string_view route = target.substr(0, target.find('?'));
     const auto* found = std::ranges::find(assets, route, &asset::target);
-    std::string reply = response("404 Not Found", "text/plain", "There is only the one page, at /\n");
+    http_response reply = response(http::status::not_found, "text/plain", "There is only the one page, at /\n");
     if (!names_loopback(parser.get()[http::field::host])) {
-      reply = response("403 Forbidden", "text/plain", "Use localhost or 127.0.0.1\n");
+      reply = response(http::status::forbidden, "text/plain", "Use localhost or 127.0.0.1\n");
     } else if (parser.get().method() != http::verb::get) {
-      reply = response("405 Method Not Allowed", "text/plain", "The dashboard is read-only\n");
+      reply = response(http::status::method_not_allowed, "text/plain", "The dashboard is read-only\n");
     } else if (found != assets.end()) {
-      reply = response("200 OK", found->type, found->body);
+      reply = response(http::status::ok, found->type, found->body);
     } else if (route == "/events") {
       co_return co_await push_updates(stream, trial_in(target.substr(route.size())));
     }
@@ -161,20 +176,21 @@ private:
   }
 
   asio::awaitable<void> push_updates(boost::beast::tcp_stream& stream, std::optional<trial_id> trial) {
-    co_await send(stream, head("200 OK", "text/event-stream") + "\r\nretry: 1000\n\n");
+    co_await send(stream, open_response(http::status::ok, "text/event-stream", "retry: 1000\n\n"));
     std::int64_t sent_version = -1;
     for (int quiet = 1;; ++quiet) {
       const bool is_last = closing_;
       catch_up();
       std::string message;
-      if (std::exchange(sent_version, version_) != version_) {
+      if (sent_version != version_) {
+        sent_version = version_;
         json page = page_data(history_, trial);
         page["problem"] = problem_;
         message = "data: " + to_text(page) + "\n\n";
       } else if (quiet % pushes_between_pings == 0) {
         message = ":\n\n";  // A page that has been closed is noticed only by writing to it.
       }
-      if (!message.empty()) co_await send(stream, std::move(message));
+      if (!message.empty()) co_await send_more(stream, std::move(message));
       if (is_last) co_return;
       co_await pause();
     }

@@ -2,6 +2,8 @@
 
 #include <boost/crc.hpp>
 #include <fmt/format.h>
+#include <protozero/pbf_builder.hpp>
+#include <protozero/pbf_message.hpp>
 
 #include <bit>
 #include <fstream>
@@ -13,7 +15,6 @@ namespace troupe {
 namespace {
 
 constexpr std::string_view file_prefix = "events.out.tfevents.";
-constexpr std::size_t step_offset = 10;    // In our events: after the time's tag and bytes, and the step's tag.
 constexpr std::size_t framing_bytes = 16;  // A record's length and two checksums.
 constexpr std::size_t most_unwritten = 32 << 10;
 
@@ -23,30 +24,67 @@ std::string raw(Number number) {
   return {bytes.data(), bytes.size()};
 }
 
-std::string varint(std::uint64_t number) {
+// The fields that we use of TensorBoard's event.proto, summary.proto and tensor.proto.
+// NOLINTBEGIN(performance-enum-size): protozero asks for this type.
+enum class event_field : protozero::pbf_tag_type {
+  wall_time = 1,
+  step = 2,
+  file_version = 3,
+  summary = 5,
+  session_log = 7
+};
+enum class session_log_field : protozero::pbf_tag_type { status = 1 };
+enum class summary_field : protozero::pbf_tag_type { value = 1 };
+enum class value_field : protozero::pbf_tag_type { tag = 1, simple_value = 2, tensor = 8, metadata = 9 };
+enum class tensor_field : protozero::pbf_tag_type { dtype = 1, tensor_shape = 2, string_val = 8 };
+enum class metadata_field : protozero::pbf_tag_type { plugin_data = 1 };
+enum class plugin_field : protozero::pbf_tag_type { plugin_name = 1 };
+// NOLINTEND(performance-enum-size)
+constexpr std::int32_t session_start = 1;
+constexpr std::int32_t string_dtype = 7;
+
+std::string event_with(double time, step_number step, event_field field, const std::string& content) {
   std::string bytes;
-  for (; number >= 0x80; number >>= 7U) bytes += static_cast<char>(number | 0x80U);
-  return bytes + static_cast<char>(number);
+  protozero::pbf_builder<event_field> message{bytes};
+  message.add_double(event_field::wall_time, time);
+  message.add_int64(event_field::step, step);
+  message.add_bytes(field, content);
+  return bytes;
 }
 
-std::string number_field(unsigned field, std::uint64_t value) { return varint(field << 3U) + varint(value); }
-std::string bytes_field(unsigned field, const std::string& value) {
-  return varint((field << 3U) | 2U) + varint(value.size()) + value;
+step_number step_of(const std::string& event) {
+  protozero::pbf_message<event_field> message{event};
+  return message.next(event_field::step, protozero::pbf_wire_type::varint) ? message.get_int64() : 0;
 }
 
-/// Event: wall_time = 1, step = 2, file_version = 3, summary = 5, session_log = 7.
-std::string event_with(double time, step_number step, const std::string& field) {
-  return "\x09" + raw(time) + number_field(2, static_cast<std::uint64_t>(step)) + field;
-}
-
-step_number step_of(std::string_view event) {
-  std::uint64_t step = 0;
-  for (std::size_t at = step_offset; at < std::min(event.size(), step_offset + 9); ++at) {
-    const auto byte = static_cast<unsigned char>(event[at]);
-    step |= std::uint64_t{byte & 0x7fU} << (7 * (at - step_offset));
-    if (byte < 0x80) break;
+std::string scalar_summary(const metric_map& values) {
+  std::string bytes;
+  protozero::pbf_builder<summary_field> summary{bytes};
+  for (const auto& [tag, number] : values) {
+    protozero::pbf_builder<value_field> value{summary, summary_field::value};
+    value.add_string(value_field::tag, tag);
+    value.add_float(value_field::simple_value, static_cast<float>(number));
   }
-  return static_cast<step_number>(step);
+  return bytes;
+}
+
+std::string text_summary(const std::string& tag, const std::string& markdown) {
+  std::string bytes;
+  {  // A nested message gets its length when its builder is destroyed.
+    protozero::pbf_builder<summary_field> summary{bytes};
+    protozero::pbf_builder<value_field> value{summary, summary_field::value};
+    value.add_string(value_field::tag, tag);
+    {
+      protozero::pbf_builder<tensor_field> tensor{value, value_field::tensor};
+      tensor.add_enum(tensor_field::dtype, string_dtype);
+      tensor.add_message(tensor_field::tensor_shape, std::string{});
+      tensor.add_bytes(tensor_field::string_val, markdown);
+    }
+    protozero::pbf_builder<metadata_field> metadata{value, value_field::metadata};
+    protozero::pbf_builder<plugin_field> plugin{metadata, metadata_field::plugin_data};
+    plugin.add_string(plugin_field::plugin_name, "text");
+  }
+  return bytes;
 }
 
 std::string masked_crc(const std::string& bytes) {
@@ -81,9 +119,11 @@ tensorboard_file::tensorboard_file(const path& folder, double time)
     : draft_{partial_name(folder / "draft")}, file_{draft_}, begun_at_{time} {
   std::filesystem::create_directories(folder);
   real_file_system().remove(draft_);
-  append(event_with(time, 0, bytes_field(3, "brain.Event:2")), 0);
-  // SessionLog: status = START, which tells TensorBoard to forget the files before this one.
-  append(event_with(time, 0, bytes_field(7, number_field(1, 1))), 0);
+  append(event_with(time, 0, event_field::file_version, "brain.Event:2"), 0);
+  // This tells TensorBoard to forget the files before this one.
+  std::string session_log;
+  protozero::pbf_builder<session_log_field>{session_log}.add_enum(session_log_field::status, session_start);
+  append(event_with(time, 0, event_field::session_log, session_log), 0);
 }
 
 tensorboard_file::~tensorboard_file() {
@@ -129,22 +169,13 @@ void tensorboard_file::take_over() {
     if (folder / name != file_) std::filesystem::resize_file(folder / name, 0);
 }
 
-// Summary: value = 1. Value: tag = 1, simple_value = 2, tensor = 8, metadata = 9.
 void tensorboard_file::add_scalars(double time, step_number step, const metric_map& values) {
-  std::string summary;
-  for (const auto& [tag, value] : values)
-    summary += bytes_field(1, bytes_field(1, tag) + "\x15" + raw(static_cast<float>(value)));
-  append(event_with(time, step, bytes_field(5, summary)), step);
+  append(event_with(time, step, event_field::summary, scalar_summary(values)), step);
 }
 
 void tensorboard_file::add_text(double time, step_number step, const std::string& tag, std::string_view text) {
-  constexpr unsigned string_type = 7;
   const std::string as_code = "    " + joined(split(printable(text), '\n'), "\n    ");
-  // TensorProto: dtype = 1, tensor_shape = 2, string_val = 8. The metadata names the plugin that shows it.
-  const std::string tensor = number_field(1, string_type) + bytes_field(2, "") + bytes_field(8, as_code);
-  const std::string value =
-      bytes_field(1, tag) + bytes_field(8, tensor) + bytes_field(9, bytes_field(1, bytes_field(1, "text")));
-  append(event_with(time, step, bytes_field(5, bytes_field(1, value))), step);
+  append(event_with(time, step, event_field::summary, text_summary(tag, as_code)), step);
 }
 
 void tensorboard_file::rewind(step_number step) {
@@ -154,7 +185,8 @@ void tensorboard_file::rewind(step_number step) {
   std::uintmax_t kept = 0;
   for (auto event = read_event(in); event && step_of(*event) <= step; event = read_event(in))
     kept += event->size() + framing_bytes;
-  if (file_ != draft_) std::filesystem::copy_file(std::exchange(file_, draft_), draft_);
+  if (file_ != draft_) std::filesystem::copy_file(file_, draft_);
+  file_ = draft_;
   std::filesystem::resize_file(draft_, kept);
   last_step_ = step;
 }
