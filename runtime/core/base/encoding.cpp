@@ -1,44 +1,58 @@
 #include "runtime/core/base/encoding.hpp"
 
+#include <unicode/ucnv.h>
+#include <unicode/ucsdet.h>
+#include <unicode/unistr.h>
+#include <unicode/ustring.h>
+
 #include <algorithm>
 #include <array>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <utility>
 
 namespace troupe {
 namespace {
 
-using namespace std::string_view_literals;
+/// ICU's names, in the order of `text_encoding`.
+constexpr std::array encoding_names{"UTF-8", "UTF-16LE", "UTF-16BE", "UTF-32LE", "UTF-32BE"};
 
-void append_character(char32_t code, std::string& utf8) {
-  if (code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff)) code = 0xfffd;
-  if (code < 0x80) {
-    utf8 += static_cast<char>(code);
-    return;
-  }
-  const unsigned following = 1U + (code >= 0x800 ? 1U : 0U) + (code >= 0x10000 ? 1U : 0U);
-  utf8 += static_cast<char>((0xff80U >> following) | (code >> (6 * following)));
-  for (unsigned left = following; left > 0; --left)
-    utf8 += static_cast<char>(0x80U | ((code >> (6 * (left - 1))) & 0x3fU));
+/// What ICU's detector gives UTF-16 for any bytes at all.
+constexpr std::int32_t confidence_without_evidence = 10;
+
+std::optional<text_encoding> encoding_named(std::string_view name) {
+  const auto* found = std::ranges::find(encoding_names, name);
+  if (found == encoding_names.end()) return std::nullopt;
+  return static_cast<text_encoding>(found - encoding_names.begin());
 }
 
-char32_t unit_at(std::string_view bytes, std::size_t at, std::size_t width, bool little) {
-  char32_t unit = 0;
-  for (std::size_t index = 0; index < width; ++index)
-    unit = (unit << 8U) | static_cast<unsigned char>(bytes[at + (little ? width - 1 - index : index)]);
-  return unit;
+std::int32_t icu_length(std::string_view bytes) {
+  if (!std::in_range<std::int32_t>(bytes.size())) throw std::length_error{"a text is over 2 GiB"};
+  return static_cast<std::int32_t>(bytes.size());
+}
+
+void check_icu(UErrorCode status) {
+  if (status > U_ZERO_ERROR) throw std::runtime_error{std::string{"ICU failed: "} + u_errorName(status)};
 }
 
 }  // namespace
 
 detected_encoding detect_encoding(std::string_view start) {
-  if (start.starts_with("\xef\xbb\xbf")) return {text_encoding::utf8, 3};
-  if (start.starts_with("\xff\xfe\0\0"sv)) return {text_encoding::utf32_little, 4};
-  if (start.starts_with("\0\0\xfe\xff"sv)) return {text_encoding::utf32_big, 4};
-  if (start.starts_with("\xff\xfe")) return {text_encoding::utf16_little, 2};
-  if (start.starts_with("\xfe\xff")) return {text_encoding::utf16_big, 2};
-  if (start.size() >= 4) {
-    const auto zero = [&](std::size_t at) { return start[at] == 0; };
-    if (!zero(0) && zero(1) && !zero(2) && zero(3)) return {text_encoding::utf16_little, 0};
-    if (zero(0) && !zero(1) && zero(2) && !zero(3)) return {text_encoding::utf16_big, 0};
+  start = start.substr(0, encoding_sample_bytes);
+  UErrorCode status = U_ZERO_ERROR;
+  std::int32_t mark_bytes = 0;
+  const char* marked = ucnv_detectUnicodeSignature(start.data(), icu_length(start), &mark_bytes, &status);
+  if (const auto encoding = encoding_named(marked == nullptr ? "" : marked))
+    return {*encoding, static_cast<std::size_t>(mark_bytes)};
+
+  const icu::LocalUCharsetDetectorPointer detector{ucsdet_open(&status)};
+  ucsdet_setText(detector.getAlias(), start.data(), icu_length(start), &status);
+  std::int32_t count = 0;
+  const UCharsetMatch** likeliest_first = ucsdet_detectAll(detector.getAlias(), &count, &status);
+  for (const UCharsetMatch* match : std::span{likeliest_first, static_cast<std::size_t>(count)}) {
+    const auto encoding = encoding_named(ucsdet_getName(match, &status));
+    if (encoding && ucsdet_getConfidence(match, &status) > confidence_without_evidence) return {*encoding};
   }
   return {};
 }
@@ -48,49 +62,30 @@ std::size_t append_as_utf8(std::string_view bytes, text_encoding encoding, std::
     utf8 += bytes;
     return bytes.size();
   }
-  const bool little = encoding == text_encoding::utf16_little || encoding == text_encoding::utf32_little;
-  const std::size_t width = encoding == text_encoding::utf16_little || encoding == text_encoding::utf16_big ? 2 : 4;
-  std::size_t at = 0;
-  for (; at + width <= bytes.size(); at += width) {
-    char32_t code = unit_at(bytes, at, width, little);
-    if (width == 2 && code >= 0xd800 && code < 0xdc00) {
-      if (at + 4 > bytes.size()) break;
-      if (const char32_t low = unit_at(bytes, at + 2, 2, little); low >= 0xdc00 && low <= 0xdfff) {
-        code = 0x10000 + ((code - 0xd800) << 10U) + (low - 0xdc00);
-        at += 2;
-      }
-    }
-    append_character(code, utf8);
-  }
-  return at;
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::LocalUConverterPointer converter{
+      ucnv_open(encoding_names.at(static_cast<std::size_t>(encoding)), &status)};
+  std::u16string units(bytes.size(), u'\0');
+  char16_t* written = units.data();
+  const char* read = bytes.data();
+  ucnv_toUnicode(converter.getAlias(), &written, written + units.size(), &read, read + bytes.size(), nullptr,
+                 /*flush=*/0, &status);
+  const std::int32_t unfinished = ucnv_toUCountPending(converter.getAlias(), &status);
+  check_icu(status);
+  icu::UnicodeString{units.data(), static_cast<std::int32_t>(written - units.data())}.toUTF8String(utf8);
+  return bytes.size() - static_cast<std::size_t>(unfinished);
 }
 
 bool is_utf8(std::string_view text) {
-  for (std::size_t at = 0; at < text.size();) {
-    const auto lead = static_cast<unsigned char>(text[at++]);
-    if (lead < 0x80) continue;
-    if (lead < 0xc2 || lead > 0xf4) return false;
-    const unsigned following = 1U + (lead >= 0xe0 ? 1U : 0U) + (lead >= 0xf0 ? 1U : 0U);
-    char32_t code = lead & (0x3fU >> following);
-    for (unsigned left = following; left > 0; --left, ++at) {
-      if (at == text.size() || (static_cast<unsigned char>(text[at]) & 0xc0U) != 0x80U) return false;
-      code = (code << 6U) | (static_cast<unsigned char>(text[at]) & 0x3fU);
-    }
-    constexpr std::array<char32_t, 4> lowest{0, 0x80, 0x800, 0x10000};
-    if (code < lowest.at(following) || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff)) return false;
-  }
-  return true;
+  UErrorCode status = U_ZERO_ERROR;
+  u_strFromUTF8(nullptr, 0, nullptr, text.data(), icu_length(text), &status);
+  return status != U_INVALID_CHAR_FOUND;
 }
 
 std::string repaired_utf8(std::string_view text) {
   if (is_utf8(text)) return std::string{text};
-  // Bytes 0x80 to 0x9f. The others are their own code points.
-  constexpr std::u32string_view windows_1252 = U"€\x81‚ƒ„…†‡ˆ‰Š‹Œ\x8dŽ\x8f\x90‘’“”•–—˜™š›œ\x9džŸ";
   std::string utf8;
-  for (const char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    append_character(byte >= 0x80 && byte < 0xa0 ? windows_1252[byte - 0x80U] : byte, utf8);
-  }
+  icu::UnicodeString{text.data(), icu_length(text), "windows-1252"}.toUTF8String(utf8);
   return utf8;
 }
 

@@ -13,7 +13,10 @@ struct detected_encoding {
   std::size_t mark_bytes = 0;
 };
 
-/// From the byte-order mark or, without one, from where the zero bytes are.
+/// How much of a file's start `detect_encoding` looks at.
+inline constexpr std::size_t encoding_sample_bytes = 256;
+
+/// From the byte-order mark or, without one, by ICU's detector. What is neither UTF-16 nor UTF-32 counts as UTF-8.
 detected_encoding detect_encoding(std::string_view start);
 
 /// Appends the whole characters of `bytes` to `utf8`, and returns how many bytes those were.

@@ -25,7 +25,7 @@ void refuse_workbook(const path& file, std::string_view start) {
 }  // namespace
 
 record_reader::record_reader(const path& file, char delimiter, bool quotes)
-    : file_{file}, delimiter_{delimiter}, quotes_{quotes}, undecoded_{file_.read(8)} {
+    : file_{file}, delimiter_{delimiter}, quotes_{quotes}, undecoded_{file_.read(encoding_sample_bytes)} {
   refuse_workbook(file, undecoded_);
   const detected_encoding detected = detect_encoding(undecoded_);
   encoding_ = detected.encoding;
