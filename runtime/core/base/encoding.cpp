@@ -38,6 +38,7 @@ void check_icu(UErrorCode status) {
 
 }  // namespace
 
+// NOLINTBEGIN(bugprone-suspicious-stringview-data-usage): `icu_length` gives each call the size.
 detected_encoding detect_encoding(std::string_view start) {
   start = start.substr(0, encoding_sample_bytes);
   UErrorCode status = U_ZERO_ERROR;
@@ -88,6 +89,8 @@ std::string repaired_utf8(std::string_view text) {
   icu::UnicodeString{text.data(), icu_length(text), "windows-1252"}.toUTF8String(utf8);
   return utf8;
 }
+
+// NOLINTEND(bugprone-suspicious-stringview-data-usage)
 
 std::string decode_text(std::string_view bytes) {
   const auto [encoding, mark_bytes] = detect_encoding(bytes);
