@@ -1,0 +1,146 @@
+"""Runs the script, and imports the project's source, as they were when the command began."""
+
+import builtins
+import importlib.util
+import linecache
+import os
+import sys
+import types
+from importlib import machinery
+from typing import Any
+
+from ._misuse import Misuse
+
+_LOADERS = (
+    (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+    (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+    (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+)
+_roots: list[str] = []
+_copy = ""
+# A module that is dropped loses its globals, and the one that started this process is still running.
+_replaced_mains: list[types.ModuleType] = []
+
+
+def read_from_copy(root: str, copy: str) -> None:
+    global _copy
+    if not root or not copy:
+        return
+    _copy = copy
+    _roots.extend(os.path.join(one, "") for one in (os.path.abspath(root), os.path.realpath(root)))
+    loader: Any = machinery.SourceFileLoader
+    get_code, get_data = loader.get_code, loader.get_data
+
+    def copied_code(self: Any, name: str) -> Any:
+        # Cached bytecode belongs to the live file.
+        return compile_source(self.get_filename(name)) if _copied_file(self.path) else get_code(self, name)
+
+    # On the class, for scripts that make their own loader with spec_from_file_location().
+    loader.get_code = copied_code
+    loader.get_data = lambda self, path: get_data(self, _copied_file(path) or path)
+    sys.path_hooks.insert(0, _finder_for)
+    sys.path_importer_cache.clear()
+
+
+def compile_source(path: str) -> types.CodeType:
+    copied = _copied_file(path)
+    with open(copied or path, "rb") as file:
+        source = file.read()
+    code = compile(source, path, "exec", dont_inherit=True)
+    if copied:
+        # For tracebacks, and for TorchScript and Triton, which compile from inspect.getsource(). An entry with no time
+        # is never checked against the file.
+        lines = [f"{line}\n" for line in importlib.util.decode_source(source).removesuffix("\n").split("\n")]
+        linecache.cache[path] = (len(source), None, lines, path)
+    return code
+
+
+def run_file(path: str, arguments: list[str]) -> None:
+    """As `python PATH` does."""
+    sys.argv = [path, *arguments]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    if not (_copied_file(path) or os.path.isfile(path)):
+        raise Misuse(f"there is no script at {path}", "check task.file")
+    main = _new_main("__main__", __file__=path, __loader__=machinery.SourceFileLoader("__main__", path))
+    exec(compile_source(path), vars(main))
+
+
+def run_module(name: str, arguments: list[str]) -> None:
+    """As `python -m NAME` does."""
+    sys.argv = ["-m", *arguments]
+    sys.path.insert(0, os.getcwd())
+    main = _new_main("__main__")
+    spec = _find_module(name)
+    if spec.submodule_search_locations is not None:
+        spec = _find_module(f"{name}.__main__")
+    sys.argv[0] = spec.origin
+    vars(main).update(__file__=spec.origin, __loader__=spec.loader, __package__=spec.parent, __spec__=spec)
+    exec(spec.loader.get_code(spec.name), vars(main))
+
+
+def run_as_spawned_main(path: str) -> None:
+    main = sys.modules["__mp_main__"] = _new_main("__mp_main__", __file__=path)
+    exec(compile_source(path), vars(main))
+
+
+def _find_module(name: str) -> Any:
+    try:
+        spec = importlib.util.find_spec(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        spec = None
+    if spec is None:
+        raise Misuse(f"there is no module {name} in {os.getcwd()} or in the environment", "check task.module")
+    return spec
+
+
+def _new_main(name: str, **attributes: Any) -> types.ModuleType:
+    main = types.ModuleType(name)
+    vars(main).update(__builtins__=builtins, __cached__=None, __annotations__={}, **attributes)
+    _replaced_mains.append(sys.modules["__main__"])
+    sys.modules["__main__"] = main
+    # multiprocessing made this alias when it was imported, and finds the script's classes through it.
+    if "__mp_main__" in sys.modules:
+        sys.modules["__mp_main__"] = main
+    return main
+
+
+def _in_copy(path: str) -> str | None:
+    for resolve in (os.path.abspath, os.path.realpath) if _roots else ():
+        resolved = os.path.join(resolve(path), "")
+        for root in _roots:
+            if resolved.startswith(root):
+                return os.path.normpath(os.path.join(_copy, resolved[len(root) :]))
+    return None
+
+
+def _copied_file(path: str) -> str | None:
+    copied = _in_copy(path)
+    return copied if copied and os.path.isfile(copied) else None
+
+
+class _Finder(machinery.FileFinder):
+    """Also finds the files that have been deleted."""
+
+    def find_spec(self, fullname: str, target: types.ModuleType | None = None) -> machinery.ModuleSpec | None:
+        live = super().find_spec(fullname, target)
+        if live is not None and isinstance(live.loader, machinery.ExtensionFileLoader):
+            return live
+        base = os.path.join(os.path.abspath(self.path), fullname.rpartition(".")[2])
+        for path, folders in ((os.path.join(base, "__init__.py"), [base]), (f"{base}.py", None)):
+            if _copied_file(path):
+                loader = machinery.SourceFileLoader(fullname, path)
+                return importlib.util.spec_from_file_location(
+                    fullname, path, loader=loader, submodule_search_locations=folders
+                )
+        if live is None and os.path.isdir(_in_copy(base) or ""):
+            live = machinery.ModuleSpec(fullname, None)
+            live.submodule_search_locations = [base]
+        return live
+
+
+def _finder_for(folder: str) -> _Finder:
+    if not os.path.isdir(_in_copy(folder or ".") or ""):
+        raise ImportError("not in the code snapshot")
+    return _Finder(folder, *_LOADERS)

@@ -1,0 +1,33 @@
+"""Tells the project's own files from those of Python, its packages and troupe."""
+
+import functools
+import os
+import sys
+import sysconfig
+
+PACKAGE = os.path.dirname(os.path.abspath(__file__))
+_LIBRARY = tuple(
+    {os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "platstdlib", "purelib", "platlib")}
+)
+_MAX_IMPORTED = 10_000
+
+
+@functools.lru_cache(maxsize=4096)
+def is_own(path: str) -> bool:
+    if path.startswith(("<frozen", *_LIBRARY)) or os.path.dirname(path) == PACKAGE:
+        return False
+    return "/site-packages/" not in path and "/dist-packages/" not in path
+
+
+def file_of(module: object) -> str:
+    # Not getattr(), which makes a lazy module import things.
+    try:
+        path = object.__getattribute__(module, "__dict__").get("__file__")
+    except AttributeError:
+        return ""
+    return os.path.normpath(path) if isinstance(path, str) and os.path.isabs(path) else ""
+
+
+def own_imports() -> list[str]:
+    paths = {file_of(module) for module in list(sys.modules.values())}
+    return sorted(path for path in paths if path.endswith(".py") and is_own(path))[:_MAX_IMPORTED]

@@ -1,0 +1,170 @@
+"""A DataLoader over a map-style data set, with each batch made under a seed of its own."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset, MapDataPipe, get_worker_info
+
+from ._data_parts import Parts
+from ._saver import is_stateful
+from ._seeds import Stream, seed_all, seed_host, undisturbed
+from ._sources import Source
+
+# The sampler is run for this many batches at a time, under a seed for each stretch. What it draws then does not depend
+# on how far ahead the workers are, and an endless one still works.
+_STRETCH = 64
+
+# The pass, the batch's number over all passes, and its indices.
+Order = tuple[int, int, Any]
+
+
+def is_map_loader(data: Any) -> bool:
+    if not isinstance(data, DataLoader):
+        return False
+    kind = type(data)
+    if kind.__name__ == "StatefulDataLoader" and kind.__module__.startswith("torchdata."):
+        # Its own state leaves out its workers' generators, so it is used only where the parts have state to keep.
+        is_usual = not any(is_stateful(part) for part in Parts(data).objects[1:])
+    else:
+        is_usual = kind.__iter__ is DataLoader.__iter__ and kind._get_iterator is DataLoader._get_iterator
+    return is_usual and not isinstance(data.dataset, IterableDataset | MapDataPipe)
+
+
+class _Maker(Dataset[Any]):
+    """Makes whole batches, in this process or in a worker."""
+
+    def __init__(self, loader: DataLoader[Any], first_seeds: dict[str, int], rank: int) -> None:
+        self.dataset: Any = loader.dataset
+        self.collate_fn = loader.collate_fn
+        self._is_batched = loader.batch_sampler is not None
+        self._start_worker = loader.worker_init_fn
+        self._first_seeds = first_seeds
+        self._rank = rank
+        self._seeds = Stream(first_seeds[""], rank, "batch")
+        self._parts: Parts | None = None
+        self._epoch: int | None = None
+
+    def start_worker(self, worker: int) -> None:
+        # The script's own code expects to find its data set there.
+        object.__setattr__(get_worker_info(), "dataset", self.dataset)
+        if self._start_worker is not None:
+            self._start_worker(worker)
+
+    def __getitem__(self, order: Order) -> Any:
+        epoch, number, indices = order
+        parts = self._find_parts()
+        if epoch != self._epoch:
+            # A persistent worker has its own copy of the data set.
+            self._epoch = epoch
+            parts.set_epoch(epoch)
+        seed_host(self._seeds.at(number))
+        parts.reseed(self._first_seeds, self._rank, number)
+        batch = self._make(indices)
+        _share(batch)
+        return batch
+
+    def make_here(self, order: Order) -> Any:
+        _, number, indices = order
+        parts = self._find_parts()
+        seed_all(self._seeds.at(number))
+        if not parts.generators:
+            return self._make(indices)
+        # The script may draw from them too, and a worker would have left them alone.
+        with undisturbed(parts.generators.values()):
+            parts.reseed(self._first_seeds, self._rank, number)
+            return self._make(indices)
+
+    def _find_parts(self) -> Parts:
+        if self._parts is None:
+            self._parts = Parts(self)
+        return self._parts
+
+    def _make(self, indices: Any) -> Any:
+        if not self._is_batched:
+            return self.collate_fn(self.dataset[indices])
+        if getattr(self.dataset, "__getitems__", None):
+            return self.collate_fn(self.dataset.__getitems__(indices))
+        return self.collate_fn([self.dataset[index] for index in indices])
+
+
+def _share(batch: Any, depth: int = 0) -> None:
+    """The worker's queue would do this on another thread, where a full /dev/shm loses the batch and hangs the loop."""
+    if type(batch) is torch.Tensor:
+        if batch.is_cpu and batch.layout is torch.strided and not batch.is_nested:
+            batch.share_memory_()
+    elif isinstance(batch, dict | list | tuple) and depth < 4:
+        for item in batch.values() if isinstance(batch, dict) else batch:
+            _share(item, depth + 1)
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch
+
+
+class _Orders:
+    """The sampler of the loader that troupe runs. It is pointed at each pass in turn."""
+
+    orders: Iterator[Order] = iter(())
+
+    def __iter__(self) -> Iterator[Order]:
+        return self.orders
+
+
+class MapLoader(Source):
+    can_seek = True
+
+    def __init__(self, data: Any, rank: int) -> None:
+        super().__init__(data, rank)
+        self._orders = _Orders()
+        self._loader: DataLoader[Any] | None = None
+
+    def open(self, epoch: int, first: int, offset: int, mark: Any) -> Iterator[Any]:
+        self.parts.set_epoch(epoch)
+        orders = itertools.islice(self._sample(epoch, first), offset, None)
+        if self.data.num_workers == 0:
+            batches = map(self._maker().make_here, orders)
+            if self.data.pin_memory and torch.cuda.is_available():
+                return map(torch.utils.data._utils.pin_memory.pin_memory, batches)
+            return batches
+        self._orders.orders = orders
+        if self._loader is None:
+            self._loader = self._make_loader()
+        return iter(self._loader)
+
+    def close(self) -> None:
+        self._loader = None
+
+    def _maker(self) -> _Maker:
+        return _Maker(self.data, self.first_seeds, self.rank)
+
+    def _make_loader(self) -> DataLoader[Any]:
+        maker = self._maker()
+        same = ("num_workers", "pin_memory", "timeout", "multiprocessing_context", "prefetch_factor")
+        return DataLoader(
+            maker,
+            batch_size=None,
+            sampler=self._orders,
+            collate_fn=_as_it_is,
+            worker_init_fn=maker.start_worker,
+            generator=torch.Generator(torch.get_default_device()).manual_seed(self.first_seeds[""]),
+            persistent_workers=self.data.persistent_workers,
+            **{name: getattr(self.data, name) for name in same},
+        )
+
+    def _sample(self, epoch: int, first: int) -> Iterator[Order]:
+        seeds = Stream(self.first_seeds[""], "pass", epoch)
+        sampler = None
+        for stretch in itertools.count():
+            with undisturbed(self.parts.generators.values()):
+                self.parts.reseed(self.first_seeds, ("pass", epoch), stretch)
+                seed_all(seeds.at(stretch))
+                if sampler is None:
+                    sampler = iter(self.data.sampler if self.data.batch_sampler is None else self.data.batch_sampler)
+                # A sampler may yield one list again and again, refilled.
+                drawn = [list(one) if type(one) is list else one for one in itertools.islice(sampler, _STRETCH)]
+            for index, indices in enumerate(drawn):
+                yield epoch, first + stretch * _STRETCH + index, indices
+            if len(drawn) < _STRETCH:
+                return

@@ -1,0 +1,133 @@
+"""The loop under plain `python`: one process, no run directory, and evalers inline."""
+
+import math
+import re
+import sys
+import time
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from . import _kernels
+from ._limits import Request
+from ._loop import Results
+from ._misuse import left_early
+from ._scorers import Scorer
+from ._scoring import score
+from ._step import Step
+from ._tensors import Copies
+from ._training import Training
+
+_STEPS_A_REPORT = 100
+_SECS_A_LINE = 5
+_ROWS_SHOWN = 3
+_RESULTS_KEPT = 17
+_HIGHER_IS_BETTER = re.compile(
+    r"(^|[_/])(acc|accuracy|f1|auc|auroc|precision|recall|bleu|iou|dice|reward|r2)($|[_/@\d])"
+)
+
+
+class Plain:
+    def __init__(self, scorers: dict[str, Scorer]) -> None:
+        self.control = memoryview(bytearray(64)).cast("q")
+        self.has_ended = False
+        self._scorers = scorers
+        self._results: dict[int, Results] = {}
+        # A tree and its tensors, for troupe.load.
+        self._kept: dict[str, tuple[Any, Copies]] = {}
+        self._best_value, self._best_results = math.inf, Results()
+        self._losses: list[float] = []
+        self._printed_at = time.monotonic()
+        self._has_met_bad_step = False
+
+    def loop(self, request: Request, caller: FrameType) -> Iterator[tuple[Step, Any]]:
+        _kernels.make_deterministic(self.warn)
+        training = self._training = Training(request, self._scorers, self, caller)
+        every, is_last, checkpointed = training.limits.checkpoint_every, False, 0
+        try:
+            while not is_last:
+                until = training.number + _STEPS_A_REPORT
+                yield from training.run(min(until, (training.number // every + 1) * every) if every else until)
+                report = training.report()
+                is_last = report["last"]
+                is_due = is_last or (training.number % every == 0 if every else report["ends_epoch"])
+                self._show(report, training.number, is_due)
+                if is_due and training.number > checkpointed:
+                    checkpointed = training.number
+                    self._checkpoint(training, is_last)
+        finally:
+            training.stop_watching()
+        training.end()
+        self.has_ended = True
+
+    def left_early(self) -> None:
+        # Nothing can be raised from here, since the script is closing the iterator.
+        print(f"error: {left_early()}", file=sys.stderr)
+
+    def load(self, which: str) -> Results | None:
+        if which in self._kept:
+            self._training.state.restore_modules(*self._kept[which])
+        elif which == "best":
+            return None
+        return self._best_results if which == "best" else {}
+
+    def warn(self, text: str) -> None:
+        print(f"warning: {text}", file=sys.stderr)
+
+    def status(self, text: str) -> None:
+        pass
+
+    def result(self, job: str, step: int) -> dict[str, float]:
+        return self._results[step][job]
+
+    def _show(self, report: dict[str, Any], number: int, is_due: bool) -> None:
+        self._losses += [loss for loss in report["logged"]["loss"] if loss is not None]
+        if not self._has_met_bad_step:
+            for name, values in report["logged"].items():
+                if name.endswith("loss") and not all(math.isfinite(value or 0) for value in values):
+                    self._has_met_bad_step = True
+                    self.warn(
+                        f"`{name}` is not finite by step {number}; `troupe run` would roll back, and python goes on"
+                    )
+        if self._losses and (is_due or time.monotonic() - self._printed_at >= _SECS_A_LINE):
+            print(f"step {number}  epoch {report['epoch']}  loss {sum(self._losses) / len(self._losses):.4g}")
+            self._losses, self._printed_at = [], time.monotonic()
+
+    def _checkpoint(self, training: Training, is_last: bool) -> None:
+        training.check_checkpoint()
+        # Even with nothing to score, so that what cannot be saved is named here as it would be in a run.
+        saved = training.save()
+        if not self._scorers:
+            return
+        tree, copies = saved.tree, Copies(saved.tensors)
+        del saved
+        results = Results()
+        for job, scorer in self._scorers.items():
+            shown: list[str] = []
+            results[job], _ = score(scorer, training.state, tree, copies, _keep_first(shown))
+            metrics = "  ".join(f"{name} {value:.4g}" for name, value in results[job].items())
+            print(f"step {training.number}  {job}  {metrics}", *shown, sep="\n  ")
+        training.restore(tree, copies, is_resumed=False)
+        self._results = {**dict(list(self._results.items())[-_RESULTS_KEPT:]), training.number: results}
+        if (value := _objective(results)) < self._best_value:
+            self._best_value, self._best_results = value, results
+            self._kept["best"] = (tree, copies.only(_is_of_module))
+        if is_last:
+            self._kept["final"] = (tree, copies.only(_is_of_module))
+
+
+def _keep_first(shown: list[str]) -> Any:
+    return lambda line: shown.append(line[:300]) if len(shown) < _ROWS_SHOWN else None
+
+
+def _is_of_module(name: str) -> bool:
+    return not name.startswith("optimizer.")
+
+
+def _objective(results: Results) -> float:
+    """Lower is better. It is the first evaler's loss, or failing that its first metric."""
+    metrics = next((metrics for job, metrics in results.items() if job.startswith("evaler.")), None)
+    if metrics is None:
+        return math.nan
+    name = "loss" if "loss" in metrics else next(iter(metrics))
+    return -metrics[name] if _HIGHER_IS_BETTER.search(name.lower()) else metrics[name]

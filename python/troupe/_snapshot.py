@@ -1,0 +1,81 @@
+"""The shared memory through which a checkpoint goes to the worker."""
+
+import contextlib
+import mmap
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._misuse import Misuse
+from ._tensors import SPELLINGS
+
+_GRAIN_BYTES = 1 << 20
+_PORTABLE = 1  # cudaHostRegisterPortable
+
+
+class Snapshot:
+    def __init__(self, descriptor: int, warn: Callable[[str], None]) -> None:
+        self._descriptor = descriptor
+        self._warn = warn
+        self._memory = torch.empty(0, dtype=torch.uint8, device="cpu")
+        self._is_pinned = False
+        self._can_pin = True
+        self._layout: list[list[Any]] = []
+        self._places: list[Tensor] = []
+
+    def reserve(self, tensors: dict[str, Tensor]) -> None:
+        """Makes room ahead of time: the first write to a page takes many times as long as a later one."""
+        size = sum(tensor.nbytes for tensor in tensors.values())
+        if size > len(self._memory):
+            self._grow(-(-size // _GRAIN_BYTES) * _GRAIN_BYTES)
+        if size and self._can_pin and not self._is_pinned and any(tensor.is_cuda for tensor in tensors.values()):
+            self._pin()
+
+    def write(self, tensors: dict[str, Tensor]) -> list[list[Any]]:
+        """Returns the name, dtype and shape of each, in the order in which they lie."""
+        self.reserve(tensors)
+        # The widest come first, so that all are aligned with no gaps.
+        ordered = sorted(tensors.items(), key=lambda pair: -pair[1].element_size())
+        layout: list[list[Any]] = [[name, SPELLINGS[tensor.dtype], list(tensor.shape)] for name, tensor in ordered]
+        if layout != self._layout:
+            self._layout, self._places, offset = layout, [], 0
+            for _, tensor in ordered:
+                self._places.append(self._memory[offset : offset + tensor.nbytes].view(tensor.dtype).view(tensor.shape))
+                offset += tensor.nbytes
+        devices = set()
+        with torch.no_grad():
+            for place, (_, tensor) in zip(self._places, ordered, strict=True):
+                place.copy_(tensor, non_blocking=tensor.is_cuda and self._is_pinned)
+                if tensor.is_cuda:
+                    devices.add(tensor.device)
+        for device in devices:
+            torch.cuda.synchronize(device)
+        return layout
+
+    def _grow(self, size: int) -> None:
+        if self._is_pinned:
+            torch.cuda.cudart().cudaHostUnregister(self._memory.data_ptr())
+        self._memory = self._memory.new_empty(0)
+        self._is_pinned, self._layout, self._places = False, [], []
+        try:
+            # Unlike ftruncate, this fails now if the memory is not there, and not with SIGBUS during a copy.
+            os.posix_fallocate(self._descriptor, 0, size)
+            mapping = mmap.mmap(self._descriptor, size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+        except OSError as error:
+            what = f"there is too little shared memory for a checkpoint of {size >> 20} MiB: {error.strerror}"
+            raise Misuse(what, "give the job more memory, or run fewer trials at once") from None
+        self._memory = torch.frombuffer(mapping, dtype=torch.uint8)
+        # Each page is mapped for writing only once it has been written.
+        self._memory[:: mmap.PAGESIZE].add_(0)
+
+    def _pin(self) -> None:
+        status = int(torch.cuda.cudart().cudaHostRegister(self._memory.data_ptr(), len(self._memory), _PORTABLE))
+        self._is_pinned = self._can_pin = status == 0
+        if status:
+            # CUDA keeps the error for the next launch to raise, which must not be the script's.
+            with contextlib.suppress(RuntimeError):
+                torch.ones(1, device="cuda")
+            self._warn(f"the snapshot's memory could not be pinned (CUDA error {status}), so checkpoints take longer")

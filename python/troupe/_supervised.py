@@ -1,0 +1,260 @@
+"""The loop of a job: it obeys the worker, one command at a time."""
+
+import contextlib
+import json
+import mmap
+import os
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any, NoReturn
+
+from . import _failures, _kernels, _scorers
+from ._ending import OutputTail
+from ._environment import own_imports
+from ._feed import NeedsNewProcess
+from ._frames import Frame, Link, finite_json, flush_output
+from ._limits import Request
+from ._loop import Results
+from ._misuse import Misuse, in_child_process, left_early
+from ._opened import OpenedFiles
+from ._scoring import score
+from ._snapshot import Snapshot
+from ._step import Step
+from ._tensor_file import TensorFile
+from ._training import Training
+
+_CONTROL_BYTES = 4096
+# With the largest row after it, this is still under 1 MiB even if JSON escapes every byte.
+_ROWS_BYTES = 64 << 10
+
+
+class Supervised:
+    def __init__(self, link: Link, start: Frame, control: int, snapshot: int) -> None:
+        self._link = link
+        self._start = start
+        self._pid = os.getpid()
+        self.control = memoryview(mmap.mmap(control, _CONTROL_BYTES)).cast("q")
+        self._snapshot = Snapshot(snapshot, self.warn)
+        self._opened = OpenedFiles([start["dir"], start["code_copy"]])
+        self._training: Training | None = None
+        self._finish: Frame = {}
+        self._output: OutputTail | None = None
+        self.has_begun = self.has_ended = False
+        os.register_at_fork(after_in_child=self._note_fork)
+
+    @property
+    def is_forked(self) -> bool:
+        return os.getpid() != self._pid
+
+    def loop(self, request: Request, caller: FrameType) -> Iterator[tuple[Step, Any]]:
+        try:
+            training = self._begin(request, caller)
+            while (command := self._receive())["type"] != "finish":
+                if command["type"] == "run":
+                    yield from self._run(training, command)
+                else:
+                    self._obey(training, command)
+            self._restore(training, command["file"], is_resumed=True)
+            training.end()
+        except Misuse as mistake:
+            self.refuse(mistake)
+        except NeedsNewProcess:
+            self.fail(
+                "error", "the data is an iterator, which only a new process can take back", needs_new_process=True
+            )
+        self._finish, self._output, self.has_ended = command, OutputTail(), True
+
+    def left_early(self) -> None:
+        self.refuse(left_early())
+
+    def load(self, which: str) -> Results | None:
+        path = self._finish["best" if which == "best" else "file"]
+        if not path:
+            return None
+        assert self._training is not None
+        with _checkpoint(path) as (tree, file):
+            self._training.state.restore_modules(tree, file)
+        return {job: _numbers(metrics) for job, metrics in self._finish["results"].items()} if which == "best" else {}
+
+    def warn(self, text: str) -> None:
+        if not self.is_forked:
+            self._link.send("warning", text=_failures.shortened(text))
+
+    def status(self, text: str) -> None:
+        self._link.send("status", text=text)
+
+    def result(self, job: str, step: int) -> dict[str, float]:
+        if self.is_forked:
+            self.refuse(in_child_process())
+        self._link.send("want_result", job=job, step=step)
+        answer = self._receive()
+        if answer["type"] != "result":
+            self.fail("misuse", answer["text"])
+        return _numbers(answer["metrics"])
+
+    def refuse(self, mistake: Misuse) -> NoReturn:
+        self.fail("misuse", str(mistake))
+
+    def fail(self, kind: str, text: str, **more: Any) -> NoReturn:
+        fields = {"steps": None, "step": 0, "next_batch": 0, "non_finite": "", "loss": None, **more}
+        if self._training is not None and self._start["job"] == "trainer" and not (self.has_ended or self.is_forked):
+            fields.update(_account_of(self._training, looks_for_nan=kind == "error"))
+        if self._output is not None and not self.is_forked:
+            fields["output"] = self._output.stop()
+        self._link.send("failed", kind=kind, text=_failures.shortened(text), **finite_json(fields))
+        os._exit(2 if kind == "misuse" else 1)
+
+    def non_finite(self) -> str:
+        """The name of what has gone bad in a loop that is under way, if anything has."""
+        with contextlib.suppress(Exception):
+            if self._training is not None and self._training.is_in_step:
+                return self._training.state.first_non_finite() or self._training.logbook.first_non_finite()
+        return ""
+
+    def finish(self) -> NoReturn:
+        assert self._output is not None
+        self._link.send("finished", output=self._output.stop())
+        os._exit(0)
+
+    def _begin(self, request: Request, caller: FrameType) -> Training:
+        if self.is_forked:
+            raise in_child_process()
+        if self.has_begun:
+            fix = "keep one loop, and choose the phase by step.number; to score a checkpoint, define a @troupe.evaler"
+            raise Misuse(f"the script has a second loop over troupe.steps, at {_place(caller)}", fix)
+        self.has_begun = _scorers.is_too_late = True
+        start, imported = self._start, own_imports()
+        opened = self._opened.stop(imported)
+        if start["deterministic"]:
+            _kernels.make_deterministic(self.warn)
+        request = request.overridden(start["max_steps"], start["max_epochs"], start["checkpoint_every"])
+        training = self._training = Training(request, _scorers.defined, self, caller)
+        saved, limits = training.save(), training.limits
+        exported = [saved.tensors[name] for names in saved.exports.values() for name in names.values()]
+        if start["job"] == "trainer" and not start["inspecting"]:
+            self._snapshot.reserve(saved.tensors)
+        self._link.send(
+            "ready",
+            scorers=list(training.scorers),
+            last_step=limits.last_step,
+            steps_per_epoch=limits.steps_per_epoch,
+            checkpoint_every=limits.checkpoint_every,
+            checkpoint_at_epochs=limits.at_epochs,
+            data_length=training.feed.length,
+            exact=request.exact,
+            state=training.state.description,
+            parameters=training.state.count_parameters(),
+            checkpoint_bytes=sum(tensor.nbytes for tensor in saved.tensors.values()),
+            export_bytes=sum(tensor.nbytes for tensor in exported),
+            imported=imported,
+            opened=opened,
+            platform=_kernels.describe_platform(),
+        )
+        return training
+
+    def _run(self, training: Training, command: Frame) -> Iterator[tuple[Step, Any]]:
+        training.logbook.alarm_above = float("inf" if command["alarm_above"] is None else command["alarm_above"])
+        training.logbook.is_careful = command["careful"]
+        is_first = not training.checks.has_seen_step
+        yield from training.run(command["until"], command["next_batch"])
+        report = training.report()
+        del report["loss"]
+        if is_first:
+            # The optimizers have their state by now.
+            self._snapshot.reserve(training.save().tensors)
+        self._link.send("steps", **finite_json(report))
+
+    def _obey(self, training: Training, command: Frame) -> None:
+        kind = command["type"]
+        if kind == "capture":
+            training.check_checkpoint()
+            saved = training.save()
+            layout = self._snapshot.write(saved.tensors)
+            text = json.dumps(saved.tree, separators=(",", ":"))
+            self._link.send("captured", tensors=layout, state=text, exports=saved.exports)
+        elif kind == "restore":
+            self._restore(training, command["file"], command["resumed"])
+            self._link.send("restored")
+        elif kind == "score":
+            self._score(training, command["job"], command["file"])
+        elif kind == "leaks":
+            self._link.send("leaks", found=training.checks.leaks.find(with_new=True))
+        else:
+            self.fail("error", f"the worker sent the command `{kind}`, which this version of the package does not know")
+
+    def _restore(self, training: Training, path: str, is_resumed: bool) -> None:
+        with _checkpoint(path) as (tree, file):
+            training.restore(tree, file, is_resumed)
+
+    def _score(self, training: Training, job: str, path: str) -> None:
+        if job not in training.scorers:
+            raise Misuse(f"the script did not define {job} in this job", "define it whatever troupe.job says")
+        lines: list[str] = []
+        size = 0
+
+        def send_rows() -> None:
+            nonlocal size
+            if lines:
+                self._link.send("rows", lines="".join(lines), count=len(lines))
+            lines.clear()
+            size = 0
+
+        def on_row(line: str) -> None:
+            nonlocal size
+            lines.append(f"{line}\n")
+            size += len(line.encode())
+            if size >= _ROWS_BYTES:
+                send_rows()
+
+        try:
+            with _checkpoint(path) as (tree, file):
+                metrics, rows = score(training.scorers[job], training.state, tree, file, on_row)
+        except Misuse:
+            raise
+        except (Exception, SystemExit) as error:
+            if mistake := _failures.shared_memory_mistake(error):
+                raise mistake from None
+            fix = f"mend {job}, and run the command again; under plain `python` it runs inline, where pdb reaches it"
+            self._training = None
+            self.fail("error", f"{_failures.describe(error)}\n{job} raised this\n  fix: {fix}")
+        send_rows()
+        self._link.send("scored", metrics=finite_json(metrics), examples=rows)
+
+    def _receive(self) -> Frame:
+        frame = self._link.receive()
+        if frame is None:
+            flush_output()
+            os._exit(1)
+        return frame
+
+    def _note_fork(self) -> None:
+        if self._training is not None:
+            self._training.is_forked = True
+
+
+@contextlib.contextmanager
+def _checkpoint(path: str) -> Iterator[tuple[Any, TensorFile]]:
+    with contextlib.closing(TensorFile(path)) as file:
+        yield json.loads(file.metadata["state"]), file
+
+
+def _account_of(training: Training, looks_for_nan: bool) -> Frame:
+    """As much as can still be read. After a device-side assert, that is nothing on the GPU."""
+    fields: Frame = {"step": training.number + 1 if training.is_in_step else 0}
+    fields["next_batch"] = training.behind_after_step()
+    with contextlib.suppress(Exception):
+        # A second loss of the step under way is in no other field.
+        pending = training.logbook.first_non_finite(only_under_way=True)
+        report = training.report(is_whole=False)
+        fields.update(loss=report.pop("loss"), steps=report)
+        if looks_for_nan:
+            fields["non_finite"] = training.state.first_non_finite() or pending
+    return fields
+
+
+def _numbers(metrics: dict[str, Any]) -> dict[str, float]:
+    return {name: float(value) for name, value in metrics.items()}
+
+
+def _place(frame: FrameType) -> str:
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -1,0 +1,79 @@
+"""Tensors as a checkpoint holds them."""
+
+import ctypes
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+SPELLINGS = {
+    torch.bool: "BOOL",
+    torch.uint8: "U8",
+    torch.int8: "I8",
+    torch.uint16: "U16",
+    torch.int16: "I16",
+    torch.uint32: "U32",
+    torch.int32: "I32",
+    torch.uint64: "U64",
+    torch.int64: "I64",
+    torch.float16: "F16",
+    torch.bfloat16: "BF16",
+    torch.float32: "F32",
+    torch.float64: "F64",
+    torch.complex64: "C64",
+    torch.float8_e4m3fn: "F8_E4M3",
+    torch.float8_e5m2: "F8_E5M2",
+}
+
+
+class TensorSource(Protocol):
+    """The tensors of one checkpoint."""
+
+    def read(self, name: str, into: Tensor | None = None) -> Tensor:
+        """Fills `into`, which has the stored shape, or else a new tensor on the CPU."""
+
+
+class Copies:
+    """A checkpoint's tensors, kept in this process."""
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        self._tensors = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
+
+    def only(self, is_wanted: Callable[[str], bool]) -> "Copies":
+        """Shares some of these tensors."""
+        fewer = Copies({})
+        fewer._tensors = {name: tensor for name, tensor in self._tensors.items() if is_wanted(name)}
+        return fewer
+
+    def read(self, name: str, into: Tensor | None = None) -> Tensor:
+        stored = self._tensors[name]
+        return stored.clone(memory_format=torch.contiguous_format) if into is None else into.copy_(stored)
+
+
+def memory_of(tensor: Tensor) -> memoryview:
+    """The bytes of a contiguous tensor on the CPU, without NumPy. The caller keeps the tensor alive."""
+    return memoryview((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())).cast("B")
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether its elements lie in memory of its own, as those of a sparse, sharded or lazy tensor do not."""
+    return (
+        tensor.layout is torch.strided
+        and not (tensor.is_meta or tensor.is_quantized or tensor.is_nested)
+        and not torch.nn.parameter.is_lazy(tensor)
+        and not hasattr(tensor, "__tensor_flatten__")
+    )
+
+
+def non_finite(tensors: Iterable[tuple[str, Tensor]]) -> Iterator[str]:
+    """The names of those that hold a NaN or an infinity."""
+    for name, tensor in tensors:
+        values = tensor.detach()._values() if tensor.is_sparse else tensor.detach()
+        if values.is_complex():
+            values = torch.view_as_real(values.resolve_conj())
+        if values.is_floating_point() and values.numel():
+            # Unlike isfinite(), this makes no second tensor of the same size.
+            ends = torch.aminmax(values.float() if values.element_size() == 1 else values)
+            if not torch.stack(ends).isfinite().all():
+                yield name
