@@ -110,7 +110,7 @@ def changed_by_flags() -> dict[tuple[str, ...], list[Path]]:
 
 def type_check() -> bool:
     """A folder at a time, since examples import from beside themselves and share file names."""
-    sources = [file for file in tracked("*.py") if not file.is_relative_to(ROOT / "tests")]
+    sources = [file for file in tracked("*.py") if "tests" not in file.relative_to(ROOT).parts]
     own = [file for file in sources if not file.is_relative_to(ROOT / "examples")]
     mypy = ["mypy", f"--config-file={ROOT / 'pyproject.toml'}", f"--python-executable={sys.executable}"]
     mypy.append(f"--cache-dir={CACHE / 'mypy'}")

@@ -76,7 +76,7 @@ class Checks:
             if any(one.grad is not None and one.grad.any() for group in groups for one in group["params"]):
                 self._owes_gradients = False
                 self._warn(
-                    "a checkpoint comes after a step that left gradients and updated nothing, and gradients are not saved"
+                    "a checkpoint follows a step that left gradients and updated nothing, and gradients are not saved"
                     "\n  fix: accumulate inside one step, with update_frequency"
                 )
 

@@ -9,10 +9,8 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from ._generators import is_generator, is_global, reseed, state_of
 from ._seeds import Stream
 
-_LINKS = frozenset(
-    ["sampler", "batch_sampler", "dataset", "datasets", "collate_fn", "transform", "transforms", "target_transform"]
-    + ["loader", "dataloader", "data_loader", "base_dataloader", "iterable"]
-)
+_LINKS = {"sampler", "batch_sampler", "dataset", "datasets", "collate_fn", "transform", "transforms", "iterable"}
+_LINKS |= {"target_transform", "loader", "dataloader", "data_loader", "base_dataloader"}
 _MAX_PARTS = 1000
 _MAX_DEPTH = 8
 

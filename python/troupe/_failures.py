@@ -12,7 +12,7 @@ from ._misuse import Misuse
 
 _MAX_CHARACTERS = 16_000
 _NO_SHARED_MEMORY = re.compile(
-    r"insufficient shared memory|out of shared memory|unable to (write to|resize) file </torch_|unable to allocate shared"
+    r"(insufficient|out of) shared memory|unable to (write to|resize) file </torch_|unable to allocate shared"
 )
 _TRAINERS = {
     "lightning.pytorch.trainer.trainer": "Lightning",

@@ -44,7 +44,7 @@ class Link:
         # A warning may come from any thread.
         self._sending = threading.RLock()
 
-    def send(self, kind: str, **fields: Any) -> None:
+    def send(self, kind: str, /, **fields: Any) -> None:
         # The worker may kill this process as soon as it has read the frame.
         flush_output()
         # A lone surrogate, from a file name, would not be UTF-8.

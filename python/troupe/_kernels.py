@@ -26,7 +26,8 @@ def make_deterministic(warn: Callable[[str], None]) -> None:
     torch.use_deterministic_algorithms(True, warn_only=True)
     # That would also fill every new empty tensor, which costs time and only matters to code that is wrong.
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    show, told = warnings.showwarning, set()
+    show = warnings.showwarning
+    told: set[str] = set()
 
     def show_once(message: Any, *rest: Any, **more: Any) -> None:
         text = str(message)

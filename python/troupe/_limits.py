@@ -38,7 +38,7 @@ class Limits:
         self.steps_per_epoch = None if length is None else -(-length // (self.update_frequency or 1))
         # Only for data with no length.
         self.max_passes: int | None = None
-        if epochs is not None and not (isinstance(epochs, numbers.Real) and 0 < float(epochs) < math.inf):
+        if epochs is not None and not _is_positive(epochs):
             raise Misuse(f"max_epochs is {epochs!r:.40}", "make it a number above 0, or None")
         if data is None and (epochs is not None or every == "epoch"):
             raise Misuse("a loop with no data has no epochs", "give max_steps and checkpoint_every as numbers of steps")
@@ -65,9 +65,13 @@ class Limits:
 def _whole(name: str, value: Any, other: str = "") -> int | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 1 <= float(value) < 2**62 or value % 1:
+    if not _is_positive(value) or value % 1:
         raise Misuse(f"{name} is {value!r:.40}", f"make it a whole number from 1{other}, or None")
-    return int(value)  # type: ignore[call-overload, no-any-return]
+    return int(value)
+
+
+def _is_positive(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and 0 < float(value) < 2**62
 
 
 def _is_used_up_by_one_pass(data: object) -> bool:

@@ -137,7 +137,7 @@ class Saver:
             raise Unsaveable(path, what, "keep it in state as an ordinary dense tensor")
         trains = tensor.requires_grad and tensor.is_leaf
         name = self.store(f"{'model' if trains else prefix}.{path}", tensor)
-        node = {"is": "tensor", "name": name, "dtype": str(tensor.dtype)[6:], "shape": list(tensor.shape)}
+        node: Node = {"is": "tensor", "name": name, "dtype": str(tensor.dtype)[6:], "shape": list(tensor.shape)}
         if not tensor.is_cpu:
             node["device"] = str(tensor.device)
         if not tensor.is_contiguous():

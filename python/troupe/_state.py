@@ -198,7 +198,7 @@ def _check_entries(entries: object) -> None:
     for name, value in entries.items():
         if isinstance(value, numbers.Number | str | bytes) or (numpy and isinstance(value, numpy.generic)):
             kind = "number" if isinstance(value, numbers.Number) else "value"
-            fix = f'keep it in a dict, as in carry = {{"{name}": {value!r:.40}}}, put that in state, and use carry["{name}"]'
+            fix = f'put carry = {{"{name}": {value!r:.40}}} in state instead, and use carry["{name}"]'
             raise Misuse(f"`{name}` in state is a bare {kind}, which cannot be restored in place", fix)
 
 
