@@ -33,7 +33,7 @@ class Images(Dataset[tuple[Tensor, Tensor]]):
         return len(self.labels)
 
     def __getitem__(self, row: int) -> tuple[Tensor, Tensor]:
-        # Each batch is made under its own seed, so these draws are the same after a restart, with any number of workers.
+        # Each batch is made under its own seed, so these draws depend on no restart and no number of workers.
         top, left = random.randrange(5), random.randrange(5)
         image = functional.pad(self.images[row] / 255, (2, 2, 2, 2))[:, top : top + 28, left : left + 28]
         return image.flip(2) if random.random() < 0.5 else image, self.labels[row]

@@ -148,7 +148,7 @@ def test_reading_up_to_a_position_is_announced(project):
 def test_a_script_with_an_arbitrary_seed_keeps_its_first(project):
     project.write("""
         torch.seed()
-        for step, (x,) in troupe.steps(DataLoader(TensorDataset(torch.arange(18.).view(9, 2)), shuffle=True), state=state):
+        for step, x in troupe.steps(DataLoader(torch.arange(18.).view(9, 2), shuffle=True), state=state):
             train(step, x)""")
     job = project.start()
     job.run(2)
@@ -188,7 +188,8 @@ def test_accelerate(project):
 import accelerate
 accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2)
 scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2)
-model, optimizer, loader, scheduler = accelerator.prepare(model, optimizer, DataLoader(Noisy(), 2, shuffle=True), scheduler)
+loader = DataLoader(Noisy(), 2, shuffle=True)
+model, optimizer, loader, scheduler = accelerator.prepare(model, optimizer, loader, scheduler)
 state = dict(model=model, optimizer=optimizer, scheduler=scheduler)
 for step, batches in troupe.steps(loader, state=state, update_frequency=2):
     for x in batches:

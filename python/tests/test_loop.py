@@ -73,7 +73,8 @@ def test_a_result_does_not_depend_on_the_checkpoints_seen_before(project):
 def test_the_weights_are_those_of_a_plain_loop(project):
     project.write("""
         model.eval()
-        for step, x in troupe.steps(list(torch.arange(12.).view(3, 2, 2)), state=state, max_epochs=2): train(step, x)""")
+        for step, x in troupe.steps(list(torch.arange(12.).view(3, 2, 2)), state=state, max_epochs=2):
+            train(step, x)""")
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(2, 4), torch.nn.Identity(), torch.nn.Linear(4, 1))
     optimizer = torch.optim.Adam(model.parameters(), 0.01)

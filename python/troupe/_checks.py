@@ -32,7 +32,7 @@ class Checks:
         self._owes_leaks = self._owes_gradients = True
         held = state.held()
         self._bound = [
-            (scope, name, held[id(value)][0], id(value))
+            (scope, name, held[id(value)][0], value)
             for scope, name, value in self._variables
             if id(value) in held and not isinstance(value, tuple)
         ]
@@ -92,12 +92,12 @@ class Checks:
 
     def _check_bindings(self) -> None:
         held = self._state.held()
-        for scope, name, path, identity in self._bound:
+        self._bound = [binding for binding in self._bound if id(binding[-1]) in held]
+        for scope, name, path, first in self._bound:
             now = scope.variables().get(name)
             # A variable that has moved on to something else in state, as a loop's does, has lost nothing.
-            if held.get(identity, ("",))[0] != path or id(now) in held or name not in scope.variables():
+            if held[id(first)][0] != path or id(now) in held or name not in scope.variables():
                 continue
-            first = held[identity][1]
             if not (isinstance(now, nn.Module) and isinstance(first, nn.Module) and unwrap(now) is unwrap(first)):
                 what = f"the loop has bound {scope.label(f'`{name}`')} to another object, but `{path}` in state"
                 fix = "change it in place, or keep it in a dict that is in state, and assign to that: carry[...] = ..."

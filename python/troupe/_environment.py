@@ -30,4 +30,6 @@ def file_of(module: object) -> str:
 
 def own_imports() -> list[str]:
     paths = {file_of(module) for module in list(sys.modules.values())}
+    # Older PyTorch writes this module into a temporary folder, and imports it from there.
+    paths = {path for path in paths if not os.path.basename(path).startswith("_remote_module_")}
     return sorted(path for path in paths if path.endswith(".py") and is_own(path))[:_MAX_IMPORTED]

@@ -1,5 +1,6 @@
 """The fork server: it imports PyTorch once, and gives each job a clean copy of itself. It never touches CUDA."""
 
+import atexit
 import contextlib
 import ctypes
 import gc
@@ -55,6 +56,8 @@ def main(socket: int, arguments: list[str]) -> NoReturn:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(pid, signal.SIGKILL)
         link.send("exited", code=os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    # Imports leave temporary folders to these. A full exit would wait for a preload's threads.
+    atexit._run_exitfuncs()
     os._exit(0)
 
 

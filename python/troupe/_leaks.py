@@ -1,5 +1,6 @@
 """Finds what the loop changes and no checkpoint holds."""
 
+import contextlib
 import time
 from typing import Any
 
@@ -50,8 +51,10 @@ class Leaks:
             for name, value in scope.variables().items():
                 if self._is_carried(scope, name) is not False:
                     owner = None if value is None or isinstance(value, int | float | str) else id(value)
-                    for path, fingerprint, is_module in fingerprints.of(value, name):
-                        found[index, name, path] = (fingerprint, is_module, owner)
+                    # A variable may hold anything at all, and one that cannot be looked at must not end the run.
+                    with contextlib.suppress(Exception):
+                        for path, fingerprint, is_module in fingerprints.of(value, name):
+                            found[index, name, path] = (fingerprint, is_module, owner)
         return found
 
     def _is_carried(self, scope: Scope, name: str) -> bool | None:
