@@ -22,6 +22,8 @@ template <class Key>
 Key key_of(std::string_view text) {
   if constexpr (std::is_integral_v<Key>) {
     return static_cast<Key>(std::stoll(std::string{text}));
+  } else if constexpr (std::is_same_v<Key, job_id>) {
+    return job_id::parse(text).value();
   } else {
     return Key{text};
   }
@@ -35,6 +37,8 @@ T value_of(element source) {
     value.text = simdjson::minify(source);
   } else if constexpr (std::is_same_v<T, std::string>) {
     value = source.get_string().value();
+  } else if constexpr (std::is_same_v<T, job_id>) {
+    value = key_of<job_id>(source.get_string());
   } else if constexpr (std::is_same_v<T, bool>) {
     value = source.get_bool();
   } else if constexpr (std::is_enum_v<T>) {
