@@ -13,7 +13,7 @@ import sys
 import traceback
 from typing import NoReturn
 
-from . import _failures
+from . import _failures, _openmp
 from ._frames import Link, flush_output
 from ._misuse import Misuse
 
@@ -70,6 +70,7 @@ def _import_all(preloads: list[str]) -> bool:
         is_absent = isinstance(error, ModuleNotFoundError) and error.name == "torch"
         what = "has no PyTorch" if is_absent else f"cannot import PyTorch: {type(error).__name__}: {error}"
         raise Misuse(f"{sys.executable} {what}", fix) from None
+    _openmp.leave_no_files()
     version = str(getattr(torch, "__version__", "0.0"))
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_PYTORCH:
         raise Misuse(f"{sys.executable} has PyTorch {version}, which is too old", fix)
