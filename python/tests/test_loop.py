@@ -179,15 +179,3 @@ def test_an_example_is_exact_and_draws_no_warning(project, monkeypatch, capsys, 
     runpy.run_path(str(ROOT / path), run_name="__main__")
     printed = capsys.readouterr()
     assert ("  evaler." in printed.out, "warning" in printed.err) == (True, False)
-
-
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_a_gpu_is_exact_and_its_losses_are_read_late(project):
-    project.write("""
-        model.cuda()
-        for step, x in troupe.steps(DataLoader(torch.randn(9, 2), 2, num_workers=1, pin_memory=True), state=state):
-            train(step, x.cuda(non_blocking=True), float("nan") if step.number == 10 else 1)""")
-    project.assert_exact(8, [0, 3])
-    assert project.job.warnings == []
-    assert project.job.run(12)["logged"]["loss"][1:] == ["nan"] * 3

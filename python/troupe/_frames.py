@@ -21,6 +21,10 @@ def finite_json(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: finite_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
+        # Most are a report's, with a number for each step.
+        kinds = set(map(type, value))
+        if kinds <= {int} or (kinds == {float} and math.isfinite(sum(value))):
+            return list(value)
         return [finite_json(item) for item in value]
     return finite_json(value.tolist()) if hasattr(value, "tolist") else value
 

@@ -31,51 +31,64 @@ class Logbook:
         self.step_has_loss = False
         # The batches behind after each step that has ended.
         self.next_batches: list[int] = []
-        self._values: list[tuple[int, str, Value]] = []
-        self._names: set[str] = set()
+        # For each name, its values and the index of the step that logged each.
+        self._columns: dict[str, tuple[list[Value], list[int]]] = {}
+        self._count = 0
 
     def log(self, values: dict[str, Any]) -> None:
         for name, value in values.items():
-            if name not in self._names:
+            if name not in self._columns:
                 self._admit(name)
             if type(value) is not float:
                 value = self._number(name, value)
             if name == "loss":
                 self.step_has_loss = True
-            if type(value) is float and name.endswith("loss"):
-                self.is_due |= not math.isfinite(value) or (name == "loss" and value > self.alarm_above)
-            self._values.append((len(self.next_batches), name, value))
-        if len(self._values) > 2 * _MAX_VALUES:
+                if type(value) is float and (value > self.alarm_above or not math.isfinite(value)):
+                    self.is_due = True
+            elif type(value) is float and not math.isfinite(value) and name.endswith("loss"):
+                self.is_due = True
+            column, indices = self._columns[name]
+            column.append(value)
+            indices.append(len(self.next_batches))
+            self._count += 1
+        if self._count > 2 * _MAX_VALUES:
             refuse(f"one step logged over {_MAX_VALUES} values", "add them up, and log the mean")
 
     def end_step(self, behind: int) -> None:
         self.next_batches.append(behind)
         self.step_has_loss = False
-        if len(self.next_batches) >= _MAX_STEPS or len(self._values) >= _MAX_VALUES:
+        if len(self.next_batches) >= _MAX_STEPS or self._count >= _MAX_VALUES:
             self.is_due = True
 
     def take(self) -> tuple[list[int], dict[str, list[float | None]]]:
         """Empties the book. Each name's list has a mean for each step, and one more for a step that is under way."""
+        # The reading comes first, so that if a device-side assert stops it, the steps are not taken for reported.
+        logged = {
+            name: _means(_read(column), indices, len(self.next_batches))
+            for name, (column, indices) in self._columns.items()
+            if column
+        }
         next_batches, self.next_batches = self.next_batches, []
-        values, self._values, self.is_due = self._values, [], False
-        steps: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for (index, name, _), number in zip(values, _read([value for _, _, value in values]), strict=True):
-            steps[name][index].append(number)
-        indices = range(len(next_batches) + 1)
-        return next_batches, {name: [_mean(found.get(index)) for index in indices] for name, found in steps.items()}
+        self._columns, self._count, self.is_due = {name: ([], []) for name in self._columns}, 0, False
+        return next_batches, logged
 
     def first_non_finite(self, only_under_way: bool = False) -> str:
         """The name of a loss in the book that is not finite, or ""."""
         first = len(self.next_batches) if only_under_way else 0
-        losses = [(name, value) for index, name, value in self._values if index >= first and name.endswith("loss")]
-        return next((name for name, value in losses if not math.isfinite(value)), "")
+        found = [
+            (index, name)
+            for name, (column, indices) in self._columns.items()
+            for value, index in zip(column, indices, strict=True)
+            if index >= first and name.endswith("loss") and not math.isfinite(value)
+        ]
+        return min(found, key=lambda pair: pair[0])[1] if found else ""
 
     def _admit(self, name: str) -> None:
         if not 0 < len(name) <= _MAX_NAME_LENGTH:
             refuse(f"step.log was given a name of {len(name)} characters", f"use from 1 to {_MAX_NAME_LENGTH}")
-        if len(self._names) >= _MAX_NAMES:
+        if len(self._columns) >= _MAX_NAMES:
             refuse(f"`{name}` is one more than the {_MAX_NAMES} names that step.log takes", "log fewer names")
-        self._names.add(name)
+        self._columns[name] = ([], [])
 
     def _number(self, name: str, value: Any) -> Value:
         if isinstance(value, Tensor):
@@ -93,8 +106,13 @@ class Logbook:
         return refuse(what, "log a real number or a tensor with one element, such as its mean()")
 
 
-def _mean(values: list[float] | None) -> float | None:
-    return sum(values) / len(values) if values else None
+def _means(values: list[float], indices: list[int], steps: int) -> list[float | None]:
+    if indices == list(range(steps)):
+        return [*values, None]
+    by_step: list[list[float]] = [[] for _ in range(steps + 1)]
+    for index, value in zip(indices, values, strict=True):
+        by_step[index].append(value)
+    return [sum(found) / len(found) if found else None for found in by_step]
 
 
 def _read(values: list[Any]) -> list[float]:

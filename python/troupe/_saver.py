@@ -1,6 +1,7 @@
 """Turns values into a tree of JSON and a set of named tensors. _loader.py is the way back."""
 
 import enum
+import functools
 import math
 import pathlib
 import sys
@@ -21,6 +22,7 @@ from ._tensors import SPELLINGS, is_dense
 Node = Any
 
 CONTAINERS = {kind.__name__: kind for kind in (list, set, deque, dict, OrderedDict, Counter, defaultdict)}
+_PLAIN_CONTAINERS = frozenset(CONTAINERS.values())
 FACTORIES = {kind.__name__: kind for kind in (list, set, dict, int, float)}
 _AS_THEY_ARE = frozenset({type(None), bool, int, str})
 _MAX_DEPTH = 64
@@ -30,6 +32,11 @@ class Unsaveable(Misuse):
     def __init__(self, path: str, why: str, fix: str = "") -> None:
         usual = "give it state_dict() and load_state_dict(), or leave it out and reset it when step.restored is true"
         super().__init__(f"`{path}` in state cannot be saved: {why}", fix or usual)
+
+
+@functools.cache
+def _spelled(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def class_name(kind: type) -> str:
@@ -126,18 +133,11 @@ class Saver:
         return name
 
     def tensor(self, tensor: Tensor, path: str, prefix: str) -> Node:
-        if tensor.is_sparse:
-            parts = [tensor.detach()._indices(), tensor.detach()._values()]
-            nodes = [self.tensor(part, f"{path}.{index}", prefix) for index, part in enumerate(parts)]
-            return {"is": "sparse", "parts": nodes, "shape": list(tensor.shape), "coalesced": tensor.is_coalesced()}
-        if torch.nn.parameter.is_lazy(tensor):
-            raise Unsaveable(path, "it has no shape yet", "run one batch through the lazy module before the loop")
         if not is_dense(tensor):
-            what = f"it is a {type(tensor).__name__} on {tensor.device} with no plain memory of its own"
-            raise Unsaveable(path, what, "keep it in state as an ordinary dense tensor")
+            return self._unusual_tensor(tensor, path, prefix)
         trains = tensor.requires_grad and tensor.is_leaf
         name = self.store(f"{'model' if trains else prefix}.{path}", tensor)
-        node: Node = {"is": "tensor", "name": name, "dtype": str(tensor.dtype)[6:], "shape": list(tensor.shape)}
+        node: Node = {"is": "tensor", "name": name, "dtype": _spelled(tensor.dtype), "shape": [*tensor.shape]}
         if not tensor.is_cpu:
             node["device"] = str(tensor.device)
         if not tensor.is_contiguous():
@@ -147,10 +147,22 @@ class Saver:
             node["trains"] = True
         return node
 
+    def _unusual_tensor(self, tensor: Tensor, path: str, prefix: str) -> Node:
+        if tensor.is_sparse:
+            parts = [tensor.detach()._indices(), tensor.detach()._values()]
+            nodes = [self.tensor(part, f"{path}.{index}", prefix) for index, part in enumerate(parts)]
+            return {"is": "sparse", "parts": nodes, "shape": list(tensor.shape), "coalesced": tensor.is_coalesced()}
+        if torch.nn.parameter.is_lazy(tensor):
+            raise Unsaveable(path, "it has no shape yet", "run one batch through the lazy module before the loop")
+        what = f"it is a {type(tensor).__name__} on {tensor.device} with no plain memory of its own"
+        raise Unsaveable(path, what, "keep it in state as an ordinary dense tensor")
+
     def _mutable(self, value: Any, path: str, prefix: str) -> Node:
         if isinstance(value, Tensor):
             return self.tensor(value, path, prefix)
-        if isinstance(value, dict | list | set | deque) and not is_stateful(value):
+        if type(value) in _PLAIN_CONTAINERS or (
+            isinstance(value, dict | list | set | deque) and not is_stateful(value)
+        ):
             return self._container(value, path, prefix)
         if numpy and isinstance(value, numpy.ndarray):
             if value.dtype.hasobject or isinstance(value, numpy.ma.MaskedArray):
@@ -169,7 +181,7 @@ class Saver:
         return {"name": name, "dtype": self.save(numpy.lib.format.dtype_to_descr(array.dtype), f"{path}.dtype")}
 
     def _container(self, value: Any, path: str, prefix: str) -> Node:
-        kind = next(base for base in type(value).__mro__ if base in CONTAINERS.values())
+        kind = next(filter(_PLAIN_CONTAINERS.__contains__, type(value).__mro__))
         node: Node = {"is": "container", "kind": kind.__name__}
         can_be_made = type(value) is kind
         if isinstance(value, dict):

@@ -3,7 +3,7 @@
 import contextlib
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -23,8 +23,10 @@ class Snapshot:
         self._memory = torch.empty(0, dtype=torch.uint8, device="cpu")
         self._is_pinned = False
         self._can_pin = True
+        # What the tensors were like when they were laid out, and each one's place in the memory, by its device.
+        self._kinds: list[tuple[Any, ...]] | None = None
+        self._groups: dict[torch.device, dict[str, Tensor]] = {}
         self._layout: list[list[Any]] = []
-        self._places: list[Tensor] = []
 
     def reserve(self, tensors: dict[str, Tensor]) -> None:
         """Makes room ahead of time: the first write to a page takes many times as long as a later one."""
@@ -34,32 +36,40 @@ class Snapshot:
         if size and self._can_pin and not self._is_pinned and any(tensor.is_cuda for tensor in tensors.values()):
             self._pin()
 
-    def write(self, tensors: dict[str, Tensor]) -> list[list[Any]]:
-        """Returns the name, dtype and shape of each, in the order in which they lie."""
-        self.reserve(tensors)
-        # The widest come first, so that all are aligned with no gaps.
-        ordered = sorted(tensors.items(), key=lambda pair: -pair[1].element_size())
-        layout: list[list[Any]] = [[name, SPELLINGS[tensor.dtype], list(tensor.shape)] for name, tensor in ordered]
-        if layout != self._layout:
-            self._layout, self._places, offset = layout, [], 0
-            for _, tensor in ordered:
-                self._places.append(self._memory[offset : offset + tensor.nbytes].view(tensor.dtype).view(tensor.shape))
-                offset += tensor.nbytes
-        devices = set()
-        with torch.no_grad():
-            for place, (_, tensor) in zip(self._places, ordered, strict=True):
-                place.copy_(tensor, non_blocking=tensor.is_cuda and self._is_pinned)
-                if tensor.is_cuda:
-                    devices.add(tensor.device)
-        for device in devices:
+    @contextlib.contextmanager
+    def writing(self, tensors: dict[str, Tensor]) -> Iterator[list[list[Any]]]:
+        """Gives the name, dtype and shape of each, in the order in which they lie. A GPU copies during the block."""
+        kinds = [(name, tensor.dtype, tensor.shape, tensor.device) for name, tensor in tensors.items()]
+        if kinds != self._kinds:
+            self._lay_out(tensors)
+            self._kinds = kinds
+        gpus = [device for device in self._groups if device.type == "cuda"]
+        # The script may have left work on streams of its own.
+        for device in gpus:
             torch.cuda.synchronize(device)
-        return layout
+        with torch.no_grad():
+            for device, places in sorted(self._groups.items(), key=lambda pair: pair[0] not in gpus):
+                sources = [tensors[name] for name in places]
+                torch._foreach_copy_(list(places.values()), sources, non_blocking=self._is_pinned and device in gpus)
+        yield self._layout
+        for device in gpus:
+            torch.cuda.synchronize(device)
+
+    def _lay_out(self, tensors: dict[str, Tensor]) -> None:
+        self.reserve(tensors)
+        self._layout, self._groups, offset = [], {}, 0
+        # The widest come first, so that all are aligned with no gaps.
+        for name, tensor in sorted(tensors.items(), key=lambda pair: -pair[1].element_size()):
+            self._layout.append([name, SPELLINGS[tensor.dtype], list(tensor.shape)])
+            place = self._memory[offset : offset + tensor.nbytes].view(tensor.dtype).view(tensor.shape)
+            self._groups.setdefault(tensor.device, {})[name] = place
+            offset += tensor.nbytes
 
     def _grow(self, size: int) -> None:
         if self._is_pinned:
             torch.cuda.cudart().cudaHostUnregister(self._memory.data_ptr())
         self._memory = self._memory.new_empty(0)
-        self._is_pinned, self._layout, self._places = False, [], []
+        self._is_pinned, self._kinds, self._groups = False, None, {}
         try:
             # Unlike ftruncate, this fails now if the memory is not there, and not with SIGBUS during a copy.
             os.posix_fallocate(self._descriptor, 0, size)

@@ -169,8 +169,8 @@ class Supervised:
         if kind == "capture":
             training.check_checkpoint()
             saved = training.save()
-            layout = self._snapshot.write(saved.tensors)
-            text = json.dumps(saved.tree, separators=(",", ":"))
+            with self._snapshot.writing(saved.tensors) as layout:
+                text = json.dumps(saved.tree, separators=(",", ":"), check_circular=False)
             self._link.send("captured", tensors=layout, state=text, exports=saved.exports)
         elif kind == "restore":
             self._restore(training, command["file"], command["resumed"])

@@ -61,8 +61,9 @@ def is_dense(tensor: Tensor) -> bool:
     return (
         tensor.layout is torch.strided
         and not (tensor.is_meta or tensor.is_quantized or tensor.is_nested)
-        and not torch.nn.parameter.is_lazy(tensor)
-        and not hasattr(tensor, "__tensor_flatten__")
+        and (
+            type(tensor) is Tensor or not (torch.nn.parameter.is_lazy(tensor) or hasattr(tensor, "__tensor_flatten__"))
+        )
     )
 
 
