@@ -12,16 +12,22 @@ public:
   exporter(file_system& files, path run, executor& disk) : files_{files}, run_{std::move(run)}, disk_{disk} {}
 
   void on(const export_checkpoint& order, const export_listener_actor& sender) { post(write_export, order, sender); }
-  void on(const export_winner& order, const export_listener_actor& sender) { post(write_winner, order, sender); }
+  void on(const export_winner& order, const export_listener_actor& sender) {
+    post(
+        +[](file_system& files, const path& run, const export_winner& winner) {
+          write_winner(files, run, winner);
+          return std::string{};
+        },
+        order, sender);
+  }
 
 private:
   template <class Order>
-  void post(void (*write)(file_system&, const path&, const Order&), const Order& order,
+  void post(std::string (*write)(file_system&, const path&, const Order&), const Order& order,
             const export_listener_actor& sender) {
     disk_.post([write, &files = files_, run = run_, order, sender] {
       try {
-        write(files, run, order);
-        caf::anon_send(sender, export_done{});
+        caf::anon_send(sender, export_done{write(files, run, order)});
       } catch (const std::exception& error) {
         if (kind_of(error) == failure_kind::internal) return fail_fast("exporter");
         caf::anon_send(sender, export_failed{kind_of(error), error.what()});

@@ -14,8 +14,12 @@ class process_launcher final : public worker_launcher {
 public:
   process_launcher(caf::actor_system& system, process_table& processes) : system_{system}, processes_{processes} {}
 
-  /// While this is on, workers on this machine import PyTorch as they start, and so before their output goes to a log.
-  void expect_python(bool expected) { expects_python_ = expected; }
+  /// More options for this engine's workers on this machine, with which they import PyTorch as they start, and so
+  /// before their output goes to a log.
+  void warm_with(engine_kind engine, std::vector<std::string> options) {
+    const std::scoped_lock lock{mutex_};
+    warming_ = {engine, std::move(options)};
+  }
 
   /// Starts taking nodes, of whose coming and going the pool and the scheduler hear.
   void listen(descriptor socket, const credentials& own, const run_plan& plan, const worker_pool_actor& pool,
@@ -40,7 +44,7 @@ private:
   caf::actor_system& system_;
   process_table& processes_;
 
-  std::atomic<bool> expects_python_ = false;
+  std::pair<engine_kind, std::vector<std::string>> warming_;
   std::mutex mutex_;
   std::map<worker_id, child> children_;
   std::mutex hub_mutex_;  // Apart from the other, which the hub's own threads take.

@@ -63,7 +63,14 @@ public:
   void on(const train_until& command) { pass_on(trainer_, command); }
   void on(const roll_back& command) { pass_on(trainer_, command); }
   void on(const save_resume_checkpoint& command) { pass_on(trainer_, command); }
-  void on(const checkpoint_saved& command) { pass_on(scorer_, command); }
+  void on(const result_given& result) { pass_on(trainer_, result); }
+  void on(const park_trainer& command) { pass_on(trainer_, command); }
+  void on(const finish_training& command) { pass_on(trainer_, command); }
+
+  void on(const checkpoint_saved& command) {
+    pass_on(trainer_, command);
+    pass_on(scorer_, command);
+  }
 
   void on(const rendezvous_entry& entry) {
     if (entry.attempt == attempt_) meeting_->deliver(entry.key, entry.value);
@@ -92,7 +99,8 @@ private:
     watchdog_ = std::move(watchdog);
     trainer_ = nullptr;
     scorer_ = nullptr;
-    thread_ = std::make_shared<job_thread>(services_.compute, attempt, std::move(report));
+    thread_ = std::make_shared<job_thread>(services_.compute, attempt, std::move(report),
+                                           services_.learning.isolates_tasks());
     interval_ = heartbeat_interval(hang_timeout_secs);
     next_beat_ = self_->clock().now() + interval_;
     alarm_.set(self_, next_beat_);

@@ -10,7 +10,7 @@ int check_command(const config_arguments& arguments) {
     plan.slots = default_slots(plan.config);
     host.inspect(plan, 1);
     print_result(plan_report(plan));
-    std::ranges::for_each(plan_warnings(plan), print_warning);
+    std::ranges::for_each(plan_warnings(plan, true), print_warning);
     return exit_done;
   });
 }

@@ -8,8 +8,10 @@
 namespace troupe {
 
 struct config_arguments {
-  std::string file;
+  std::string file;  // A config or a script.
+  std::string module;
   std::vector<std::string> assignments;
+  std::vector<std::string> script_arguments;
 };
 
 struct run_arguments {
@@ -20,6 +22,7 @@ struct run_arguments {
   std::string listen;
   bool trust_network = false;
   std::optional<int> dashboard_port;
+  bool verbose = false;
 };
 
 struct node_arguments {
@@ -38,6 +41,7 @@ int status_command(const std::string& directory, bool as_json);
 int dashboard_command(const std::string& directory, int port);
 int stop_command(const std::string& directory);
 int node_command(const node_arguments& arguments);
-int init_command(const std::string& directory);
+int init_command(const std::string& directory, bool script);
+int verify_command(const config_arguments& arguments, int steps);
 
 }  // namespace troupe

@@ -27,6 +27,19 @@ Result await(Start start) {
   return future.get();
 }
 
+/// Has the first workers import PyTorch as they start.
+std::vector<std::string> warming_options(const trial_config& config) {
+  if (config.engine() == engine_kind::libtorch)
+    return config.torch().task.kind == "python" ? std::vector<std::string>{"--python"} : std::vector<std::string>{};
+  // Anyone can read a command line, and the variables may be secrets.
+  const script_config& script = config.script();
+  if (!script.environment.empty()) return {};
+  std::vector<std::string> options{"--warm"};
+  if (!script.python.empty()) options.push_back("--python=" + script.python);
+  for (const std::string& name : script.preload) options.push_back("--preload=" + name);
+  return options;
+}
+
 void drain(executor& thread) {
   await<bool>([&](const auto& done) {
     thread.post([done] { done(true); });
@@ -98,14 +111,14 @@ void coordinator::take_nodes(const run_plan& plan) {
 
 void coordinator::inspect(run_plan& plan, int warm_workers) {
   const trial_config& first = plan.config.first();
-  launcher_.expect_python(first.engine() == engine_kind::libtorch && first.torch().task.kind == "python");
+  launcher_.warm_with(first.engine(), warming_options(first));
   pool_ = spawn_worker_pool(system_, launcher_, {plan.slots, plan.replicas_may_span});
   caf::anon_send(pool_, warm_up_workers{warm_workers, first.engine()});
   inspect_plan(plan, [&](const trial_config& config) {
     return await<inspection_result>(
         [&](const auto& done) { return spawn_inspector(system_, pool_, config, !plan.listens, done); });
   });
-  launcher_.expect_python(false);
+  launcher_.warm_with(engine_kind::libtorch, {});
 }
 
 run_finished coordinator::run(std::shared_ptr<const run_plan> plan, opened_run opened, event_view view) {
@@ -129,14 +142,9 @@ run_finished coordinator::run(std::shared_ptr<const run_plan> plan, opened_run o
   return result;
 }
 
-run_config load_config(const config_arguments& arguments, const std::optional<json>& previous) {
-  config_document document = config_document::load(arguments.file);
-  for (const std::string& assignment : arguments.assignments) document.assign(assignment);
-  return run_config{std::move(document), {.cores = available_cores(), .previous = previous ? &*previous : nullptr}};
-}
-
 int default_slots(const run_config& config) {
   const train_config& train = config.first().train;
+  if (train.place.device == "auto") return available_gpus() > 0 ? available_gpus() : available_cores();
   if (train.place.device == "cuda") return available_gpus();
   return train.place.device == "cpu" ? std::max(available_cores(), static_cast<int>(train.replicas)) : 1;
 }

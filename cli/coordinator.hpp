@@ -5,7 +5,7 @@
 #include "actors/process_launcher.hpp"
 #include "actors/recorder.hpp"
 #include "actors/worker_link.hpp"
-#include "cli/commands.hpp"
+#include "cli/config_source.hpp"
 #include "runtime/coordinator/control/run_opening.hpp"
 
 namespace troupe {
@@ -49,9 +49,6 @@ private:
   thread_executor journal_thread_{"troupe.journal"};
   thread_executor export_thread_{"troupe.export"};
 };
-
-/// The config file with `--set` applied. `previous` is the stored config of a run that is being continued.
-run_config load_config(const config_arguments& arguments, const std::optional<json>& previous);
 
 /// The GPUs or the cores, and enough for one trainer's replicas on the CPU.
 int default_slots(const run_config& config);

@@ -16,7 +16,8 @@ inline int exit_for_signal(int number) { return 128 + number; }
 
 inline int report_error(const std::exception& error) {
   print_line(std::string{"error: "} + error.what());
-  return kind_of(error) == failure_kind::bad_input ? exit_bad_input : exit_failed;
+  const failure_kind kind = kind_of(error);
+  return kind == failure_kind::bad_input || kind == failure_kind::misuse ? exit_bad_input : exit_failed;
 }
 
 /// Without destructors: CAF's waits for every actor and peer, and Python cannot be shut down under LibTorch.

@@ -3,15 +3,20 @@
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
 #include "runtime/core/base/file_system.hpp"
+#include "runtime/platform/process/installation.hpp"
 #include "starter_config.hpp"
 #include "starter_model.hpp"
+#include "starter_script.hpp"
+#include "starter_script_config.hpp"
 
 namespace troupe {
 
-int init_command(const std::string& directory) {
+int init_command(const std::string& directory, bool script) {
   file_system& files = real_file_system();
+  const bool as_script = script || !has_libtorch_worker();
   const std::array<std::pair<path, std::string_view>, 2> project{
-      {{path{directory} / "config.toml", starter_config}, {path{directory} / "model.py", starter_model}}};
+      {{path{directory} / "config.toml", as_script ? starter_script_config : starter_config},
+       {path{directory} / (as_script ? "train.py" : "model.py"), as_script ? starter_script : starter_model}}};
   for (const auto& [file, text] : project)
     if (files.exists(file)) throw input_error{file.string(), "this file is there already", "name a new directory"};
   make_directories(files, directory);

@@ -5,15 +5,18 @@
 #include <csignal>
 
 #include "cli/commands.hpp"
+#include "cli/config_source.hpp"
 #include "cli/exit_status.hpp"
 #include "cli/predict_options.hpp"
 #include "runtime/core/base/descriptor.hpp"
+#include "runtime/core/base/text.hpp"
 #include "runtime/platform/process/installation.hpp"
 
 namespace troupe {
 namespace {
 
 constexpr const char* examples = R"(Examples:
+  troupe run train.py -- --lr 0.1
   troupe init demo && troupe run demo/config.toml
   troupe run net.toml --set optimizer.learning_rate=3e-4 --dir runs/slow
   troupe status runs/slow
@@ -21,10 +24,25 @@ constexpr const char* examples = R"(Examples:
 Exit status: 0 finished, 1 failed or diverged, 2 bad usage, config or data, 130 and 143 interrupted and saved.)";
 
 void add_config_options(CLI::App& command, config_arguments& config) {
-  command.add_option("CONFIG", config.file, "A TOML config")->required();
+  command.add_option("CONFIG", config.file, "A TOML config, or a Python script, whose own arguments go after --");
+  command.add_option("-m", config.module, "Run a module, as `python -m` does")->type_name("MODULE");
   command.add_option("--set", config.assignments, "Override a key of the config")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
+}
+
+/// Takes what follows `--` off the command line, so that a script gets it as it was typed.
+std::vector<std::string> take_script_arguments(int& count, char** arguments) {
+  if (count < 4 || !matches_any(arguments[1], {"run", "check", "verify"})) return {};
+  char** const end = arguments + count;
+  char** const mark = std::find(arguments + 3, end, std::string_view{"--"});
+  // `troupe run --dir DIR -- CONFIG` has none.
+  if (mark == end ||
+      (mark + 2 == end && std::string_view{mark[1]}.ends_with(".toml") &&
+       std::none_of(arguments, mark, [](const char* word) { return matches_any(word, {"*.py", "*.toml", "-m"}); })))
+    return {};
+  count = static_cast<int>(mark - arguments);
+  return {mark + 1, end};
 }
 
 /// A coordinator holds several for each worker.
@@ -51,6 +69,7 @@ int dispatch(int count, char** arguments) {
   app.add_flag("--version", version, "Name this troupe and its LibTorch");
 
   run_arguments run;
+  run.config.script_arguments = take_script_arguments(count, arguments);
   CLI::App* run_app = app.add_subcommand("run", "Start a run, or continue the one in DIR");
   add_config_options(*run_app, run.config);
   run_app->add_option("--dir", run.directory, "The run directory [runs/<config name>]")->type_name("DIR");
@@ -66,13 +85,21 @@ int dispatch(int count, char** arguments) {
   run_app->add_option("--dashboard", run.dashboard_port, "Serve the live page on this loopback port; 0 picks one")
       ->type_name("PORT")
       ->check(CLI::Range(0, 65535));
+  run_app->add_flag("--verbose", run.verbose, "Show what the trainer prints");
   run_app->footer(
-      "Examples:\n  troupe run net.toml\n  troupe run net.toml --set train.max_steps=20000\n  troupe run net.toml "
+      "Examples:\n  troupe run train.py -- --lr 0.1\n  troupe run net.toml\n  troupe run net.toml --set "
+      "train.max_steps=20000\n  troupe run net.toml "
       "--jobs trainer");
 
   CLI::App* check_app =
       app.add_subcommand("check", "Validate a config, its data and its task, and say what a run would do");
   add_config_options(*check_app, run.config);
+
+  int steps = 20;
+  CLI::App* verify_app =
+      app.add_subcommand("verify", "Check that a script goes on exactly after a restart and a rollback");
+  add_config_options(*verify_app, run.config);
+  verify_app->add_option("--steps", steps, "How many to train")->capture_default_str()->check(CLI::Range(2, 100'000));
 
   bool as_json = false;
   CLI::App* status_app = app.add_subcommand("status", "Show a live, finished or killed run");
@@ -115,20 +142,28 @@ int dispatch(int count, char** arguments) {
 
   CLI::App* init_app = app.add_subcommand("init", "Write a small starter project that runs as it is");
   init_app->add_option("DIR", run.directory, "Where to write it")->required();
+  bool script = false;
+  init_app->add_flag("--script", script, "A script with a loop of its own, in place of a module");
 
   try {
     app.parse(count, arguments);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? exit_done : exit_bad_input;
   }
+  if (version && !has_libtorch_worker()) {
+    print_result("troupe " TROUPE_VERSION " (scripts only)\n");
+    return exit_done;
+  }
+  if (predict_app->parsed()) require_libtorch("`troupe predict`");
   if (version || predict_app->parsed()) hand_to_worker(arguments);
+  if (verify_app->parsed()) return verify_command(run.config, steps);
   if (run_app->parsed()) return run_command(run);
   if (check_app->parsed()) return check_command(run.config);
   if (status_app->parsed()) return status_command(run.directory, as_json);
   if (dashboard_app->parsed()) return dashboard_command(run.directory, port);
   if (stop_app->parsed()) return stop_command(run.directory);
   if (node_app->parsed()) return node_command(node);
-  if (init_app->parsed()) return init_command(run.directory);
+  if (init_app->parsed()) return init_command(run.directory, script);
   print_line(app.help());
   return exit_bad_input;
 }

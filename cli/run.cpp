@@ -1,12 +1,18 @@
+#include <ranges>
+
 #include "cli/coordinator.hpp"
 #include "cli/exit_status.hpp"
+#include "runtime/coordinator/control/code_snapshot.hpp"
 #include "runtime/coordinator/control/hook_runner.hpp"
 #include "runtime/coordinator/control/run_cleanup.hpp"
+#include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/core/storage/run_lock.hpp"
+#include "runtime/platform/network/credentials.hpp"
 #include "runtime/platform/process/machine.hpp"
 #include "runtime/views/dashboard/dashboard_server.hpp"
+#include "runtime/views/report/log_follower.hpp"
 #include "runtime/views/report/plan_report.hpp"
 #include "runtime/views/report/summary.hpp"
 #include "runtime/views/report/tensorboard.hpp"
@@ -20,7 +26,7 @@ constexpr const char* disk_fix = "\n  fix: make room or mend the disk, and run t
 
 path directory_for(const run_arguments& arguments) {
   const path chosen =
-      arguments.directory.empty() ? "runs" / path{arguments.config.file}.stem() : path{arguments.directory};
+      arguments.directory.empty() ? path{"runs"} / run_name(arguments.config) : path{arguments.directory};
   if (std::filesystem::exists(chosen) && !std::filesystem::is_directory(chosen))
     throw input_error{chosen.string(), "this is a file", "choose a directory with --dir"};
   return chosen.has_filename() ? chosen : chosen.parent_path();
@@ -28,7 +34,10 @@ path directory_for(const run_arguments& arguments) {
 
 /// Loading LibTorch takes a while, so the first workers start while the data is checked, as far as there are cores.
 int workers_to_warm(const run_plan& plan, const std::vector<std::string>& chosen) {
-  const auto jobs = static_cast<int>(chosen.empty() ? plan.config.first().jobs().size() : chosen.size());
+  // A script's evalers are not known yet, and most have one.
+  const std::size_t least = plan.config.first().engine() == engine_kind::script ? 2 : 1;
+  const auto jobs =
+      static_cast<int>(chosen.empty() ? std::max(least, plan.config.first().jobs().size()) : chosen.size());
   return std::min(available_cores(), jobs * std::min(plan.slots, plan.config.trials()));
 }
 
@@ -58,6 +67,7 @@ int exit_status_for(run_outcome outcome, int stop_signal) {
 struct run_views {
   run_overview overview;
   tensorboard_view tensorboard;
+  std::optional<log_follower> logs;
 };
 
 /// Runs with the views attached, and returns once the hooks are done too.
@@ -69,11 +79,13 @@ run_finished run_in_view(coordinator& host, const std::shared_ptr<const run_plan
   hook_runner hooks{plan->config.first().hooks, host.processes(), plan->directory / layout::hook_log, print_warning};
   for (const event& fact : opened.opening) hooks.on(fact);
   run_finished result = host.run(plan, std::move(opened), [&](const event& fact) {
+    if (views.logs) views.logs->on(fact);
     terminal.on(fact);
     tensorboard.on(fact);
     hooks.on(fact);
   });
   tensorboard.show();
+  views.logs.reset();
   hooks.finish();
   host.processes().kill_and_wait(false);
   return result;
@@ -88,12 +100,20 @@ int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, op
     throw storage_error{result.reason + disk_fix};
   }
   remove_unjournalled(real_file_system(), plan->directory, overview.state);
+  std::ranges::for_each(closing_warnings(overview), print_warning);
   print_result(summary_text(overview, trials_in_summary));
+  if (overview.state.ended->misuse) return exit_bad_input;
   if (overview.state.ended->aborted) print_line("error: " + result.reason + disk_fix);
   // Such a trial has not ended only because the absent jobs have yet to judge its checkpoints.
   const bool doomed = result.outcome == run_outcome::partial && !overview.state.sweep &&
                       overview.state.trials.at(0).halt && !plan->config.first().early_stop;
   return doomed ? exit_failed : exit_status_for(result.outcome, host.stop_signal());
+}
+
+/// Fills in what the plan's jobs need to import the script as it was when `code` was taken.
+void pin_code(run_plan& plan, code_snapshot& code) {
+  for (auto& [key, done] : plan.inspections) done.found.code_fingerprint = code.add_imported(done.found.imported_files);
+  plan.script = {.run_id = checksum_of(random_token()), .code_root = code.root(), .code_copy = code.folder()};
 }
 
 int run_with(coordinator& host, const run_arguments& arguments) {
@@ -114,8 +134,11 @@ int run_with(coordinator& host, const run_arguments& arguments) {
   if (plan->listens) host.reserve_address(endpoint::parse(arguments.listen, "--listen"), directory);
   std::optional<dashboard_server> dashboard;
   if (arguments.dashboard_port) dashboard.emplace(*arguments.dashboard_port);
+  std::optional<code_snapshot> code;
+  if (plan->config.first().engine() == engine_kind::script) code.emplace(plan->config.first().script());
   host.inspect(*plan, workers_to_warm(*plan, arguments.jobs));
   plan->jobs = jobs_named(arguments.jobs, plan->config.first());
+  if (code) pin_code(*plan, *code);
   if (!plan->listens)
     for (trial_id id = 0; id < plan->config.trials_checked(); ++id) check_fits_here(*plan, plan->config.trial(id));
   const std::string headline = plan_headline(*plan);
@@ -134,8 +157,14 @@ int run_with(coordinator& host, const run_arguments& arguments) {
     print_result(summary_text(views.overview, trials_in_summary));
     return exit_status_for(opened.state.ended.value().outcome, 0);
   }
+  if (code) code->write(files, plan->directory);
+  plan->script.run_id = opened.state.started.value().id;
+  if (arguments.verbose) {
+    const auto trials = std::views::keys(opened.state.trials);
+    views.logs.emplace(plan->directory, std::vector<trial_id>(trials.begin(), trials.end()), opened.state.sweep);
+  }
   print_line(headline);
-  std::ranges::for_each(plan_warnings(*plan), print_warning);
+  std::ranges::for_each(plan_warnings(*plan, false), print_warning);
   std::ranges::for_each(opened.warnings, print_warning);
   if (dashboard) {
     dashboard->serve(directory, true);

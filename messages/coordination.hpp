@@ -147,7 +147,9 @@ struct export_winner {
   std::string name;
 };
 
-struct export_done {};
+struct export_done {
+  std::string fingerprint;
+};
 
 struct export_failed {
   failure_kind kind = failure_kind::storage;

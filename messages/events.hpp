@@ -21,6 +21,8 @@ struct run_started {
   int trials = 1;
   std::map<std::string, std::string> data_outline;  // What of each fingerprint edited code cannot change.
   std::optional<script_facts> script;
+  std::string id;         // Of a script's run. It stays the same when the run is continued.
+  std::string code_copy;  // The folder that this command's jobs import a script's source from.
 };
 
 struct config_changed {
@@ -51,6 +53,7 @@ struct job_started {
   step_number step = 0;
   int rank = 0;
   bool repairs = false;  // It only trains a damaged checkpoint again, so what came after `step` still holds.
+  int worker_pid = 0;    // Differs from `pid` for a script, which has a process of its own.
 };
 
 struct job_status {
@@ -75,6 +78,24 @@ struct progress {
   double learning_rate = 0;
   double steps_per_sec = 0;
   std::optional<step_number> last_step;
+  metric_map metrics;  // The means of what else a script has logged.
+};
+
+struct job_warned {
+  job_id job;
+  std::string text;
+};
+
+/// After a restart, the same steps gave another loss than before.
+struct replay_differs {
+  step_number step = 0;
+  double was = 0;
+  double now = 0;
+};
+
+/// A script's code after its loop has run to its end.
+struct script_finished {
+  std::string output;
 };
 
 /// Training is over at a step other than the `last_step` of `trial_started`.
@@ -152,6 +173,7 @@ struct exported {
   std::string name;
   step_number step = 0;
   std::string path;
+  std::string fingerprint;  // Of the weights.
 };
 
 struct export_removed {
@@ -174,6 +196,7 @@ struct trial_ended {
   step_number step = 0;
   std::optional<score> best;
   std::string reason;
+  bool misuse = false;  // It failed because its script broke a rule.
 };
 
 struct run_ended {
@@ -181,6 +204,7 @@ struct run_ended {
   std::optional<trial_id> best_trial;
   std::string reason;
   bool aborted = false;  // The disk failed, not the trials, so the run is not over.
+  bool misuse = false;
 };
 
 /// An event that a later release wrote.
@@ -197,7 +221,7 @@ using event_body =
                  events::checkpoint_skipped, events::eval_started, events::eval_done, events::decode_done,
                  events::rolled_back, events::halted, events::rung_judged, events::discarded, events::exported,
                  events::export_removed, events::node_joined, events::node_lost, events::trial_ended, events::run_ended,
-                 events::training_ended>;
+                 events::training_ended, events::job_warned, events::replay_differs, events::script_finished>;
 
 struct event {
   event_body body;

@@ -21,7 +21,8 @@ using job_listener_actor =
     caf::typed_actor<hears<job_ready>, hears<job_alive>, hears<training_progress>, hears<training_paused>,
                      hears<training_ended>, hears<checkpoint_written>, hears<loss_out_of_bounds>, hears<eval_started>,
                      hears<eval_done>, hears<decode_done>, hears<job_failed>, hears<job_stopped>,
-                     hears<rendezvous_entry>>;
+                     hears<rendezvous_entry>, hears<job_spawned>, hears<job_warning>, hears<job_busy>,
+                     hears<result_wanted>, hears<training_finished>>;
 
 /// Hears how an inspection went: the inspector.
 using inspection_listener_actor = caf::typed_actor<hears<task_inspected>, hears<job_alive>, hears<job_failed>>;
@@ -38,11 +39,13 @@ using abort_listener_actor = caf::typed_actor<hears<abort_run>>;
 using worker_actor =
     caf::typed_actor<hears<start_job, job_listener_actor>, hears<inspect_task, inspection_listener_actor>,
                      hears<train_until>, hears<roll_back>, hears<save_resume_checkpoint>, hears<checkpoint_saved>,
-                     hears<stop_job>, hears<rendezvous_entry>, hears<wake_up>>;
+                     hears<stop_job>, hears<result_given>, hears<park_trainer>, hears<finish_training>,
+                     hears<rendezvous_entry>, hears<wake_up>>;
 
 /// Trains on the compute thread, and is always free to hear `stop_job`.
 using trainer_actor = caf::typed_actor<hears<train_until>, hears<roll_back>, hears<save_resume_checkpoint>,
-                                       hears<stop_job>, hears<snapshot_released>>;
+                                       hears<stop_job>, hears<snapshot_released>, hears<checkpoint_saved>,
+                                       hears<result_given>, hears<park_trainer>, hears<finish_training>>;
 
 /// Checks and writes the trainer's snapshot on the disk thread.
 using checkpointer_actor = caf::typed_actor<hears<save_checkpoint, trainer_actor>>;

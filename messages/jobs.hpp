@@ -15,6 +15,7 @@ struct training_start {
   std::optional<checkpoint_ref> checkpoint;  // None: fresh weights, to be saved as step 0.
   jump_map jumps;
   std::vector<step_number> scheduled;  // Scheduled checkpoints from there on, which stay so under any later schedule.
+  step_number careful_through = 0;  // The last attempt failed here, perhaps from a bad step that it had yet to notice.
 };
 
 /// Where a process of a job stands.
@@ -22,6 +23,14 @@ struct replica_placement {
   int rank = 0;
   int slot = 0;         // Within its node. It picks the GPU.
   std::string address;  // At which the other replicas can reach it.
+};
+
+/// What a script's jobs need to know of the run.
+struct script_context {
+  std::string run_id;     // Empty if the job is only a trial of the script, as in `troupe verify`.
+  std::string code_root;  // A source file below this is read from the same place below `code_copy`.
+  std::string code_copy;
+  std::map<std::string, std::string> opened;  // As inspection found them.
 };
 
 struct start_job {
@@ -32,6 +41,7 @@ struct start_job {
   training_start start;
   double hang_timeout_secs = 0;
   replica_placement place;
+  script_context script;
 };
 
 /// Replicas find each other through these: each goes from one replica to the supervisor, and from there to all.
@@ -62,6 +72,28 @@ struct save_resume_checkpoint {
 struct checkpoint_saved {
   attempt_id attempt;
   checkpoint_ref checkpoint;
+  job_id scorer;  // If the receiver is a trainer: the job that runs inside it.
+};
+
+/// The answer to `result_wanted`.
+struct result_given {
+  attempt_id attempt;
+  std::int64_t serial = 0;
+  metric_map metrics;
+};
+
+/// The trial is to end at an earlier step. The trainer does nothing more of its own accord, and stays for
+/// `finish_training`.
+struct park_trainer {
+  attempt_id attempt;
+};
+
+/// A script leaves its loop with this checkpoint in its state, and runs to its end.
+struct finish_training {
+  attempt_id attempt;
+  checkpoint_ref last;
+  std::optional<checkpoint_ref> best;
+  std::map<job_id, metric_map> best_results;
 };
 
 struct stop_job {
@@ -70,6 +102,36 @@ struct stop_job {
 };
 
 // -- Job to supervisor ------------------------------------------------------------------------------------------------
+
+/// A script's process exists.
+struct job_spawned {
+  attempt_id attempt;
+  int pid = 0;
+};
+
+struct job_warning {
+  attempt_id attempt;
+  std::string text;
+};
+
+/// Long work that is no step. An empty text says that it is over.
+struct job_busy {
+  attempt_id attempt;
+  std::string text;
+};
+
+/// A script waits, inside a step, for a scorer's result.
+struct result_wanted {
+  attempt_id attempt;
+  std::int64_t serial = 0;
+  job_id scorer;
+  step_number step = 0;
+};
+
+struct training_finished {
+  attempt_id attempt;
+  std::string output;
+};
 
 /// Data and model are loaded.
 struct job_ready {
@@ -116,6 +178,7 @@ struct loss_out_of_bounds {
   step_number step = 0;
   batch_number next_batch = 0;
   std::string reason;
+  bool needs_restart = false;  // This process cannot go back.
 };
 
 struct eval_started {
@@ -146,7 +209,8 @@ struct job_failed {
   failure_kind kind = failure_kind::task_error;
   step_number step = 0;
   std::string text;
-  std::string key;  // Of the config, if that is where the fault lies.
+  std::string key;               // Of the config, if that is where the fault lies.
+  bool worker_is_sound = false;  // The task ran in another process, which is gone.
 };
 
 /// The job has let go of its model and files, and its worker is free.

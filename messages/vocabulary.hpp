@@ -50,6 +50,11 @@ struct score {
   bool operator==(const score&) const = default;
 };
 
+struct weighted_sum {
+  double sum = 0;
+  double weight = 0;
+};
+
 struct data_set_facts {
   std::int64_t file_rows = 0;  // Before any holdout is taken out.
   std::string fingerprint;
@@ -116,6 +121,9 @@ enum class failure_kind {
   lost_peer,           // Another process went away, which counts as a crash and not as the task's error.
   damaged_checkpoint,  // An earlier checkpoint has to be used.
   internal,            // A bug in troupe, which ends the command.
+  misuse,              // A script has broken a rule. It is not retried, and a lone trial's is exit 2.
+  crash,               // A script's process has died.
+  needs_restart,       // Nobody's fault: the job can go on only in a new process.
 };
 
 constexpr bool is_waiting(job_state state) {
@@ -138,7 +146,8 @@ constexpr auto names_of(trial_outcome /*tag*/) {
 }
 constexpr auto names_of(run_outcome /*tag*/) { return std::array{"completed", "partial", "failed", "interrupted"}; }
 constexpr auto names_of(failure_kind /*tag*/) {
-  return std::array{"task_error", "bad_input", "storage", "lost_peer", "damaged_checkpoint", "internal"};
+  return std::array{"task_error", "bad_input", "storage", "lost_peer",    "damaged_checkpoint",
+                    "internal",   "misuse",    "crash",   "needs_restart"};
 }
 
 template <class Enum>

@@ -22,6 +22,13 @@ target_link_libraries(troupe_coordinator PUBLIC troupe_platform)
 troupe_wing(troupe_worker worker/data/*.cpp worker/libtorch/rules/*.cpp worker/loops/*.cpp)
 target_link_libraries(troupe_worker PUBLIC troupe_platform)
 
+file(GLOB sources CONFIGURE_DEPENDS worker/script/*.cpp)
+add_library(troupe_script STATIC ${sources})
+troupe_target(troupe_script)
+target_link_libraries(troupe_script PUBLIC troupe_worker)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/troupe/python)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/troupe ${PROJECT_BINARY_DIR}/lib/troupe/python/troupe SYMBOLIC)
+
 troupe_wing(troupe_views views/*/*.cpp)
 target_link_libraries(troupe_views PUBLIC troupe_coordinator PRIVATE ftxui::dom)
 target_include_directories(troupe_views SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

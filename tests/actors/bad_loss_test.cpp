@@ -86,7 +86,7 @@ TEST_CASE_METHOD(bounded_run, "a rollback rewinds the step but not the data") {
   const auto is_answer = [](const std::string& text) { return text.starts_with("roll_back"); };
   const auto answer = std::ranges::find_if(run->messages(), is_answer);
   REQUIRE(answer != run->messages().end());
-  CHECK_THAT(*answer, ContainsSubstring(R"("start":{"checkpoint":10,"jumps":{"10":14}})"));
+  CHECK_THAT(*answer, ContainsSubstring(R"("checkpoint":{"step":10,)") && ContainsSubstring(R"("jumps":{"10":14})"));
 }
 
 TEST_CASE_METHOD(bounded_run, "the count of rollbacks survives a kill of the whole run") {

@@ -1,7 +1,9 @@
 // Each seed draws a config and a model, runs it once in peace and once through crashes, hangs, delays, repeated and
 // stale messages, interrupts, lost nodes, damaged checkpoints, changes of the config, kills of the coordinator and
 // power cuts, and requires the two to end alike. TROUPE_SEEDS=N runs that many seeds, and TROUPE_FIRST_SEED=S starts at
-// S.
+// S. A lone seed prints its journal.
+#include <iostream>
+
 #include "runtime/core/base/text.hpp"
 #include "tests/support/run_audit.hpp"
 #include "tests/support/run_fixture.hpp"
@@ -43,10 +45,14 @@ public:
       over = invoke(disk, command);
       if (!over && one_in(2)) disk = disk.after_power_cut(random_);
     }
+    journal_ = disk.contents(path{run_directory} / layout::journal);
     audit report = comparable(audit_run(disk, damaged_));
     report.faults.insert(report.faults.end(), faults_.begin(), faults_.end());
     return report;
   }
+
+  /// Of the troubled run.
+  const std::string& journal() const { return journal_; }
 
 private:
   bool one_in(std::uint64_t odds) { return random_.below(odds) == 0; }
@@ -98,6 +104,7 @@ private:
       command_.config = script_config_text;
       lines_.batches = static_cast<batch_number>(steps);
       lines_.foresees_end = one_in(2);
+      if (one_in(3)) sets.emplace_back("decoder.within.inline=true");
       if (one_in(3)) lines_.epoch_batches = 3 + random_.below(9);
       return;
     }
@@ -206,6 +213,7 @@ private:
   bool damages_ = false;
   int nodes_ = 0;
   std::set<std::string> damaged_;
+  std::string journal_;
   int troubles_left_ = 0;
   std::vector<std::string> faults_;
 };
@@ -219,6 +227,7 @@ TEST_CASE("whatever happens, a run ends as it would have undisturbed", "[simulat
     audit troubled;
     REQUIRE_NOTHROW(calm = drawn.in_peace());
     REQUIRE_NOTHROW(troubled = drawn.in_trouble());
+    if (setting("TROUPE_SEEDS", 0) == 1) std::cout << drawn.journal();
     REQUIRE(calm.faults == std::vector<std::string>{});
     REQUIRE(troubled.faults == std::vector<std::string>{});
     REQUIRE(differences(troubled.digest, calm.digest) == run_digest{});

@@ -105,6 +105,8 @@ public:
 
   std::optional<step_number> last_step() const override { return std::nullopt; }
   void skip_to(batch_number next_batch) override { at_.next_batch = next_batch; }
+  bool can_restore() const override { return !lines.lags; }
+  std::unique_ptr<scoring_model> inline_scorer(const job_id& job) override;
   void pause() override { paused_ = true; }
 
   step_result step(step_number until) override {
@@ -166,6 +168,12 @@ private:
   scripted_weights weights_;
 };
 
+std::unique_ptr<scoring_model> open_ended_training::inline_scorer(const job_id& job) {
+  job_setup own = setup;
+  own.attempt.job = job;
+  return std::make_unique<scripted_scoring>(lines, own);
+}
+
 class scripted_engine final : public engine {
 public:
   explicit scripted_engine(const script& lines) : lines_{lines} {}
@@ -183,11 +191,13 @@ public:
   }
 
   std::unique_ptr<training_model> make_training_model(const job_setup& setup, bool /*fresh*/) override {
+    setup.report(job_spawned{setup.attempt, 1});
     if (setup.config.engine() == engine_kind::script) return std::make_unique<open_ended_training>(lines_, setup);
     return std::make_unique<planned_training>(lines_, setup);
   }
 
   std::unique_ptr<scoring_model> make_scoring_model(const job_setup& setup) override {
+    setup.report(job_spawned{setup.attempt, 1});
     return std::make_unique<scripted_scoring>(lines_, setup);
   }
 

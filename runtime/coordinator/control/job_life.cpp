@@ -57,19 +57,30 @@ void job_life::stop(save first, instant now) {
 
 bool job_life::on_hired(const worker_hired& hired, step_number from_step, bool repairs, instant now) {
   if (hired.attempt != attempt_ || !is(phase::hiring)) return false;
-  ledger_.record(
-      events::job_started{attempt_.job, attempt_.number, hired.pid, hired.node, from_step, hired.place.rank, repairs});
+  const events::job_started started{attempt_.job, attempt_.number,  hired.pid, hired.node,
+                                    from_step,    hired.place.rank, repairs,   hired.pid};
+  if (plan_.config.engine() == engine_kind::script) {
+    unspawned_ = started;
+  } else {
+    ledger_.record(started);
+  }
   if (hired.place.rank + 1 < slots()) return false;
   phase_ = phase::loading;
   last_heard_ = now;
   step_ = from_step;
-  set_status(job_state::loading, "loading data");
+  if (!unspawned_) set_status(job_state::loading, "loading data");
   return true;
 }
 
 void job_life::start(training_start from) {
-  ledger_.send(start_job{attempt_, plan_.run_directory, plan_.config_text, plan_.data, std::move(from),
-                         plan_.config.recovery.hang_timeout_secs});
+  ledger_.send(start_job{attempt_,
+                         plan_.run_directory,
+                         plan_.config_text,
+                         plan_.data,
+                         std::move(from),
+                         plan_.config.recovery.hang_timeout_secs,
+                         {},
+                         plan_.script});
 }
 
 bool job_life::on_gone(const worker_gone& gone, instant now) {
@@ -84,6 +95,14 @@ bool job_life::on_gone(const worker_gone& gone, instant now) {
   phase_ = phase::absent;
   ledger_.files().leftovers.push_back(attempt_);
   return true;
+}
+
+void job_life::on_spawned(int pid) {
+  if (!unspawned_) return;
+  unspawned_->pid = pid;
+  ledger_.record(*unspawned_);
+  unspawned_.reset();
+  set_status(job_state::loading, "running the script up to its loop");
 }
 
 void job_life::on_ready() {
@@ -101,11 +120,16 @@ void job_life::on_failed(const job_failed& failure, instant now) {
     last_heard_ = now;
     lost_peer_ = failure.text;
     return;
-  } else if (active() && failure.kind == failure_kind::bad_input) {
+  } else if (active() && failure.kind == failure_kind::crash) {
+    lose(failure.text, budget_.on_failure(std::nullopt), now);
+  } else if (active() && (failure.kind == failure_kind::bad_input || failure.kind == failure_kind::misuse)) {
     lose(failure.text, {.why_not = "another attempt would fail too"}, now);
+    misused_ = failure.kind == failure_kind::misuse;
+  } else if (is(phase::stopping) && saving_ && failure.kind == failure_kind::crash) {
+    record_loss(failure.text, job_fate::stopped, "not restarted");
   }
-  // The task may have left its process in any state, so the worker is replaced.
-  kill_worker();
+  // A task that runs in its worker may have left that process in any state.
+  failure.worker_is_sound ? hand_back_worker() : kill_worker();
 }
 
 void job_life::set_status(job_state state, const std::string& text) {
@@ -116,6 +140,7 @@ void job_life::set_status(job_state state, const std::string& text) {
 
 void job_life::forgive() {
   gave_up_.reset();
+  misused_ = false;
   budget_ = restart_budget{plan_.config.recovery.max_restarts};
 }
 

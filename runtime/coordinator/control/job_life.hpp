@@ -24,6 +24,7 @@ public:
   bool active() const { return is(phase::loading) || is(phase::working); }
   const std::optional<std::string>& gave_up() const { return gave_up_; }
 
+  bool misused() const { return misused_; }
   /// Whether a message from `sender` counts. One that does also shows that the job is alive.
   bool hears(const attempt_id& sender, instant now);
 
@@ -37,6 +38,7 @@ public:
   /// Once `on_hired` has returned true.
   void start(training_start from);
   void on_awaited(const worker_awaited& awaited, instant now);
+  void on_spawned(int pid);
   void on_ready();
   void on_step(step_number step) { step_ = step; }
   void on_progress() { budget_.on_progress(); }
@@ -74,6 +76,8 @@ private:
   std::optional<std::string> gave_up_;
   std::string status_;
   std::string lost_peer_;
+  bool misused_ = false;
+  std::optional<events::job_started> unspawned_;  // A script's start is journalled once its process is known.
 };
 
 }  // namespace troupe

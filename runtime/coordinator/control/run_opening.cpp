@@ -116,6 +116,10 @@ std::vector<std::string> compare_starts(const events::run_started& before, const
     warnings.push_back(what + ", so the weights may differ from an undisturbed run's");
   };
   if (before.code != now.code) warn("the task's code has been edited");
+  if (before.script && now.script)
+    for (const auto& [file, hash] : now.script->opened)
+      if (before.script->opened.contains(file) && before.script->opened.at(file) != hash)
+        warn(file + " has been edited");
   if (before.platform != now.platform)
     warn(fmt::format("this run was on other hardware or another build ({}; now {})", before.platform, now.platform));
   if (touches(changes, {"train.threads"})) warn("train.threads has changed");
@@ -159,11 +163,17 @@ opened_run open_run(file_system& files, const run_plan& plan, const std::functio
         "{}:1: the journal has lost its start\n  fix: restore it from a backup, or start again in another --dir",
         journal.string())};
 
-  const events::run_started start = plan.start_event(run.state.started.has_value());
+  events::run_started start = plan.start_event(run.state.started.has_value());
+  if (run.state.started) start.id = run.state.started->id;
   change_list changes;
   if (stored && run.state.started) {
-    changes =
-        accepted_changes(run.state.config ? as_json(*run.state.config) : *stored, resolved, plan.config.document());
+    json before = run.state.config ? as_json(*run.state.config) : *stored;
+    // What a script's evalers report is learned only from their first result, so until then the objective is a guess.
+    const auto unscored = [](const auto& trial) { return trial.second.results.empty(); };
+    if (start.script && objective_in(before) != objective_in(resolved) &&
+        std::ranges::all_of(run.state.trials, unscored))
+      before.erase("objective");
+    changes = accepted_changes(before, resolved, plan.config.document());
     check_not_shortened(plan, run.state, changes);
     run.warnings = compare_starts(*run.state.started, start, plan, changes);
   }

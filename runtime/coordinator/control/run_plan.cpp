@@ -72,6 +72,10 @@ trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_starte
   const task_inspected& found = inspected(plan.config);
   plan.data = found.data;
   plan.code_files = found.code_files;
+  if (found.script) {
+    plan.script = {script.run_id, script.code_root, directory / script.code_copy, found.script->opened};
+    plan.compares_replays = found.script->exact;
+  }
   plan.start = {.params = {to_text(config.params(id))}, .last_step = last_step_of(*this, plan.config)};
   if (plan.config.engine() == engine_kind::libtorch) settle_decay(plan, earlier);
 
@@ -86,6 +90,8 @@ trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_starte
   }
   const std::vector<job_id> chosen = jobs.empty() ? plan.config.jobs() : jobs;
   plan.jobs.insert(chosen.begin(), chosen.end());
+  for (const auto& [job, scorer] : plan.config.scorers)
+    if (scorer.in_trainer && plan.jobs.contains(trainer_job)) plan.jobs.insert(job);
   plan.config_text = to_toml(plan.config.resolved);
   return plan;
 }
@@ -105,6 +111,8 @@ events::run_started run_plan::start_event(bool resumed) const {
     started.code = found.code_fingerprint;
     started.platform = found.platform;
     started.script = found.script;
+    started.id = script.run_id;
+    started.code_copy = script.code_copy;
   }
   return started;
 }

@@ -27,6 +27,8 @@ struct trial_plan {
   path run_directory;
   data_facts data;
   std::vector<std::string> code_files;
+  script_context script;
+  bool compares_replays = false;
 };
 
 /// Trials with the same key load the same files and code, so one inspection serves them all.
@@ -48,6 +50,7 @@ struct run_plan {
   int slots = 1;                                  // On this machine.
   bool listens = false;
   bool replicas_may_span = false;
+  script_context script;  // Its `code_copy` is relative to the run directory.
 
   /// `earlier` is how the trial first started, whose derived values stay. Throws `input_error`.
   trial_plan trial(trial_id id, const std::optional<events::trial_started>& earlier = {}) const;

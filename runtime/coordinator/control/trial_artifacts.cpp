@@ -21,11 +21,11 @@ trial_artifacts::trial_artifacts(trial_ledger& ledger, const trial_verdict& verd
     if (job.decodes()) files.directories.push_back(layout::decodes(plan.id, job));
 }
 
-void trial_artifacts::on(const export_done& /*done*/) {
+void trial_artifacts::on(const export_done& done) {
   ensure(exporting(), "an export is done only once it was ordered");
   const auto [name, step] = *exporting_;
   exporting_.reset();
-  ledger_.record(events::exported{name, step, layout::export_folder(ledger_.plan().id, name)});
+  ledger_.record(events::exported{name, step, layout::export_folder(ledger_.plan().id, name), done.fingerprint});
 }
 
 void trial_artifacts::on(const export_failed& failure) {
@@ -77,6 +77,7 @@ std::set<step_number> trial_artifacts::needed_checkpoints() const {
     needed.insert(owed.begin(), owed.end());
   }
   for (const wanted_export& wanted : exports().missing) needed.insert(wanted.step);
+  if (const auto best = state().best(); best && ledger_.has_code_to_finish()) needed.insert(best->step);
   if (exporting_) needed.insert(exporting_->step);
   return needed;
 }

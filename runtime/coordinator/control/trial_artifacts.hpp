@@ -15,6 +15,10 @@ public:
   void on_damage(step_number step, const std::string& reason);
 
   void steer_exports();
+  /// The trial is complete, and all that follows from that is on disk.
+  bool settled() const {
+    return verdict_.is_complete() && !exporting_ && exports().missing.empty() && !checkpoint_to_repair();
+  }
   bool exporting() const { return exporting_.has_value(); }
 
   /// A damaged checkpoint that something needs is trained again from the one before it.

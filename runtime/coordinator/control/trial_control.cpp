@@ -6,7 +6,9 @@
 namespace troupe {
 
 trial_control::trial_control(trial_plan plan, trial_state state, instant now)
-    : ledger_{std::move(plan), std::move(state)}, scorers_{ledger_, verdict_, now}, jobs_{scorers_.lives()} {
+    : ledger_{std::move(plan), std::move(state)},
+      scorers_{ledger_, verdict_, trainer_.life(), now},
+      jobs_{scorers_.lives()} {
   jobs_.insert(jobs_.begin(), &trainer_.life());
   if (!ledger_.state().started) ledger_.record(ledger_.plan().start);
   if (const auto limit = ledger_.plan().timeout_secs) timeout_at_ = now + from_seconds(*limit);
@@ -23,7 +25,15 @@ void trial_control::on(const worker_hired& hired, instant now) {
 }
 
 void trial_control::on(const worker_gone& gone, instant now) {
-  gone.attempt.job.trains() ? trainer_.on(gone, now) : scorers_.on(gone, now);
+  if (!gone.attempt.job.trains()) return scorers_.on(gone, now);
+  const bool counted = trainer_.life().on_gone(gone, now);
+  if (counted) scorers_.on_trainer_gone(gone.attempt);
+}
+
+void trial_control::on_report(const job_warning& warning, job_life& /*job*/, instant /*now*/) {
+  constexpr std::size_t most_warnings = 100;
+  if (state().warnings.size() < most_warnings && !state().warnings.contains(warning.text))
+    ledger_.record(events::job_warned{warning.attempt.job, warning.text});
 }
 
 void trial_control::on_report(const job_ready& ready, job_life& job, instant /*now*/) {
@@ -36,7 +46,7 @@ void trial_control::on_report(const job_failed& failure, job_life& job, instant 
     throw internal_error{fmt::format("in {} at step {}: {}", failure.attempt.job, failure.step, failure.text)};
   if (failure.kind == failure_kind::storage) ledger_.abort(failure.text);
   if (failure.kind == failure_kind::damaged_checkpoint) artifacts_.on_damage(failure.step, failure.text);
-  job.on_failed(failure, now);
+  failure.attempt.job.trains() ? trainer_.on_failed(failure, now) : job.on_failed(failure, now);
 }
 
 decisions trial_control::decide(instant now) {
@@ -47,17 +57,23 @@ decisions trial_control::decide(instant now) {
   carry_out_stop();
 
   // The trainer is hired first, and is told how far to go after the scorers have taken what they can.
-  const bool trains = trainer_.has_work() && !winding_down && !verdict_.stopping_at() && !failure();
+  const bool trains =
+      (trainer_.has_work() || scorers_.need_trainer()) && !winding_down && !verdict_.stopping_at() && !failure();
   if (trains) {
     wake_at(trainer_.keep_training(now));
+  } else if (!winding_down && will_finish_script()) {
+    trainer_.keep_for_finishing(now);
   } else {
     trainer_.life().stop(interrupted_ ? save::yes : save::no, now);
   }
+  // Parking a script's trainer is all that a stop may have been waiting for, and no message need follow.
+  if (carry_out_stop()) return decide(now);
   if (winding_down) {
     scorers_.stop_all(now);
   } else {
     wake_at(scorers_.steer(trains, now));
   }
+  trainer_.give_result();
   trainer_.permit(scorers_.least_room());
 
   if (!interrupted_) artifacts_.steer_exports();
@@ -79,13 +95,22 @@ void trial_control::watch_clocks(instant now) {
   deadline_ = timed_out_ ? std::nullopt : timeout_at_;
 }
 
-void trial_control::carry_out_stop() {
+bool trial_control::carry_out_stop() {
   const std::optional<step_number> last = verdict_.stopping_at();
-  if (!last || !trainer_.life().is(job_life::phase::absent) || scorers_.leased_after(*last)) return;
+  if (!last || !trainer_.is_still() || scorers_.leased_after(*last)) return false;
   const std::vector<checkpoint_ref> voided = artifacts_.void_after(*last);
   verdict_.record_stop();
   for (const checkpoint_ref& checkpoint : voided) artifacts_.remove_checkpoint(checkpoint);
   for (job_life* job : jobs_) job->forgive();
+  return true;
+}
+
+bool trial_control::will_finish_script() const {
+  if (!ledger_.has_code_to_finish() || verdict_.prunes() || failure()) return false;
+  // A trainer is not kept waiting for a job that this invocation leaves out.
+  return std::ranges::all_of(ledger_.config().scorers, [&](const auto& scorer) {
+    return ledger_.plan().jobs.contains(scorer.first) || state().owed(scorer.first).empty();
+  });
 }
 
 std::optional<std::string> trial_control::failure() const {
@@ -103,11 +128,12 @@ std::optional<std::string> trial_control::failure() const {
 /// None if the jobs that could settle it are not part of this invocation.
 std::optional<events::trial_ended> trial_control::outcome() const {
   const std::optional<score> best = state().exports.contains(layout::best_export) ? state().best() : std::nullopt;
-  if (verdict_.is_complete())
+  if (verdict_.is_complete() && !ledger_.has_code_to_finish())
     return events::trial_ended{state().stop ? state().stop->outcome : trial_outcome::completed, ledger_.end_step(),
                                best, ""};
   if (const auto reason = failure())
-    return events::trial_ended{trial_outcome::failed, state().newest_whole().value_or(0), best, *reason};
+    return events::trial_ended{trial_outcome::failed, state().newest_whole().value_or(0), best, *reason,
+                               std::ranges::any_of(jobs_, &job_life::misused)};
   if (const auto& halt = state().halt; halt && verdict_.judged_through() == never)
     return events::trial_ended{trial_outcome::diverged, halt->step, best, halt->reason};
   return std::nullopt;

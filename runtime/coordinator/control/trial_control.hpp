@@ -20,9 +20,9 @@ public:
     requires requires(Report report) { report.attempt; }
   void on(const Report& report, instant now) {
     job_life* job = find_job(report.attempt.job);
-    if (job == nullptr || !job->hears(report.attempt, now)) return;
+    if (job == nullptr || !job->hears({report.attempt.trial, job->attempt().job, report.attempt.number}, now)) return;
     if constexpr (requires { trainer_.on(report, now); }) {
-      trainer_.on(report, now);
+      if (report.attempt.job.trains()) trainer_.on(report, now);
     } else if constexpr (requires { scorers_.on(report, now); }) {
       scorers_.on(report, now);
     } else {
@@ -48,12 +48,16 @@ private:
   job_life* find_job(const job_id& job);
   void on_report(const job_ready& ready, job_life& job, instant now);
   void on_report(const job_alive& alive, job_life& job, instant /*now*/) { job.on_step(alive.step); }
+  void on_report(const job_spawned& spawned, job_life& job, instant /*now*/) { job.on_spawned(spawned.pid); }
+  void on_report(const job_warning& warning, job_life& job, instant now);
   void on_report(const job_failed& failure, job_life& job, instant now);
   void on_report(const rendezvous_entry& entry, job_life& /*job*/, instant /*now*/) { ledger_.send(entry); }
   void on_report(const job_stopped& /*stopped*/, job_life& job, instant /*now*/) { job.on_stopped(); }
 
   void watch_clocks(instant now);
-  void carry_out_stop();
+  /// Returns whether it did.
+  bool carry_out_stop();
+  bool will_finish_script() const;
   void finish_if_idle();
   std::optional<std::string> failure() const;
   std::optional<events::trial_ended> outcome() const;

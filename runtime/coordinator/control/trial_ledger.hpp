@@ -11,7 +11,7 @@ namespace troupe {
 
 using order = std::variant<hire_worker, release_worker, start_job, train_until, roll_back, save_resume_checkpoint,
                            checkpoint_saved, stop_job, rendezvous_entry, judge_result, judge_rung, export_checkpoint,
-                           abort_run, trial_finished>;
+                           abort_run, trial_finished, result_given, park_trainer, finish_training>;
 
 /// The orders may go out only after the commit, and every commit before it, has been carried out.
 struct decisions {
@@ -35,6 +35,12 @@ public:
   step_number end_step() const {
     if (state_.stop) return state_.stop->after_step;
     return state_.training_end ? state_.training_end->step : plan_.start.last_step.value_or(never);
+  }
+
+  /// Whether a script's code after its loop has yet to run, should the trial complete or stop early.
+  bool has_code_to_finish() const {
+    const bool pruned = state_.stop && state_.stop->outcome == trial_outcome::pruned;
+    return plan_.config.engine() == engine_kind::script && !state_.script_finished && !pruned && !state_.halt;
   }
 
   void record(event_body fact, double time = 0) {

@@ -66,7 +66,7 @@ events::run_ended trial_queue::conclusion() const {
             fmt::format("{} diverged or failed, more than sweep.max_failed_trials = {}", counted(failures_, "trial"),
                         *sweep_->max_failed_trials)};
   if (std::ssize(ends_) < trials_) return {interrupted_ ? run_outcome::interrupted : run_outcome::partial, best, ""};
-  if (!sweep_ && failures_ > 0) return {run_outcome::failed, best, ends_.at(0).reason};
+  if (!sweep_ && failures_ > 0) return {run_outcome::failed, best, ends_.at(0).reason, false, ends_.at(0).misuse};
   if (!best) return {run_outcome::failed, best, "no trial has a result"};
   return {run_outcome::completed, best, ""};
 }

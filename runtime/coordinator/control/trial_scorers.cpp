@@ -19,15 +19,16 @@ std::optional<std::string> fault_in(const job_id& job, step_number step, const m
 
 }  // namespace
 
-trial_scorers::trial_scorers(trial_ledger& ledger, const trial_verdict& verdict, instant now)
-    : ledger_{ledger}, verdict_{verdict} {
+trial_scorers::trial_scorers(trial_ledger& ledger, const trial_verdict& verdict, job_life& trainer, instant now)
+    : ledger_{ledger}, verdict_{verdict}, trainer_{trainer} {
   for (const auto& [job, config] : ledger_.config().scorers)
     scorers_.emplace(job, scorer{.life = {job, ledger_}, .pace = {config, now}});
 }
 
 job_life* trial_scorers::life(const job_id& job) {
   const auto found = scorers_.find(job);
-  return found == scorers_.end() ? nullptr : &found->second.life;
+  if (found == scorers_.end()) return nullptr;
+  return in_trainer(job) ? &trainer_ : &found->second.life;
 }
 
 std::vector<job_life*> trial_scorers::lives() {
@@ -47,6 +48,14 @@ void trial_scorers::on(const worker_gone& gone, instant now) {
   if (!own.life.on_gone(gone, now) || !own.lease) return;
   own.lease.reset();
   own.pace.on_loss(now);
+}
+
+void trial_scorers::on_trainer_gone(const attempt_id& trainer) {
+  for (auto& [job, own] : scorers_) {
+    if (!in_trainer(job)) continue;
+    own.lease.reset();
+    ledger_.files().leftovers.push_back({trainer.trial, job, trainer.number});
+  }
 }
 
 void trial_scorers::on(const eval_started& started, instant /*now*/) {
@@ -70,13 +79,20 @@ void trial_scorers::on(const decode_done& done, instant now) {
 
 bool trial_scorers::accept_result(const job_id& job, step_number step, const metric_map& metrics, instant now) {
   scorer& own = scorers_.at(job);
-  if (!own.life.active() || !own.lease || (step > 0 && step != *own.lease)) return false;
+  job_life& runner = *life(job);
+  if (!runner.active() || !own.lease || (step > 0 && step != *own.lease)) return false;
   if (const auto fault = fault_in(job, step, metrics, ledger_.config().objective)) {
-    own.life.on_failed({own.life.attempt(), failure_kind::task_error, *own.lease, *fault}, now);
+    job_failed failure{runner.attempt(), failure_kind::task_error, *own.lease, *fault};
+    if (ledger_.config().engine() == engine_kind::script) {
+      failure.kind = failure_kind::misuse;
+      failure.text += fmt::format(
+          "\n  fix: return that metric, or say what \"best\" means with --set objective.metric={}/NAME", job);
+    }
+    runner.on_failed(failure, now);
     return false;
   }
   own.lease.reset();
-  own.life.on_progress();
+  runner.on_progress();
   return true;
 }
 
@@ -118,19 +134,27 @@ std::optional<instant> trial_scorers::steer(const job_id& job, scorer& own, bool
     own.life.stop(save::no, now);
     return std::nullopt;
   }
-  own.life.want(now);
+  job_life& runner = *life(job);
+  if (!in_trainer(job)) runner.want(now);
   const std::optional<objective_config>& objective = ledger_.config().objective;
   const bool awaits_verdict = objective && objective->job == job && verdict_.pending();
-  if (!has_work || own.lease || !own.life.is(job_life::phase::working) || awaits_verdict) return std::nullopt;
+  if (!has_work || own.lease || !runner.is(job_life::phase::working) || awaits_verdict) return std::nullopt;
   // Nothing is gained by waiting when no newer checkpoint can come.
   if (more_to_come && verdict_.closed_rung() != owed.back() && now < own.pace.not_before())
     return own.pace.not_before();
   own.lease = owed.front();
   own.start_recorded = false;
   own.pace.on_start(now);
-  own.life.on_step(owed.front());
-  ledger_.send(checkpoint_saved{own.life.attempt(), state().checkpoint(owed.front())});
+  runner.on_step(owed.front());
+  ledger_.send(checkpoint_saved{runner.attempt(), state().checkpoint(owed.front()), job});
   return std::nullopt;
+}
+
+bool trial_scorers::need_trainer() const {
+  return std::ranges::any_of(scorers_, [&](const auto& each) {
+    const job_id& job = each.first;
+    return in_trainer(job) && ledger_.plan().jobs.contains(job) && !state().owed(job).empty();
+  });
 }
 
 bool trial_scorers::leased_after(step_number step) const {
@@ -142,7 +166,9 @@ std::optional<trial_scorers::backlog_room> trial_scorers::least_room() const {
   for (const auto& [job, own] : scorers_) {
     const scorer_config& config = ledger_.config().scorers.at(job);
     if (config.skips() || !ledger_.plan().jobs.contains(job)) continue;
-    const std::int64_t room = config.max_backlog - std::ssize(state().owed(job)) + (own.lease ? 1 : 0);
+    const std::int64_t owed = std::ssize(state().owed(job));
+    // The trainer has to stand at a checkpoint while a job runs inside it.
+    const std::int64_t room = config.in_trainer ? 1 - owed : config.max_backlog - owed + (own.lease ? 1 : 0);
     if (!least || room < least->checkpoints) least = {job, room};
   }
   return least;

@@ -16,14 +16,15 @@ public:
     std::int64_t checkpoints = 0;
   };
 
-  trial_scorers(trial_ledger& ledger, const trial_verdict& verdict, instant now);
+  trial_scorers(trial_ledger& ledger, const trial_verdict& verdict, job_life& trainer, instant now);
 
-  /// Null if the trial has no such scorer.
+  /// That of the trainer, for a job that runs inside it. Null if the trial has no such scorer.
   job_life* life(const job_id& job);
   std::vector<job_life*> lives();
 
   void on(const worker_hired& hired, instant now);
   void on(const worker_gone& gone, instant now);
+  void on_trainer_gone(const attempt_id& trainer);
   void on(const eval_started& started, instant now);
   void on(const eval_done& done, instant now);
   void on(const decode_done& done, instant now);
@@ -32,6 +33,8 @@ public:
   std::optional<instant> steer(bool more_to_come, instant now);
   void stop_all(instant now);
 
+  /// Whether a job that runs inside the trainer has a checkpoint to do.
+  bool need_trainer() const;
   bool leased_after(step_number step) const;
   /// The least of any job that takes every checkpoint.
   std::optional<backlog_room> least_room() const;
@@ -46,11 +49,13 @@ private:
 
   const trial_state& state() const { return ledger_.state(); }
   std::optional<instant> steer(const job_id& job, scorer& own, bool more_to_come, instant now);
+  bool in_trainer(const job_id& job) const { return ledger_.config().scorers.at(job).in_trainer; }
   std::vector<step_number> owed_after_skipping(const job_id& job, const scorer& own);
   bool accept_result(const job_id& job, step_number step, const metric_map& metrics, instant now);
 
   trial_ledger& ledger_;
   const trial_verdict& verdict_;
+  job_life& trainer_;
   std::map<job_id, scorer> scorers_;
 };
 

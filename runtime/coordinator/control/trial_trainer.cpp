@@ -12,7 +12,7 @@ constexpr std::int64_t most_unpublished = 2;
 }  // namespace
 
 training_start trial_trainer::start_at_or_before(step_number step) const {
-  training_start start{.jumps = state().jumps()};
+  training_start start{.jumps = state().jumps(), .careful_through = failed_at_};
   const std::optional<step_number> from = state().newest_whole(step);
   if (from) start.checkpoint = state().checkpoint(*from);
   for (const auto& [saved, record] : state().checkpoints)
@@ -33,16 +33,86 @@ void trial_trainer::on(const worker_hired& hired, instant now) {
 
 void trial_trainer::on(const training_progress& report, instant /*now*/) {
   life_.on_step(report.progress.step);
-  // The journal has these steps already, and those after them.
+  if (attempt_.parked) return;
+  compare_replay(report.progress);
+  // The journal has a repair's steps already, and those after them.
   if (!attempt_.repairs) ledger_.record(report.progress, report.time);
 }
 
+void trial_trainer::compare_replay(const events::progress& now) {
+  const auto before = state().losses.find(now.step);
+  if (!ledger_.plan().compares_replays || attempt_.replay_differed || before == state().losses.end() ||
+      before->second == now.loss)
+    return;
+  attempt_.replay_differed = true;
+  ledger_.record(events::replay_differs{now.step, before->second, now.loss});
+}
+
+void trial_trainer::on(const result_wanted& request, instant /*now*/) {
+  if (request.serial <= attempt_.last_request) return;
+  attempt_.last_request = request.serial;
+  attempt_.wanted = request;
+}
+
+void trial_trainer::give_result() {
+  if (!attempt_.wanted || !life_.active()) return;
+  const auto& [attempt, serial, scorer, step] = *attempt_.wanted;
+  if (const auto record = state().jobs.find(scorer); record != state().jobs.end()) {
+    // After a stop the step is void, and any result will do to get the script through it.
+    const auto result = record->second.results.find(std::min(step, ledger_.end_step()));
+    if (result != record->second.results.end()) {
+      ledger_.send(result_given{attempt, serial, result->second});
+      attempt_.wanted.reset();
+      return;
+    }
+  }
+  if (ledger_.plan().jobs.contains(scorer) && state().last_result(scorer) < step) return;
+  life_.on_failed(
+      {attempt, failure_kind::misuse, step + 1,
+       fmt::format("step.result asks for {} at step {}, and no such result will come\n  fix: run that job too", scorer,
+                   step)},
+      {});
+}
+
+void trial_trainer::on(const training_finished& finished, instant /*now*/) {
+  if (!state().script_finished) ledger_.record(events::script_finished{finished.output});
+}
+
+void trial_trainer::on_failed(job_failed failure, instant now) {
+  if (attempt_.parked && !attempt_.finishing && failure.kind != failure_kind::crash &&
+      failure.step > ledger_.end_step())
+    failure.kind = failure_kind::needs_restart;  // That step is void.
+  if (failure.kind == failure_kind::task_error) failed_at_ = failure.step;
+  life_.on_failed(failure, now);
+}
+
+void trial_trainer::keep_for_finishing(instant now) {
+  const bool working = life_.is(job_life::phase::working);
+  if (!artifacts_.settled()) {
+    if (!working) life_.stop(save::no, now);
+    if (!working || attempt_.parked || !verdict_.stopping_at()) return;
+    attempt_.parked = true;
+    ledger_.send(park_trainer{life_.attempt()});
+    return;
+  }
+  life_.want(now);
+  if (!working || attempt_.finishing) return;
+  attempt_.finishing = true;
+  finish_training order{life_.attempt(), state().checkpoint(ledger_.end_step())};
+  if (const auto best = state().best(); best && state().is_whole(best->step)) {
+    order.best = state().checkpoint(best->step);
+    order.best_results = state().checkpoints.at(best->step).results;
+  }
+  ledger_.send(order);
+}
+
 void trial_trainer::on(const training_ended& ended, instant /*now*/) {
-  if (!state().training_end && ended.step < ledger_.end_step()) ledger_.record(events::training_ended{ended.step});
+  if (!attempt_.parked && !state().training_end && ended.step < ledger_.end_step())
+    ledger_.record(events::training_ended{ended.step});
 }
 
 void trial_trainer::on(const checkpoint_written& written, instant /*now*/) {
-  if (written.serial <= attempt_.last_serial) return;
+  if (attempt_.parked || written.serial <= attempt_.last_serial) return;
   const auto& [step, files] = written.checkpoint;
   attempt_.last_serial = written.serial;
   attempt_.saved_step = step;
@@ -64,7 +134,7 @@ void trial_trainer::on(const checkpoint_written& written, instant /*now*/) {
 
 void trial_trainer::on(const loss_out_of_bounds& bad, instant now) {
   // A trainer that is being stopped will meet this step again, if it matters.
-  if (!life_.active() || bad.next_batch <= attempt_.last_bad_batch) return;
+  if (!life_.active() || attempt_.parked || bad.next_batch <= attempt_.last_bad_batch) return;
   attempt_.last_bad_batch = bad.next_batch;
   life_.on_step(bad.step);
   std::optional<step_number> target;
@@ -87,7 +157,8 @@ void trial_trainer::on(const loss_out_of_bounds& bad, instant now) {
   ledger_.record(events::rolled_back{bad.step, *target, bad.next_batch, bad.reason});
   for (const checkpoint_ref& checkpoint : abandoned) artifacts_.remove_checkpoint(checkpoint);
   const training_start start = start_at_or_before(*target);
-  if (!start.checkpoint) {
+  attempt_.wanted.reset();
+  if (!start.checkpoint || bad.needs_restart) {
     life_.stop(save::no, now);
     return;
   }
@@ -119,7 +190,7 @@ bool trial_trainer::has_work() const {
 
 std::optional<instant> trial_trainer::keep_training(instant now) {
   const std::optional<step_number> repair = artifacts_.checkpoint_to_repair();
-  if (life_.active() && repair && *repair <= attempt_.saved_step) {
+  if (life_.active() && repair && (*repair <= attempt_.saved_step || attempt_.parked)) {
     life_.stop(save::no, now);
   } else {
     life_.want(now);
@@ -143,17 +214,31 @@ void trial_trainer::permit(const std::optional<trial_scorers::backlog_room>& roo
   const train_until& before = attempt_.permitted;
   const train_until permit{life_.attempt(), std::max(before.step, std::min(rung, ledger_.end_step())),
                            std::max(before.checkpoints, attempt_.checkpoints + more)};
-  if (permit.step > before.step || permit.checkpoints > before.checkpoints) ledger_.send(permit);
+  if (!attempt_.parked && (permit.step > before.step || permit.checkpoints > before.checkpoints)) ledger_.send(permit);
   attempt_.permitted = permit;
+  if (life_.is(job_life::phase::working)) show_status(room);
+}
 
-  if (!life_.is(job_life::phase::working)) return;
+void trial_trainer::show_status(const std::optional<trial_scorers::backlog_room>& room) {
+  const step_number rung = verdict_.closed_rung().value_or(never);
   const bool held = attempt_.paused_at >= attempt_.saved_step && attempt_.paused_at < ledger_.end_step();
-  if (held && attempt_.paused_at >= rung) {
-    life_.set_status(job_state::waiting_at_rung, fmt::format("waiting at the rung at step {}", rung));
-  } else if (held && room && permit.checkpoints == attempt_.checkpoints) {
+  if (attempt_.finishing) {
+    life_.set_status(job_state::finishing, "running the code after the loop");
+  } else if (!has_work()) {
+    life_.set_status(job_state::ready, "trained");
+  } else if (!attempt_.busy_with.empty()) {
+    life_.set_status(job_state::loading, attempt_.busy_with);
+  } else if (attempt_.wanted) {
     life_.set_status(job_state::waiting_for_scorer,
-                     fmt::format("waiting for {}, which has max_backlog = {} checkpoints to do", room->job,
-                                 ledger_.config().scorers.at(room->job).max_backlog));
+                     fmt::format("waiting for the result of {}", attempt_.wanted->scorer));
+  } else if (held && attempt_.paused_at >= rung) {
+    life_.set_status(job_state::waiting_at_rung, fmt::format("waiting at the rung at step {}", rung));
+  } else if (held && room && attempt_.permitted.checkpoints == attempt_.checkpoints) {
+    const scorer_config& config = ledger_.config().scorers.at(room->job);
+    life_.set_status(job_state::waiting_for_scorer,
+                     config.in_trainer ? fmt::format("waiting for {}, which runs inline", room->job)
+                                       : fmt::format("waiting for {}, which has max_backlog = {} checkpoints to do",
+                                                     room->job, config.max_backlog));
   } else {
     life_.set_status(job_state::training, "training");
   }

@@ -14,7 +14,10 @@ public:
   job_life& life() { return life_; }
 
   void on(const worker_hired& hired, instant now);
-  void on(const worker_gone& gone, instant now) { life_.on_gone(gone, now); }
+  void on(const job_busy& busy, instant /*now*/) { attempt_.busy_with = busy.text; }
+  void on(const result_wanted& request, instant now);
+  void on(const training_finished& finished, instant now);
+  void on_failed(job_failed failure, instant now);
   void on(const training_progress& report, instant now);
   void on(const training_paused& paused, instant /*now*/) { attempt_.paused_at = paused.step; }
   void on(const training_ended& ended, instant now);
@@ -26,6 +29,11 @@ public:
   /// Starts the trainer if need be. Returns when its next resume checkpoint is due.
   std::optional<instant> keep_training(instant now);
   void permit(const std::optional<trial_scorers::backlog_room>& room);
+  /// A script stays after its last step, because the code after its loop may use the loop's variables.
+  void keep_for_finishing(instant now);
+  /// It can publish nothing more.
+  bool is_still() const { return life_.is(job_life::phase::absent) || attempt_.parked; }
+  void give_result();
   /// The checkpoint that it may be loading.
   std::optional<step_number> checkpoint_in_use() const;
 
@@ -39,10 +47,18 @@ private:
     std::int64_t last_serial = 0;
     batch_number last_bad_batch = -1;
     std::optional<instant> resume_save_at;
+    std::string busy_with;
+    std::optional<result_wanted> wanted;
+    std::int64_t last_request = 0;
+    bool replay_differed = false;
+    bool parked = false;
+    bool finishing = false;
   };
 
   const trial_state& state() const { return ledger_.state(); }
   bool has_new_steps() const;
+  void compare_replay(const events::progress& now);
+  void show_status(const std::optional<trial_scorers::backlog_room>& room);
   training_start start_at_or_before(step_number step) const;
   std::string halt_reason(const loss_out_of_bounds& bad) const;
 
@@ -51,6 +67,7 @@ private:
   trial_artifacts& artifacts_;
   job_life life_;
   attempt_progress attempt_;
+  step_number failed_at_ = 0;
 };
 
 }  // namespace troupe

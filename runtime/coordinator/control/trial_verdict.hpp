@@ -22,6 +22,7 @@ public:
   bool pending() const;
   /// The step at which the trial is to stop, while that is decided and not yet recorded.
   std::optional<step_number> stopping_at() const;
+  bool prunes() const { return stop_ && stop_->outcome == trial_outcome::pruned; }
   /// The first rung that the trial has not been promoted at.
   std::optional<step_number> closed_rung() const;
   step_number judged_through() const;

@@ -18,12 +18,20 @@ constexpr std::chrono::milliseconds longest_silence{250};
 
 void consent(tls_stream& stream) { stream.send(as_json(protocol::verdict{})); }
 
+std::set<job_id> inline_jobs_of(const trial_config& config) {
+  std::set<job_id> jobs;
+  for (const auto& [job, scorer] : config.scorers)
+    if (scorer.in_trainer) jobs.insert(job);
+  return jobs;
+}
+
 }  // namespace
 
 node_hub::node_hub(descriptor socket, const credentials& own, const run_plan& plan, handlers hear)
     : run_directory_{plan.directory},
       timeout_secs_{node_timeout_secs(plan.config.first().recovery)},
       hear_{std::move(hear)},
+      inline_jobs_{inline_jobs_of(plan.config.first())},
       catalogue_{plan},
       listener_{
           std::move(socket), {own, tls_context::role::coordinator}, [this](const auto& stream) { serve(stream); }} {}
@@ -163,8 +171,10 @@ void node_hub::check_worker(const std::shared_ptr<tls_stream>& stream, const pro
     throw link_error{"the run has no such worker"};
   // The attempt decides which files are meant, so it must be the very one that the worker was given.
   const bool names_attempt = greeting.wants == purpose::checkpoint || greeting.wants == purpose::put;
-  if (names_attempt &&
-      (greeting.attempt.number == 0 || greeting.attempt != worker->second.job.attempt || greeting.checkpoint.step < 0))
+  const attempt_id& given = worker->second.job.attempt;
+  attempt_id named = greeting.attempt;
+  if (given.job.trains() && inline_jobs_.contains(named.job)) named.job = trainer_job;
+  if (names_attempt && (named.number == 0 || named != given || greeting.checkpoint.step < 0))
     throw link_error{"the worker does not have that job"};
   if (greeting.hash.find_first_not_of("0123456789abcdef") != std::string::npos || greeting.hash.size() > 64)
     throw link_error{"that is no hash"};

@@ -53,6 +53,7 @@ private:
   path run_directory_;
   double timeout_secs_;
   handlers hear_;
+  std::set<job_id> inline_jobs_;
   file_catalogue catalogue_;
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -56,6 +56,16 @@ public:
   using std::runtime_error::runtime_error;
 };
 
+/// A failure whose kind the thrower knows.
+class job_error : public std::runtime_error {
+public:
+  job_error(failure_kind kind, const std::string& text) : std::runtime_error{text}, kind_{kind} {}
+  failure_kind kind() const { return kind_; }
+
+private:
+  failure_kind kind_;
+};
+
 /// A bug in troupe. Exit status 1, and nothing is retried.
 class internal_error : public std::logic_error {
 public:
@@ -105,6 +115,7 @@ inline std::string key_of(const std::exception& error) {
 }
 
 inline failure_kind kind_of(const std::exception& error) {
+  if (const auto* known = dynamic_cast<const job_error*>(&error)) return known->kind();
   if (dynamic_cast<const input_error*>(&error) != nullptr) return failure_kind::bad_input;
   if (dynamic_cast<const storage_error*>(&error) != nullptr) return failure_kind::storage;
   if (dynamic_cast<const damaged_file*>(&error) != nullptr) return failure_kind::damaged_checkpoint;

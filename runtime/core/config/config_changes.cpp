@@ -35,9 +35,10 @@ void compare(key_path& key, const json& before, const json& after, std::vector<d
 bool is_accepted(const difference& change) {
   const std::string key = key_text(change.key);
   if (key.starts_with("task.params") || key.starts_with("sweep.space") || key.starts_with("train.data")) return false;
-  if (matches_any(key, {"recovery.*", "early_stop*", "hook", "checkpoint.keep", "checkpoint.every_secs", "export.*",
-                        "train.log_every", "*.device", "*.threads", "*.node", "task.files", "sweep.max_failed_trials",
-                        "sweep.trial_timeout_secs"}))
+  if (matches_any(key,
+                  {"recovery.*", "early_stop*", "hook", "checkpoint.keep", "checkpoint.every_secs", "export.*",
+                   "train.log_every", "*.device", "*.threads", "*.node", "task.files", "task.directory", "task.python",
+                   "task.preload", "task.env*", "sweep.max_failed_trials", "sweep.trial_timeout_secs"}))
     return true;
   // A limit may be raised or dropped. Whether a new one shortens the run is checked against the trials themselves.
   if (matches_any(key, {"train.max_steps", "train.max_epochs", "sweep.max_trials"}))

@@ -28,6 +28,8 @@ train_config read_train(const section& table, const supervision_defaults& defaul
   train.max_steps = table.maybe<std::int64_t>("max_steps", step_count);
   train.max_epochs = table.maybe<double>("max_epochs", {.low = 0, .high = 1e9, .high_allowed = true});
   train.replicas = table.value("replicas", train.replicas, between(1, 4096));
+  if (defaults.is_script && train.replicas > 1)
+    table.refuse("replicas", "a script runs as one replica", "remove this key");
   train.log_every = table.value("log_every", train.log_every, step_count);
   train.deterministic = table.value("deterministic", train.deterministic);
   train.place = read_placement(table, defaults.device, std::max<std::int64_t>(1, default_threads / train.replicas));
@@ -54,14 +56,33 @@ checkpoint_config read_checkpoint(const section& table, const supervision_defaul
   return checkpoint;
 }
 
-scorer_config read_scorer(const section& table, const supervision_defaults& defaults) {
+scorer_config read_scorer(const section& whole, const supervision_defaults& defaults) {
   scorer_config scorer;
+  scorer.in_trainer = whole.when(defaults.is_script, "a script").value("inline", false);
+  const section table = whole.when(!scorer.in_trainer, "a job that is not inline");
   scorer.latest_only = table.choice("mode", {"every", "latest"}) == "latest";
   scorer.max_backlog = table.value("max_backlog", scorer.max_backlog, between(1, 10'000));
   scorer.start_delay_secs = table.value("start_delay_secs", scorer.start_delay_secs, at_least(0));
   scorer.throttle_secs = table.value("throttle_secs", scorer.throttle_secs, at_least(0));
   scorer.place = read_placement(table, defaults.device, 1);
   return scorer;
+}
+
+/// "valid_loss" and "top5_accuracy" count too.
+bool has_word(const std::string& metric, std::initializer_list<const char*> words) {
+  std::string name = lowercase(metric);
+  std::ranges::replace_if(name, [](char letter) { return std::isalnum(static_cast<unsigned char>(letter)) == 0; }, '_');
+  const std::vector<std::string> parts = split(name, '_');
+  return std::ranges::any_of(words, [&](const char* word) { return std::ranges::count(parts, word) > 0; });
+}
+
+std::optional<std::string> usual_goal(const std::string& metric) {
+  const bool gain = has_word(metric, {"accuracy", "acc", "f1", "auroc", "auc", "auprc", "precision", "recall", "bleu",
+                                      "rouge", "iou", "miou", "dice", "psnr", "ssim", "r2", "reward", "return"});
+  const bool cost =
+      has_word(metric, {"loss", "error", "mse", "rmse", "mae", "nll", "perplexity", "ppl", "wer", "cer", "fid"});
+  if (gain == cost) return std::nullopt;
+  return gain ? "max" : "min";
 }
 
 std::optional<std::string> built_in_goal(const std::string& metric) {
@@ -88,7 +109,7 @@ std::optional<objective_config> read_objective(const section& table, const super
   const std::string metric = slash == std::string::npos ? "" : name->substr(slash + 1);
   // The stored goal is that of the stored metric.
   const std::optional<objective_config> before = previous != nullptr ? objective_in(*previous) : std::nullopt;
-  std::optional<std::string> goal = built_in_goal(metric);
+  std::optional<std::string> goal = defaults.is_script ? usual_goal(metric) : built_in_goal(metric);
   if (before && before->name() == name) goal = before->maximise ? "max" : "min";
   const section with_metric = table.when(name.has_value() || !defaults.scorers_known, "a `metric`");
   goal = goal ? with_metric.dependent("goal", *goal) : with_metric.maybe<std::string>("goal");

@@ -32,6 +32,7 @@ struct checkpoint_config {
 
 /// An evaler or a decoder.
 struct scorer_config {
+  bool in_trainer = false;
   bool latest_only = false;
   std::int64_t max_backlog = 8;
   double start_delay_secs = 0;
@@ -103,7 +104,8 @@ struct supervision_defaults {
   std::optional<step_number> every_steps;
   std::optional<double> every_secs;
   std::optional<job_id> judge;  // The evaler whose loss is the objective, if there are several.
-  bool scorers_known = true;    // If not, the objective is checked once they are.
+  bool is_script = false;
+  bool scorers_known = true;  // If not, the objective is checked once they are.
 };
 
 /// `previous` is the stored config of a run that is being continued.

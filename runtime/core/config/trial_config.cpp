@@ -21,7 +21,8 @@ config_document with_tables_for(const std::vector<job_id>& scorers, config_docum
 }
 
 supervision_defaults script_defaults(const section& root, const std::optional<std::vector<job_id>>& declared) {
-  supervision_defaults defaults{.device = "auto", .every_secs = 600, .scorers_known = declared.has_value()};
+  supervision_defaults defaults{
+      .device = "auto", .every_secs = 600, .is_script = true, .scorers_known = declared.has_value()};
   if (!declared) return defaults;
   if (const auto first = std::ranges::find(*declared, job_role::evaler, &job_id::role); first != declared->end())
     defaults.judge = *first;

@@ -19,6 +19,8 @@ void run_state::apply(const event& fact) {
   } else if (const auto* settled = fact.as<events::config_settled>()) {
     config = settled->config;
     take_config(as_json(settled->config));
+    // With another `log_every`, the same step stands for other steps.
+    for (auto& [id, trial] : trials) trial.losses.clear();
   } else if (fact.trial) {
     trials[*fact.trial].apply(fact.body, objective);
   }

@@ -53,6 +53,7 @@ void trial_state::apply(const event_body& fact, const std::optional<objective_co
             ended.reset();
             halt.reset();
             training_end.reset();
+            script_finished = false;
             // An early stop is judged anew, by the rule as it now stands.
             if (stop && stop->outcome == trial_outcome::early_stopped) stop.reset();
             // The user may have restored a damaged file.
@@ -75,11 +76,18 @@ void trial_state::apply(const event_body& fact, const std::optional<objective_co
           [&](const events::decode_done& e) { add_result(*this, e.job, e.step, e.metrics, objective); },
           [&](const events::rolled_back& e) {
             rollbacks.push_back(e);
+            losses.erase(losses.upper_bound(e.to_step), losses.end());
             training_end.reset();
             std::erase_if(checkpoints,
                           [&](const auto& saved) { return saved.first > e.to_step && !saved.second.scheduled(); });
           },
           [&](const events::training_ended& e) { training_end = e; },
+          [&](const events::progress& e) {
+            losses[e.step] = e.loss;
+            if (losses.size() > losses_remembered) losses.erase(losses.begin());
+          },
+          [&](const events::job_warned& e) { warnings.insert(e.text); },
+          [&](const events::script_finished&) { script_finished = true; },
           [&](const events::halted& e) { halt = e; },
           [&](const events::rung_judged& e) { rungs[e.step] = e; },
           [&](const events::discarded& e) { discard(*this, e); },

@@ -26,6 +26,7 @@ struct job_record {
 struct trial_state {
   /// If exporting falls this far behind the gains, it passes over the older ones.
   static constexpr std::size_t gains_remembered = 4;
+  static constexpr std::size_t losses_remembered = 256;
 
   std::optional<events::trial_started> started;
   std::map<step_number, checkpoint_record> checkpoints;  // Those on disk.
@@ -36,6 +37,9 @@ struct trial_state {
   std::map<step_number, events::rung_judged> rungs;
   std::map<std::string, step_number> exports;
   std::optional<events::training_ended> training_end;
+  std::map<step_number, double> losses;  // The newest logged ones, which a replay has to give again.
+  std::set<std::string> warnings;
+  bool script_finished = false;
   std::optional<events::halted> halt;
   std::optional<events::discarded> stop;
   std::optional<events::trial_ended> ended;

@@ -18,6 +18,7 @@ struct training_position {
   double loss_sum = 0;          // Weighted, since the last progress event.
   double loss_weight = 0;
   std::vector<std::string> non_finite_at_start;  // Masks and the like, which the finiteness check leaves alone.
+  std::map<std::string, weighted_sum> logged;    // Like the loss.
 };
 
 /// What goes into one file.

@@ -1,6 +1,7 @@
 #include "runtime/core/storage/exports.hpp"
 
 #include "messages/json.hpp"
+#include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/storage/checkpoint.hpp"
 #include "runtime/core/storage/run_layout.hpp"
@@ -36,19 +37,33 @@ exported_tensors model_of(const checkpoint_reader& checkpoint) {
   return model;
 }
 
-void write_weights(file_system& files, const path& target, const exported_tensors& tensors, step_number step) {
+std::map<std::string, exported_tensors> modules_of(const checkpoint_reader& checkpoint) {
+  std::map<std::string, exported_tensors> modules;
+  for (const auto& [name, keys] : json_as<module_tensors>(json::parse(checkpoint.index().metadata.at(modules_key)))) {
+    exported_tensors& tensors = modules[name];
+    for (const auto& [key, stored_as] : keys) {
+      const tensor_entry* entry = checkpoint.find(stored_as);
+      ensure(entry != nullptr, "a checkpoint has the tensors that it lists");
+      tensors.push_back({key, {&checkpoint, entry}});
+    }
+  }
+  return modules;
+}
+
+std::string write_weights(file_system& files, const path& target, const exported_tensors& tensors, step_number step) {
   tensor_index weights;
   weights.metadata = {{"format", "pt"}, exported_weights_format.entry(), {"step", std::to_string(step)}};
   for (const auto& [name, source] : tensors) weights.tensors.push_back({name, source.entry->type, source.entry->sizes});
   weights.lay_out();
   const std::map<std::string, exported_tensor> sources{tensors.begin(), tensors.end()};
-  write_safetensors(files, partial_name(target), weights, [&](const auto& sink) {
+  const file_summary written = write_safetensors(files, partial_name(target), weights, [&](const auto& sink) {
     for (const tensor_entry& tensor : weights.tensors) {
       const auto& [file, entry] = sources.at(tensor.name);
       file->stream(*entry, sink);
     }
   });
   publish(files, partial_name(target), target);
+  return written.hash;
 }
 
 void copy_tree(file_system& files, const path& source, const path& target) {
@@ -63,7 +78,7 @@ void copy_tree(file_system& files, const path& source, const path& target) {
 
 }  // namespace
 
-void write_export(file_system& files, const path& run, const export_checkpoint& order) {
+std::string write_export(file_system& files, const path& run, const export_checkpoint& order) {
   const checkpoint_reader checkpoint{files, run / layout::checkpoints(order.trial), order.checkpoint};
   const path folder = run / layout::export_folder(order.trial, order.name);
   make_directories(files, folder);
@@ -75,7 +90,13 @@ void write_export(file_system& files, const path& run, const export_checkpoint& 
   const std::string text = to_text(as_json(description), 1) + "\n";
   const path described = folder / layout::description;
   if (!files.exists(described) || read_whole(files, described) != text) write_atomically(files, described, text);
-  write_weights(files, folder / layout::weights, model_of(checkpoint), order.checkpoint.step);
+  const step_number step = order.checkpoint.step;
+  if (!checkpoint.index().metadata.contains(modules_key))
+    return write_weights(files, folder / layout::weights, model_of(checkpoint), step);
+  std::string hashes;
+  for (const auto& [name, tensors] : modules_of(checkpoint))
+    hashes += write_weights(files, folder / (name + ".safetensors"), tensors, step);
+  return hashes.empty() ? "" : checksum_of(hashes);
 }
 
 void write_winner(file_system& files, const path& run, const export_winner& order) {
@@ -104,6 +125,9 @@ export_description read_export_description(file_system& files, const path& folde
   if (description.format > export_format)
     throw input_error{file.string(), fmt::format("a later troupe wrote this, in format {}", description.format),
                       "upgrade troupe"};
+  if (const json task = as_json(description.task); task.is_object() && task.value("kind", json{}) == "script")
+    throw input_error{folder.string(), "these are a script's weights, and only the script knows its model",
+                      "load them with model.load_state_dict(safetensors.torch.load_file(FILE))"};
   return description;
 }
 

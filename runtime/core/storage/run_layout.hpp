@@ -35,6 +35,7 @@ inline std::string trial_config(trial_id id) { return trial(id) + "/" + config; 
 inline std::string checkpoints(trial_id id) { return trial(id) + "/checkpoints"; }
 inline std::string exports(trial_id id) { return trial(id) + "/exports"; }
 inline std::string logs(trial_id id) { return trial(id) + "/logs"; }
+inline std::string own_files(trial_id id) { return trial(id) + "/files"; }
 inline std::string all_decodes(trial_id id) { return trial(id) + "/decodes"; }
 
 /// The name of a checkpoint's own file, and that of a part, which several checkpoints may share.

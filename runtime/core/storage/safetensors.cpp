@@ -54,8 +54,9 @@ std::int64_t tensor_index::lay_out() {
   return offset;
 }
 
-void write_safetensors(file_system& files, const path& file, const tensor_index& index, const byte_producer& data) {
-  write_safetensors([&](const std::string& /*hash*/) { return files.open_for_writing(file, 0); }, index, data);
+file_summary write_safetensors(file_system& files, const path& file, const tensor_index& index,
+                               const byte_producer& data) {
+  return write_safetensors([&](const std::string& /*hash*/) { return files.open_for_writing(file, 0); }, index, data);
 }
 
 file_summary write_safetensors(const std::function<std::unique_ptr<writable_file>(const std::string& hash)>& open,

@@ -45,7 +45,8 @@ struct file_summary {
 /// before what it covers.
 file_summary write_safetensors(const std::function<std::unique_ptr<writable_file>(const std::string& hash)>& open,
                                const tensor_index& index, const byte_producer& data);
-void write_safetensors(file_system& files, const path& file, const tensor_index& index, const byte_producer& data);
+file_summary write_safetensors(file_system& files, const path& file, const tensor_index& index,
+                               const byte_producer& data);
 
 /// Every failure, a missing file included, is a `damaged_file`.
 class safetensors_reader {

@@ -14,6 +14,11 @@
 namespace troupe {
 namespace {
 
+// The default path of OpenSSL's config is compiled in, and in a wheel it is one of the machine that built it.
+[[gnu::constructor]] void ignore_default_openssl_config() {
+  if (std::getenv("OPENSSL_CONF") == nullptr) OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, nullptr);
+}
+
 using key_pointer = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
 using certificate_pointer = std::unique_ptr<X509, decltype(&X509_free)>;
 

@@ -33,6 +33,11 @@ std::multimap<pid_t, pid_t> children_by_parent() {
   return children;
 }
 
+/// LLVM's OpenMP removes this only when its process exits in the ordinary way.
+void remove_openmp_mark(pid_t ended) {
+  ::unlink(("/dev/shm/__KMP_REGISTERED_LIB_" + std::to_string(ended) + "_" + std::to_string(::getuid())).c_str());
+}
+
 [[noreturn]] void exit_as(int status) {
   if (WIFEXITED(status)) std::_Exit(WEXITSTATUS(status));
   const rlimit no_core{};
@@ -53,6 +58,7 @@ std::multimap<pid_t, pid_t> children_by_parent() {
     if (::sigwaitinfo(&awaited, nullptr) == end_worker_signal) ::kill(worker, SIGKILL);
     int status = 0;
     for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+      remove_openmp_mark(ended);
       if (ended != worker) continue;
       end_descendants();
       exit_as(status);
@@ -86,7 +92,8 @@ void end_descendants(pid_t spared) {
     for (const pid_t pid : left) ::kill(pid, SIGKILL);
     any = !left.empty();
     if (any) std::this_thread::sleep_for(1ms);
-    for (const pid_t pid : left) ::waitpid(pid, nullptr, WNOHANG);
+    for (const pid_t pid : left)
+      if (::waitpid(pid, nullptr, WNOHANG) == pid) remove_openmp_mark(pid);
   }
 }
 

@@ -11,6 +11,9 @@ inline path installed_file(const std::string& name) {
   return name.starts_with("lib") ? bin.parent_path() / "lib" / "troupe" / name : bin / name;
 }
 
+/// An installation from the wheel has none.
+inline bool has_libtorch_worker() { return real_file_system().exists(installed_file("troupe-worker")); }
+
 inline path worker_program(engine_kind engine) {
   return installed_file(engine == engine_kind::script ? "troupe-script-worker" : "troupe-worker");
 }

@@ -30,8 +30,31 @@ sigset_t signal_set_of(std::initializer_list<int> numbers) {
   return set;
 }
 
-/// Returns an errno. posix_spawn, because a forked child would hold the other workers' sockets open until its exec.
-int spawn(const process_spec& spec, pid_t& pid) {
+std::vector<std::string> environment_with(const std::map<std::string, std::string>& changes) {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry)
+    if (const std::string text = *entry; !changes.contains(text.substr(0, text.find('=')))) entries.push_back(text);
+  for (const auto& [name, value] : changes) entries.push_back(name + "=" + value);
+  return entries;
+}
+
+std::vector<char*> pointers_to(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+process_end describe(const siginfo_t& status) {
+  if (status.si_code != CLD_EXITED) return {false, killed_by(status.si_status)};
+  return {status.si_status == 0, fmt::format("exited with status {}", status.si_status)};
+}
+
+}  // namespace
+
+// posix_spawn, because a forked child would hold the other workers' sockets open until its exec.
+int spawn_process(const process_spec& spec, pid_t& pid) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   if (spec.input) {
@@ -56,25 +79,19 @@ int spawn(const process_spec& spec, pid_t& pid) {
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
   std::vector<std::string> words = spec.command;
-  std::vector<char*> arguments;
-  arguments.reserve(words.size() + 1);
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  const int problem = ::posix_spawnp(&pid, arguments.front(), &actions, &attributes, arguments.data(), environ);
+  std::vector<std::string> entries = environment_with(spec.environment);
+  const int problem = ::posix_spawnp(&pid, words.front().c_str(), &actions, &attributes, pointers_to(words).data(),
+                                     pointers_to(entries).data());
   posix_spawn_file_actions_destroy(&actions);
   posix_spawnattr_destroy(&attributes);
   return problem;
 }
 
-process_end describe(const siginfo_t& status) {
-  if (status.si_code == CLD_EXITED)
-    return {status.si_status == 0, fmt::format("exited with status {}", status.si_status)};
-  const char* name = ::sigabbrev_np(status.si_status);
-  return {false, name != nullptr ? fmt::format("was killed by SIG{}", name)
-                                 : fmt::format("was killed by signal {}", status.si_status)};
+std::string killed_by(int signal_number) {
+  const char* name = ::sigabbrev_np(signal_number);
+  return name != nullptr ? fmt::format("was killed by SIG{}", name)
+                         : fmt::format("was killed by signal {}", signal_number);
 }
-
-}  // namespace
 
 class process_table::state {
 public:
@@ -138,7 +155,7 @@ private:
   void start_now(ticket number, const process_spec& spec, const std::function<void(process_end)>& on_end) {
     if (spec.is_worker ? workers_closed_ : all_closed_) return;
     child started{.is_worker = spec.is_worker, .on_end = on_end};
-    if (const int problem = spawn(spec, started.pid); problem != 0)
+    if (const int problem = spawn_process(spec, started.pid); problem != 0)
       return on_end({false, fmt::format("could not be started: {}: {}", spec.command.front(), error_text(problem))});
     if (spec.timeout) {
       started.timer = std::make_unique<asio::steady_timer>(context_, *spec.timeout);

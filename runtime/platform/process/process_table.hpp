@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 
 #include "runtime/core/base/clock.hpp"
@@ -20,6 +21,7 @@ struct process_spec {
   descriptor input;                  // None: /dev/null.
   descriptor channel;
   std::optional<duration> timeout;
+  std::map<std::string, std::string> environment;  // On top of ours.
   /// A worker: it unblocks the stop signals itself once it ignores them, and runs under a keeper.
   bool is_worker = false;
 };
@@ -52,6 +54,12 @@ private:
   class state;
   std::unique_ptr<state> state_;
 };
+
+/// For a process that has no table of children. Returns an errno.
+int spawn_process(const process_spec& spec, pid_t& pid);
+
+/// "was killed by SIGKILL".
+std::string killed_by(int signal_number);
 
 /// Two connected sockets. Throws `link_error`.
 std::pair<descriptor, descriptor> socket_pair();

@@ -40,6 +40,7 @@ void apply_to_trial(const event& fact, trial_history& trial) {
           [&](const events::progress& e) {
             trial.charts["loss"][trainer].add(e.step, e.loss);
             trial.charts["learning rate"][trainer].add(e.step, e.learning_rate);
+            add_values(trial, trainer, e.step, e.metrics);
             if (e.step == e.last_step) trial.lanes[trainer].end(time);
           },
           [&](const events::job_started& e) {
@@ -50,7 +51,8 @@ void apply_to_trial(const event& fact, trial_history& trial) {
           [&](const events::job_status& e) {
             if (e.state == job_state::ready) return trial.lanes[e.job].end(time);
             const char* kind = is_waiting(e.state) ? "waiting" : "loading";
-            trial.lanes[e.job].begin(time, e.state == job_state::training ? "working" : kind, e.text);
+            trial.lanes[e.job].begin(
+                time, e.state == job_state::training || e.state == job_state::finishing ? "working" : kind, e.text);
           },
           [&](const events::eval_started& e) {
             trial.lanes[e.job].begin(time, "working", fmt::format("step {}", e.step));
@@ -65,6 +67,11 @@ void apply_to_trial(const event& fact, trial_history& trial) {
           [&](const events::rolled_back& e) {
             trial.lanes[trainer].note(
                 time, "rollback", fmt::format("rolled back from step {} to {}: {}", e.from_step, e.to_step, e.reason));
+          },
+          [&](const events::replay_differs& e) {
+            trial.lanes[trainer].note(
+                time, "lost",
+                fmt::format("the replay of step {} gave a loss of {}, and it was {}", e.step, e.now, e.was));
           },
           [&](const events::halted& e) {
             trial.lanes[trainer].end(time);

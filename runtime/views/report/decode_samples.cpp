@@ -14,10 +14,15 @@ std::vector<decode_sample> read_decode_samples(const path& file, std::size_t mos
   std::vector<decode_sample> samples;
   std::ifstream in{file};
   for (std::string line; samples.size() < most && std::getline(in, line);) {
-    const json row = json::parse(line, nullptr, false);
-    if (row.is_object())
-      samples.push_back({row.value("row", std::int64_t{0}), shown(row.value("reference", json{})),
-                         shown(row.value("prediction", json{}))});
+    json row = json::parse(line, nullptr, false);
+    if (!row.is_object()) continue;
+    decode_sample& sample = samples.emplace_back();
+    sample.row = row["row"].is_number_integer() ? row["row"].get<std::int64_t>() : std::ssize(samples) - 1;
+    if (row.contains("reference")) sample.reference = shown(row["reference"]);
+    row.erase("row");
+    row.erase("reference");
+    // A script's decoder names its own fields.
+    sample.prediction = shown(row.size() == 1 ? row.front() : row);
   }
   return samples;
 }

@@ -39,6 +39,16 @@ std::string notable(const event& fact) {
             return fmt::format("node {} joined with {}", e.node, counted(e.slots, "slot"));
           },
           [](const events::node_lost& e) { return fmt::format("node {} was lost: {}", e.node, e.reason); },
+          [](const events::job_warned& e) { return "warning: " + indented(e.text); },
+          [](const events::replay_differs& e) {
+            return fmt::format(
+                "warning: the replay of step {} gave a loss of {}, and it was {}; `troupe verify` looks for the cause",
+                e.step, e.now, e.was);
+          },
+          [](const events::script_finished& e) {
+            const std::string output{trimmed(e.output)};
+            return output.empty() ? "" : "after its loop, the script printed:\n    " + indented(output);
+          },
           [](const events::halted& e) { return "halted: " + e.reason; },
           [](const events::trial_ended& e) {
             const std::string best = e.best ? fmt::format("; best {:.4g} at step {}", e.best->value, e.best->step) : "";
@@ -61,8 +71,9 @@ std::string event_lines::routine(const event& fact) {
           [&](const events::progress& e) {
             if (fact.time - last_progress_at_ < progress_interval_secs && e.step != e.last_step) return std::string{};
             last_progress_at_ = fact.time;
-            return fmt::format("step {}{}  epoch {}  loss {:.4g}  rate {:.3g}  {:.0f} steps/s", e.step,
-                               e.last_step ? fmt::format("/{}", *e.last_step) : "", e.epoch, e.loss, e.learning_rate,
+            return fmt::format("step {}{}  epoch {}  loss {:.4g}  {}rate {:.3g}  {:.0f} steps/s", e.step,
+                               e.last_step ? fmt::format("/{}", *e.last_step) : "", e.epoch, e.loss,
+                               e.metrics.empty() ? "" : metrics_text(e.metrics) + "  ", e.learning_rate,
                                e.steps_per_sec);
           },
           [](const events::job_started& e) {

@@ -68,7 +68,7 @@ std::string length_text(const trial_plan& trial) {
 
 void add_script_rows(const trial_plan& trial, const task_inspected& found, report_rows& rows) {
   const script_facts& script = found.script.value();
-  if (script.data_length) rows.push_back({"data", counted(*script.data_length, "item") + " to a pass"});
+  if (script.data_length) rows.push_back({"data", fmt::format("{} batches to a pass", *script.data_length)});
   rows.push_back({"state", joined(keys_of(script.state)) + "; " + counted(found.parameters, "parameter")});
   rows.push_back({"steps", length_text(trial)});
 }
@@ -82,7 +82,8 @@ std::string plan_report(const run_plan& plan) {
     rows.push_back({"sweep", counted(plan.config.trials(), "trial") + "; the lines below are for the first"});
   (trial.config.engine() == engine_kind::script ? add_script_rows : add_torch_rows)(trial, first_inspection(plan),
                                                                                     rows);
-  rows.push_back({"disk", disk_text(plan, trial)});
+  rows.push_back({"disk", disk_text(plan, trial) +
+                              (first_inspection(plan).script ? "; more once the optimizers have state" : "")});
   return to_toml(plan.resolved()) + "\n" + table_text(rows, "# ");
 }
 
@@ -95,8 +96,9 @@ std::string plan_headline(const run_plan& plan) {
                      length_text(trial), fmt::join(plan.jobs.empty() ? trial.config.jobs() : plan.jobs, ", "));
 }
 
-std::vector<std::string> plan_warnings(const run_plan& plan) {
-  std::vector<std::string> warnings = first_inspection(plan).notes;
+std::vector<std::string> plan_warnings(const run_plan& plan, bool with_scripts_own) {
+  std::vector<std::string> warnings;
+  if (with_scripts_own || !first_inspection(plan).script) warnings = first_inspection(plan).notes;
   const trial_config& config = plan.config.first();
   if (config.early_stop && config.objective && config.scorers.at(config.objective->job).skips())
     warnings.push_back(

@@ -101,6 +101,8 @@ private:
       if (last) figures.push_back(time_span(static_cast<double>(*last - step) / speed) + " left");
       figures.push_back(fmt::format("{:.{}f} steps/s", speed, speed < 10 ? 2 : 0));
     }
+    if (progress)
+      for (const auto& metric : progress->metrics) figures.push_back(metrics_text({metric}));
     const std::string label = run_.state.sweep ? fmt::format("trial {}", id) : "training";
     const int column = width_ >= 80 ? 18 : static_cast<int>(label.size());
     const int bar = std::clamp(width_ - column - 56, std::min(8, width_ / 5), 40);

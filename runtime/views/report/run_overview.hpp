@@ -34,6 +34,8 @@ struct trial_activity {
   std::map<job_id, job_activity> statuses;  // While the trial runs.
   std::map<job_id, events::eval_done> latest;
   int lost_jobs = 0;
+  std::optional<events::replay_differs> inexact_replay;  // The first.
+  std::string final_fingerprint;
   double steps_per_sec = 0;  // Smoothed.
 };
 

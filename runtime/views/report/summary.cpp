@@ -37,10 +37,19 @@ table_rows trial_details(const run_overview& run, trial_id id) {
   if (!trial.rollbacks.empty() || activity.lost_jobs > 0)
     rows.push_back(
         {"trouble", counted(std::ssize(trial.rollbacks), "rollback") + ", " + counted(activity.lost_jobs, "lost job")});
-  for (const char* name : {layout::best_export, layout::final_export})
+  const std::optional<script_facts>& script = run.state.started.value().script;
+  if (script && !script->exact)
+    rows.push_back({"not exact", "the script says exact=False, so replays were not compared"});
+  if (const auto& replay = activity.inexact_replay)
+    rows.push_back(
+        {"not exact",
+         fmt::format("a replay of step {} gave another loss; `troupe verify` looks for the cause", replay->step)});
+  for (const char* name : {layout::best_export, layout::final_export}) {
+    const path folder = run.directory / layout::export_folder(id, name);
+    // A script's export has a file for each module.
     if (trial.exports.contains(name))
-      rows.push_back({fmt::format("{} weights", name),
-                      (run.directory / layout::export_folder(id, name) / layout::weights).string()});
+      rows.push_back({fmt::format("{} weights", name), script ? folder : folder / layout::weights});
+  }
   return rows;
 }
 
@@ -74,6 +83,11 @@ std::string sweep_text(const run_overview& run, std::size_t most_trials) {
   std::string text =
       fmt::format("{}: {}; {} of {} trials started ({})\n{}", run.directory.string(), name_of(run.run_condition()),
                   order.size(), run.state.started.value().trials, joined(counts), table_text(rows));
+  const auto inexact =
+      std::ranges::count_if(run.activity, [](const auto& trial) { return trial.second.inexact_replay.has_value(); });
+  if (inexact > 0) text += fmt::format("not exact: in {}, a replay gave another loss\n", counted(inexact, "trial"));
+  if (const auto& script = run.state.started->script; script && !script->exact)
+    text += "not exact: the script says exact=False, so replays were not compared\n";
   if (order.size() > most_trials)
     text += fmt::format("  ... and {} more; `troupe status` lists them all\n", order.size() - most_trials);
   if (run.state.ended && run.state.ended->best_trial && run.state.ended->outcome != run_outcome::interrupted)
@@ -131,6 +145,25 @@ std::string summary_text(const run_overview& run, std::size_t most_trials) {
   if (now == condition::interrupted || now == condition::killed) text += "the same `troupe run` command continues it\n";
   if (now == condition::partial) text += "`troupe run` with the other jobs, or without --jobs, finishes it\n";
   return text;
+}
+
+std::vector<std::string> closing_warnings(const run_overview& run) {
+  if (!run.state.started || !run.state.started->script) return {};
+  std::map<std::string, trial_id> by_weights;
+  for (const auto& [id, activity] : run.activity) {
+    if (activity.final_fingerprint.empty()) continue;
+    const trial_id twin = by_weights.try_emplace(activity.final_fingerprint, id).first->second;
+    const json own = as_json(run.state.trials.at(id).started.value().params);
+    const json other = as_json(run.state.trials.at(twin).started.value().params);
+    std::vector<std::string> keys;
+    for (const auto& [key, value] : own.items())
+      if (other.value(key, json{}) != value && (key.starts_with("task.") || key == "seed")) keys.push_back(key);
+    if (!keys.empty())
+      return {fmt::format(
+          "trials {} and {} ended with the same weights, though they differ in {}: the script has ignored that", twin,
+          id, joined(keys))};
+  }
+  return {};
 }
 
 json summary_json(const run_overview& run) {

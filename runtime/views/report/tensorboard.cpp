@@ -67,31 +67,30 @@ void tensorboard_view::write(const event& fact, trial_id trial) {
   if (const auto voided = voided_by(fact))
     for (auto& [job, file] : files_[trial])
       if (voided->covers(job)) file.rewind(voided->after_step);
-  std::visit(overloaded{
-                 [&](const events::trial_started&) {
-                   if (const path config = run_ / layout::trial_config(trial); real_file_system().exists(config))
-                     file_for(fact, trainer).add_text(fact.time, 0, "config", read_whole(real_file_system(), config));
-                 },
-                 [&](const events::progress& e) {
-                   file_for(fact, trainer)
-                       .add_scalars(
-                           fact.time, e.step,
-                           {{"loss", e.loss}, {"learning_rate", e.learning_rate}, {"steps_per_sec", e.steps_per_sec}});
-                 },
-                 [&](const events::eval_done& e) { file_for(fact, e.job).add_scalars(fact.time, e.step, e.metrics); },
-                 [&](const events::decode_done& e) {
-                   tensorboard_file& file = file_for(fact, e.job);
-                   file.add_scalars(fact.time, e.step, e.metrics);
-                   file.add_text(fact.time, e.step, "samples",
-                                 samples_text(run_ / layout::decode(trial, e.job, e.step)));
-                 },
+  std::visit(
+      overloaded{
+          [&](const events::trial_started&) {
+            if (const path config = run_ / layout::trial_config(trial); real_file_system().exists(config))
+              file_for(fact, trainer).add_text(fact.time, 0, "config", read_whole(real_file_system(), config));
+          },
+          [&](const events::progress& e) {
+            metric_map values{{"loss", e.loss}, {"learning_rate", e.learning_rate}, {"steps_per_sec", e.steps_per_sec}};
+            values.insert(e.metrics.begin(), e.metrics.end());
+            file_for(fact, trainer).add_scalars(fact.time, e.step, values);
+          },
+          [&](const events::eval_done& e) { file_for(fact, e.job).add_scalars(fact.time, e.step, e.metrics); },
+          [&](const events::decode_done& e) {
+            tensorboard_file& file = file_for(fact, e.job);
+            file.add_scalars(fact.time, e.step, e.metrics);
+            file.add_text(fact.time, e.step, "samples", samples_text(run_ / layout::decode(trial, e.job, e.step)));
+          },
 
-                 [&](const events::trial_ended&) {
-                   for (auto& [job, file] : files_[trial]) file.flush();
-                 },
-                 [](const auto&) {},
-             },
-             fact.body);
+          [&](const events::trial_ended&) {
+            for (auto& [job, file] : files_[trial]) file.flush();
+          },
+          [](const auto&) {},
+      },
+      fact.body);
 }
 
 }  // namespace troupe

@@ -14,6 +14,10 @@ inline std::optional<std::string> why_bad(const step_outcome& outcome, const rec
   if (loss > recovery.loss_upper_bound && outcome.step >= recovery.begin_steps)
     return fmt::format("the loss is {:.6g}, above loss_upper_bound = {}", loss, recovery.loss_upper_bound);
   if (!outcome.gradients_finite) return fmt::format("a gradient is not finite, at a loss of {:.6g}", loss);
+  for (const auto& [name, value] : outcome.logged)
+    if (name.ends_with("loss") && !std::isfinite(value))
+      return fmt::format("{} is {}", name, std::isnan(value) ? "nan" : fmt::to_string(value));
+  if (!outcome.non_finite.empty()) return outcome.non_finite + " is not finite";
   return std::nullopt;
 }
 

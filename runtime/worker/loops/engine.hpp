@@ -3,9 +3,10 @@
 
 #include <variant>
 
-#include "messages/jobs.hpp"
+#include "runtime/core/base/errors.hpp"
 #include "runtime/core/config/trial_config.hpp"
 #include "runtime/core/storage/checkpoint.hpp"
+#include "runtime/worker/loops/job_report.hpp"
 #include "runtime/worker/loops/rendezvous.hpp"
 
 namespace troupe {
@@ -19,10 +20,15 @@ struct job_setup {
   std::shared_ptr<rendezvous> meeting;
   /// Has the job's thread ask again after an `under_way`. Any thread may call it.
   std::function<void()> wake;
+  report_sink report;
+  script_context script;
+  step_number careful_through = 0;
 };
 
 /// Another process is doing what was asked, and the model calls `wake` when it has news.
-struct under_way {};
+struct under_way {
+  bool waits_for_troupe = false;  // It has sent `result_wanted`, and its silence is no hang.
+};
 
 /// The model has now made this step.
 struct stepped {
@@ -30,6 +36,16 @@ struct stepped {
   batch_number next_batch = 0;
   bool last = false;
   bool wants_checkpoint = false;  // A scheduled one, at a step that nobody could name beforehand.
+};
+
+/// A failure among several steps that were under way.
+class failure_at_step : public job_error {
+public:
+  failure_at_step(failure_kind kind, const std::string& text, step_number step) : job_error{kind, text}, step_{step} {}
+  step_number step() const { return step_; }
+
+private:
+  step_number step_;
 };
 
 /// There is no batch for another step.
@@ -45,6 +61,30 @@ struct step_outcome {
   double loss = 0;
   double weight = 0;
   bool gradients_finite = true;
+  metric_map logged;       // Besides the loss.
+  std::string non_finite;  // What else the step is known to have spoilt.
+};
+
+/// A piece of the work is done, and there is more.
+struct partly_scored {};
+
+struct scored {
+  metric_map metrics;
+  std::int64_t examples = 0;
+};
+
+using scoring_result = std::variant<scored, partly_scored, under_way>;
+
+/// A model with the data that an evaler or a decoder runs it on.
+class scoring_model {
+public:
+  virtual ~scoring_model() = default;
+
+  /// A decoder appends a line of JSON for each row to `rows`, which lasts until the checkpoint is scored.
+  virtual void begin(const checkpoint_reader& checkpoint, writable_file* rows) = 0;
+  virtual scoring_result advance() = 0;
+  /// Throws if a process that is waiting for its next task has failed.
+  virtual void check_idle() {}
 };
 
 /// A model with its optimizer and training data. It chooses its own batches and rates, and says where its data stands
@@ -72,26 +112,21 @@ public:
   virtual void restore(const checkpoint_reader& from) = 0;
   /// For a replica other than rank 0: does what rank 0 does, step by step, until the process is ended.
   virtual void follow(const std::function<void(step_number)>& on_step) = 0;
-};
 
-/// A piece of the work is done, and there is more.
-struct partly_scored {};
+  // The rest is for a model that lives in a process of its own, as a script's does.
 
-struct scored {
-  metric_map metrics;
-  std::int64_t examples = 0;
-};
-
-using scoring_result = std::variant<scored, partly_scored, under_way>;
-
-/// A model with the data that an evaler or a decoder runs it on.
-class scoring_model {
-public:
-  virtual ~scoring_model() = default;
-
-  /// A decoder appends a line of JSON for each row to `rows`, which lasts until the checkpoint is scored.
-  virtual void begin(const checkpoint_reader& checkpoint, writable_file* rows) = 0;
-  virtual scoring_result advance() = 0;
+  /// Throws if that process has failed while it was waiting for its next task.
+  virtual void check_idle() {}
+  /// False once only a new process could be restored.
+  virtual bool can_restore() const { return true; }
+  virtual void give_result(const result_given& /*result*/) {}
+  /// Scores with the model's own tensors, so `resume_after_scoring` has to follow before the next step.
+  virtual std::unique_ptr<scoring_model> inline_scorer(const job_id& /*job*/) { return nullptr; }
+  virtual void resume_after_scoring(const checkpoint_reader& /*own*/) {}
+  virtual void begin_finishing(const finish_training& /*order*/, const checkpoint_reader& /*last*/,
+                               const checkpoint_reader* /*best*/) {}
+  /// What the code after the loop has printed. None while it is under way.
+  virtual std::optional<std::string> finish() { return std::string{}; }
 };
 
 /// What a process that works for a job shows of itself.
@@ -110,6 +145,8 @@ public:
   /// Unless `fresh`, a checkpoint is about to be restored.
   virtual std::unique_ptr<training_model> make_training_model(const job_setup& setup, bool fresh) = 0;
   virtual std::unique_ptr<scoring_model> make_scoring_model(const job_setup& setup) = 0;
+  /// Whether tasks run in processes of their own, each of which ends with its model.
+  virtual bool isolates_tasks() const { return false; }
   /// Any thread may call this.
   virtual child_vitals child() const { return {}; }
 };

@@ -26,7 +26,8 @@ void job_thread::post(std::function<void()> piece) {
     try {
       if (!self->over_) piece();
     } catch (const std::exception& error) {
-      self->fail(error, self->step());
+      if (self->isolated_) self->work_.reset();
+      self->fail(error, self->step(), self->isolated_);
     }
     self->vitals_.loading = false;
     ++self->done_;
@@ -59,11 +60,12 @@ bool job_thread::alive(const child_vitals& child, const std::function<bool()>& b
   return moved || idle || ((vitals_.loading || (awaiting && child.loading)) && busy());
 }
 
-void job_thread::fail(const std::exception& error, step_number step) {
+void job_thread::fail(const std::exception& error, step_number step, bool worker_is_sound) {
   constexpr std::size_t longest_text = 16 << 10;
   const bool was_over = over_.exchange(true);
   if (!was_over)
-    report_(job_failed{attempt_, kind_of(error), step, abridged(error.what(), longest_text), key_of(error)});
+    report_(job_failed{attempt_, kind_of(error), step, abridged(error.what(), longest_text), key_of(error),
+                       worker_is_sound});
 }
 
 }  // namespace troupe

@@ -9,11 +9,6 @@
 
 namespace troupe {
 
-using job_report =
-    std::variant<job_ready, training_progress, training_paused, training_ended, checkpoint_written, loss_out_of_bounds,
-                 eval_started, eval_done, decode_done, job_failed, job_stopped, rendezvous_entry>;
-using report_sink = std::function<void(job_report)>;
-
 /// What the job's thread shows to the watchdog.
 struct job_vitals {
   std::atomic<step_number> step = 0;   // Being worked on.
@@ -34,8 +29,9 @@ public:
 /// `job_failed`, after which nothing more runs.
 class job_thread : public std::enable_shared_from_this<job_thread> {
 public:
-  job_thread(executor& compute, attempt_id attempt, report_sink report)
-      : compute_{compute}, attempt_{std::move(attempt)}, report_{std::move(report)} {}
+  /// With `isolated`, the task runs in a process that ends with the work, so a failure leaves the worker sound.
+  job_thread(executor& compute, attempt_id attempt, report_sink report, bool isolated)
+      : compute_{compute}, attempt_{std::move(attempt)}, report_{std::move(report)}, isolated_{isolated} {}
 
   void start(std::function<std::unique_ptr<job_work>(job_vitals&)> make);
   void command(std::function<void(job_work&)> act);
@@ -46,7 +42,7 @@ public:
   bool over() const { return over_; }
   step_number step() const { return vitals_.step; }
 
-  void fail(const std::exception& error, step_number step);
+  void fail(const std::exception& error, step_number step, bool worker_is_sound = false);
 
 private:
   void post(std::function<void()> piece);
@@ -55,6 +51,7 @@ private:
   executor& compute_;
   attempt_id attempt_;
   report_sink report_;
+  bool isolated_;
   job_vitals vitals_;
   std::unique_ptr<job_work> work_;
   bool advancing_ = false;

@@ -15,9 +15,11 @@ struct job_tools {
 };
 
 inline job_setup setup_for(const start_job& start, const job_tools& tools) {
-  job_setup setup{
-      start.attempt, parse_trial_config(start.config), start.run_directory, start.data, start.place, tools.meeting,
-      tools.wake};
+  job_setup setup{start.attempt,       parse_trial_config(start.config),
+                  start.run_directory, start.data,
+                  start.place,         tools.meeting,
+                  tools.wake,          tools.report,
+                  start.script,        start.start.careful_through};
   tools.files.prepare_job_files(setup);
   return setup;
 }

@@ -66,8 +66,22 @@ void remote_files::prepare_job_files(job_setup& setup) {
   const auto manifest = json_as<protocol::file_list>(ask({.wants = purpose::manifest})->receive());
   real_file_system().remove(mirror_of(""));
   for (const std::string& name : manifest.for_every_job) fetch(manifest.files.at(name), mirror_of(name));
-  auto& config = std::get<torch_config>(setup.config.engine_config);
-  for (std::string* name : data_of(config, setup.attempt.job)) {
+  if (auto* script = std::get_if<script_config>(&setup.config.engine_config))
+    return point_at_mirror(*script, setup.script);
+  point_at_mirror(std::get<torch_config>(setup.config.engine_config), setup.attempt.job, manifest);
+}
+
+/// A script stays in its own folder if this machine has that and `task.files` names nothing to bring.
+void remote_files::point_at_mirror(script_config& script, script_context& context) const {
+  context.code_copy = mirror_of(context.code_copy);
+  if (script.files.empty() && real_file_system().exists(script.directory)) return;
+  for (std::string* name : {&script.file, &script.directory, &context.code_root})
+    if (!name->empty()) *name = mirror_of(*name);
+  make_directories(real_file_system(), script.directory);
+}
+
+void remote_files::point_at_mirror(torch_config& config, const job_id& job, const protocol::file_list& manifest) {
+  for (std::string* name : data_of(config, job)) {
     if (name->empty()) continue;
     for (const auto& [published, entry] : manifest.files)
       if (published == *name || published.starts_with(*name + "/")) fetch(entry, mirror_of(published));
@@ -83,7 +97,8 @@ std::unique_ptr<writable_file> remote_files::stage(const path& /*run*/, const at
 }
 
 checkpoint_reader remote_files::open(const job_setup& job, const checkpoint_ref& checkpoint) {
-  const path folder = membership_.scratch / "checkpoint";
+  // The one before stays, since a script ends with both its best and its last.
+  const path folder = membership_.scratch / fmt::format("checkpoint-{}", checkpoints_fetched_++ % 2);
   real_file_system().remove(folder);
   try {
     const auto list = json_as<protocol::file_list>(

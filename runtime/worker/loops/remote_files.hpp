@@ -30,12 +30,15 @@ public:
 private:
   std::unique_ptr<tls_stream> ask(protocol::greeting request) const;
   void fetch(const protocol::file_entry& entry, const path& name);
+  void point_at_mirror(torch_config& config, const job_id& job, const protocol::file_list& manifest);
+  void point_at_mirror(script_config& script, script_context& context) const;
   path mirror_of(const std::string& name) const;
 
   node_membership membership_;
   worker_id worker_;
   coordinator_link coordinator_;
   blob_cache cache_;
+  int checkpoints_fetched_ = 0;
 };
 
 }  // namespace troupe

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/worker/loops/job_tools.hpp"
+#include "runtime/worker/loops/scoring_pass.hpp"
 
 namespace troupe {
 
@@ -20,10 +20,10 @@ private:
   job_setup setup_;
   job_tools tools_;
   job_vitals& vitals_;
-  std::unique_ptr<writable_file> rows_;
+
   std::unique_ptr<scoring_model> model_;
   step_number step_ = 0;  // Of the last offer.
-  bool scoring_ = false;
+  std::optional<scoring_pass> pass_;
   bool stopping_ = false;
 };
 

@@ -70,6 +70,11 @@ void training_loop::on(const stop_job& order) {
   model_->pause();
 }
 
+void training_loop::on(const park_trainer& /*order*/) {
+  parked_ = true;
+  model_->pause();
+}
+
 void training_loop::on(const snapshot_released& released) {
   ensure(writing_.has_value(), "a snapshot is released only once it was handed over");
   const checkpoint_kind kind = writing_->kind;
@@ -90,8 +95,11 @@ bool training_loop::needs_scheduled_checkpoint() const {
 }
 
 bool training_loop::advance() {
-  if (awaiting_roll_back_ || (stopping_ && !save_before_stopping_)) return false;
-  if (stepping_) return step();
+  if (errands_.finished() || (stopping_ && !save_before_stopping_)) return false;
+  if (parked_) return advance_parked();
+  if (awaiting_roll_back_) return false;
+  // The result that a step waits for never comes if its checkpoint has turned out to be bad.
+  if (stepping_ && !(bad_ && waits_for_result_)) return step();
   if (bad_ || error_) {
     // The checkpoint being written is the one to go back to, unless it turns out to hold an earlier bad step.
     if (!writing_) report_trouble();
@@ -101,8 +109,26 @@ bool training_loop::advance() {
   if (position_.step > saved_step_ && resume_save_wanted_ && (stopping_ || !writing_))
     return save(checkpoint_kind::resume);
   if (stopping_) return false;
+  if (errands_.any() && position_.step == saved_step_) return !writing_ && errands_.advance(saved_step_);
   const bool at_end = mark_ == step_mark::last || mark_ == step_mark::data_ended;
   if (!at_end && position_.step < permit_.step && checkpoints_ < permit_.checkpoints) return step();
+  return rest();
+}
+
+bool training_loop::advance_parked() {
+  if (stepping_) return step();
+  if (stopping_ || writing_ || !errands_.any()) return false;
+  if (error_) throw job_error{failure_kind::needs_restart, "the script failed in a step that no longer counts"};
+  return errands_.advance(std::nullopt);
+}
+
+bool training_loop::rest() {
+  try {
+    model_->check_idle();
+  } catch (const std::exception&) {
+    error_ = std::current_exception();
+    return true;
+  }
   report_pause();
   return false;
 }
@@ -133,14 +159,17 @@ bool training_loop::step() {
       if (const auto jump = jumps_.find(position_.step); jump != jumps_.end()) model_->skip_to(jump->second);
     }
     result = call_task([&] { return model_->step(end_of_range()); });
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
     // It may only be the consequence of a bad step that has not been noticed yet.
     error_ = std::current_exception();
-    vitals_.awaiting = stepping_ = false;
+    vitals_.awaiting = stepping_ = waits_for_result_ = false;
+    if (const auto* script = dynamic_cast<const failure_at_step*>(&error)) vitals_.step = script->step();
     check_outcomes(true);
     return true;
   }
-  vitals_.awaiting = stepping_ = std::holds_alternative<under_way>(result);
+  stepping_ = std::holds_alternative<under_way>(result);
+  waits_for_result_ = stepping_ && std::get<under_way>(result).waits_for_troupe;
+  vitals_.awaiting = stepping_ && !waits_for_result_;
   std::visit(overloaded{[&](const stepped& made) { on_stepped(made); },
                         [&](const data_ended&) { mark_ = step_mark::data_ended; }, [](const under_way&) {}},
              result);
@@ -164,11 +193,20 @@ void training_loop::check_outcomes(bool wait) {
       bad_ = {setup_.attempt, outcome.step, outcome.next_batch, std::move(*reason)};
     position_.loss_sum += outcome.loss * outcome.weight;
     position_.loss_weight += outcome.weight;
+    for (const auto& [name, value] : outcome.logged) {
+      position_.logged[name].sum += value;
+      position_.logged[name].weight += 1;
+    }
     latest_ = outcome;
   }
 }
 
 void training_loop::report_progress() {
+  // A script need log no loss while it only gathers experience.
+  if (position_.loss_weight == 0 && setup_.config.engine() == engine_kind::script) return;
+  metric_map means;
+  for (const auto& [name, total] : position_.logged) means[name] = total.sum / total.weight;
+  position_.logged.clear();
   const instant time = now();
   const auto steps = static_cast<double>(position_.step - reported_step_);
   tools_.report(training_progress{setup_.attempt,
@@ -178,7 +216,8 @@ void training_loop::report_progress() {
                                    .loss = position_.loss_sum / position_.loss_weight,
                                    .learning_rate = latest_.learning_rate,
                                    .steps_per_sec = steps / to_seconds(time - reported_at_),
-                                   .last_step = mark_ == step_mark::last ? position_.step : model_->last_step()}});
+                                   .last_step = mark_ == step_mark::last ? position_.step : model_->last_step(),
+                                   .metrics = std::move(means)}});
   reported_at_ = time;
   reported_step_ = position_.step;
   position_.loss_sum = position_.loss_weight = 0;
@@ -206,6 +245,7 @@ void training_loop::report_trouble() {
   if (!bad_) std::rethrow_exception(error_);
   awaiting_roll_back_ = true;
   model_->take_outcomes(true);
+  bad_->needs_restart = stepping_ || !model_->can_restore();
   tools_.report(*bad_);
 }
 

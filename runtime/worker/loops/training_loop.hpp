@@ -2,7 +2,7 @@
 
 #include "runtime/core/base/clock.hpp"
 #include "runtime/worker/loops/checkpoint_schedule.hpp"
-#include "runtime/worker/loops/job_tools.hpp"
+#include "runtime/worker/loops/trainer_errands.hpp"
 
 namespace troupe {
 
@@ -19,9 +19,15 @@ public:
   void on(const save_resume_checkpoint& order);
   void on(const stop_job& order);
   void on(const snapshot_released& released);
+  void on(const result_given& result) { model_->give_result(result); }
+  void on(const park_trainer& order);
+  void on(const checkpoint_saved& offer) { errands_.add(offer); }
+  void on(const finish_training& order) { errands_.add(order); }
 
   bool advance() override;
-  bool finished() const override { return stopping_ && !writing_ && !(stepping_ && save_before_stopping_); }
+  bool finished() const override {
+    return stopping_ && !writing_ && !(stepping_ && save_before_stopping_ && !waits_for_result_);
+  }
 
 private:
   /// What has been found out about the step that the model is at.
@@ -29,6 +35,8 @@ private:
 
   void restore(const training_start& start);
   bool needs_scheduled_checkpoint() const;
+  bool advance_parked();
+  bool rest();
   void report_pause();
   step_number end_of_range() const;
   bool step();
@@ -45,6 +53,7 @@ private:
   save_sink save_;
   std::unique_ptr<training_model> model_;
   checkpoint_schedule schedule_;
+  trainer_errands errands_{*model_, setup_, tools_, vitals_};
 
   training_position position_;
   step_mark mark_ = step_mark::none;
@@ -52,6 +61,8 @@ private:
   jump_map jumps_;
   train_until permit_;
   bool stepping_ = false;  // Steps are under way in another process.
+  bool waits_for_result_ = false;
+  bool parked_ = false;
   step_number paused_at_ = -1;
 
   step_number saved_step_ = -1;

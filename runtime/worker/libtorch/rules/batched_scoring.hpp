@@ -4,11 +4,6 @@
 
 namespace troupe {
 
-struct weighted_sum {
-  double sum = 0;
-  double weight = 0;
-};
-
 struct prediction {
   std::int64_t row = 0;
   std::string reference;  // JSON.

@@ -36,6 +36,8 @@ seed = [1]
                                                           "config.toml");
   key_catalogue catalogue;
   parse_trial_config(document, {.catalogue = &catalogue});
+  parse_trial_config(config_document::parse("task = { kind = 'script', file = 'train.py' }", "config.toml"),
+                     {.catalogue = &catalogue});
   parse_sweep_config(document, &catalogue);
   std::vector<std::string> parsed;
   for (const auto& [key, description] : catalogue)

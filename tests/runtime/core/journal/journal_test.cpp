@@ -27,7 +27,9 @@ struct random_journal {
     for (std::uint64_t batches = 2 + random.below(10); batches > 0; --batches) {
       const bool decides = random.below(2) == 0;
       std::vector<event> batch(1 + random.below(3), {events::progress{.loss = random.fraction()}, 0});
-      if (decides) batch.push_back({events::job_lost{.reason = "line\nbreak \"quoted\" ,\"check\":\"\xff"}, 0});
+      if (decides)
+        batch.push_back(
+            {events::job_lost{.reason = "line\nbreak \"quoted\" ,\"check\":\"\xff", .fate = job_fate::restarted}, 0});
       writer.append(batch);
       confirmed_lines = synced_lines;
       for (const event& fact : batch) written.push_back(to_text(event_to_json(fact)));

@@ -1,0 +1,56 @@
+#include "cli/config_source.hpp"
+
+#include "runtime/core/base/errors.hpp"
+#include "runtime/platform/process/installation.hpp"
+#include "runtime/platform/process/machine.hpp"
+
+namespace troupe {
+namespace {
+
+config_document document_for(const config_arguments& arguments) {
+  if (arguments.file.empty() == arguments.module.empty())
+    throw input_error{"the command", "it needs one config, script or module",
+                      "write `troupe run train.py -- ARGS`, `troupe run -m pkg.train` or `troupe run config.toml`"};
+  if (arguments.module.empty() && !arguments.file.ends_with(".py")) return config_document::load(arguments.file);
+  // As if the config were in the command's folder, so that paths are relative to that.
+  const std::string name = arguments.module.empty() ? path{arguments.file}.filename().string() : arguments.module;
+  config_document document = config_document::parse("", name);
+  document.set({"task", "kind"}, "script", name);
+  document.set({"task", arguments.module.empty() ? "file" : "module"}, arguments.file + arguments.module, name);
+  return document;
+}
+
+void add_script_arguments(config_document& document, const std::vector<std::string>& more) {
+  if (more.empty()) return;
+  if (const json* kind = find_key(document.tree(), {"task", "kind"}); kind == nullptr || *kind != "script")
+    throw input_error{"--", "only a script takes arguments", "use --set KEY=VALUE"};
+  const json* given = find_key(document.tree(), {"task", "args"});
+  if (given != nullptr && !given->is_array()) return;  // The parser refuses that.
+  json all = given != nullptr ? *given : json::array();
+  for (const std::string& argument : more) all.push_back(argument);
+  document.set({"task", "args"}, std::move(all), "the arguments after --");
+}
+
+}  // namespace
+
+run_config load_config(const config_arguments& arguments, const std::optional<json>& previous) {
+  config_document document = document_for(arguments);
+  for (const std::string& assignment : arguments.assignments) document.assign(assignment);
+  add_script_arguments(document, arguments.script_arguments);
+  run_config config{std::move(document), {.cores = available_cores(), .previous = previous ? &*previous : nullptr}};
+  if (config.first().engine() == engine_kind::libtorch) require_libtorch(arguments.file);
+  return config;
+}
+
+std::string run_name(const config_arguments& arguments) {
+  return arguments.module.empty() ? path{arguments.file}.stem().string() : arguments.module;
+}
+
+void require_libtorch(const std::string& who) {
+  if (!has_libtorch_worker())
+    throw input_error{who +
+                      " needs LibTorch, and this troupe runs only scripts: install the rest with `./dev install "
+                      "PREFIX` in a checkout of troupe"};
+}
+
+}  // namespace troupe

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "cli/commands.hpp"
+#include "runtime/core/config/run_config.hpp"
+
+namespace troupe {
+
+/// The config file, or what a bare script is short for, with `--set` and the script's arguments applied. `previous` is
+/// the stored config of a run that is being continued.
+run_config load_config(const config_arguments& arguments, const std::optional<json>& previous);
+
+/// What the run directory is called unless the user says.
+std::string run_name(const config_arguments& arguments);
+
+/// Throws `input_error` if this installation has no LibTorch.
+void require_libtorch(const std::string& who);
+
+}  // namespace troupe

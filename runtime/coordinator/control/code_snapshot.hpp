@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+
+#include "messages/jobs.hpp"
+#include "runtime/core/config/script_config.hpp"
+
+namespace troupe {
+
+/// A script's source as it was when the command began. The command's jobs import it from a copy in the run directory,
+/// so the user can go on editing.
+class code_snapshot {
+public:
+  /// Reads the Python files in and below the script's folder, within bounds, since a job may import any of them later.
+  explicit code_snapshot(const script_config& script);
+
+  /// Adds those that the script imports from elsewhere, and returns a fingerprint of the files named.
+  std::string add_imported(const std::vector<std::string>& files);
+
+  /// The deepest folder that holds all the files.
+  path root() const;
+  /// Where the copy goes, in the run directory. The name follows from the contents.
+  std::string folder() const;
+  void write(file_system& files, const path& run_directory) const;
+
+private:
+  void add(const path& file);
+
+  std::map<path, std::string> sources_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace troupe

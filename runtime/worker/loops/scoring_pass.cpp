@@ -1,0 +1,34 @@
+#include "runtime/worker/loops/scoring_pass.hpp"
+
+#include "runtime/core/base/clock.hpp"
+#include "runtime/core/base/errors.hpp"
+
+namespace troupe {
+
+scoring_pass::scoring_pass(attempt_id scorer, const checkpoint_ref& checkpoint, scoring_model& model,
+                           const job_setup& setup, const job_tools& tools, job_vitals& vitals)
+    : scorer_{std::move(scorer)}, step_{checkpoint.step}, model_{model}, tools_{tools}, vitals_{vitals} {
+  tools_.report(eval_started{scorer_, unix_time(), step_});
+  vitals_.step = step_;
+  vitals_.loading = true;
+  const checkpoint_reader reader = tools_.files.open(setup, checkpoint);
+  if (scorer_.job.decodes()) rows_ = tools_.files.stage(setup.run_directory, scorer_, step_, "");
+  call_task([&] { model_.begin(reader, rows_.get()); });
+}
+
+bool scoring_pass::advance() {
+  const scoring_result result = call_task([&] { return model_.advance(); });
+  vitals_.awaiting = std::holds_alternative<under_way>(result);
+  const auto* whole = std::get_if<scored>(&result);
+  if (whole == nullptr) return !vitals_.awaiting;
+  done_ = true;
+  if (rows_) {
+    rows_->sync();
+    tools_.report(decode_done{scorer_, unix_time(), step_, whole->metrics, whole->examples});
+  } else {
+    tools_.report(eval_done{scorer_, unix_time(), step_, whole->metrics, whole->examples});
+  }
+  return true;
+}
+
+}  // namespace troupe

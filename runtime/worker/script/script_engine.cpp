@@ -1,0 +1,56 @@
+#include "runtime/worker/script/script_engine.hpp"
+
+#include "runtime/core/base/temporary_folder.hpp"
+#include "runtime/core/storage/run_layout.hpp"
+#include "runtime/platform/process/descendants.hpp"
+#include "runtime/worker/script/script_scoring.hpp"
+
+namespace troupe {
+
+script_engine::script_engine() { adopt_orphans(); }
+
+void script_engine::warm_up(const interpreter_setup& interpreter) {
+  try {
+    host_.server.emplace(interpreter);
+  } catch (const job_error&) {
+    host_.server.reset();
+  }
+}
+
+task_inspected script_engine::inspect(const trial_config& config, bool all_local) {
+  task_inspected found;
+  const auto note = [&](const job_report& report) {
+    if (const auto* warning = std::get_if<job_warning>(&report)) found.notes.push_back(warning->text);
+  };
+  job_setup setup{.config = config, .wake = [] {}, .report = note};
+  if (!all_local && setup.config.train.place.device != "cpu") setup.config.train.place.device = "auto";
+  const temporary_folder own_files;
+  const frames::ready declared = script_process{host_, setup, own_files.get(), true}.declared();
+  found.parameters = declared.parameters;
+  found.checkpoint_bytes = declared.checkpoint_bytes;
+  found.export_bytes = declared.export_bytes;
+  found.imported_files = declared.imported;
+  found.platform = declared.platform;
+  found.script = {declared.scorers, declared.last_step, declared.data_length,
+                  declared.state,   declared.opened,    declared.exact};
+  return found;
+}
+
+std::shared_ptr<script_process> script_engine::start(const job_setup& setup) {
+  return std::make_shared<script_process>(host_, setup, setup.run_directory / layout::own_files(setup.attempt.trial),
+                                          false);
+}
+
+std::unique_ptr<script_training> script_engine::train(const job_setup& setup) {
+  return std::make_unique<script_training>(start(setup));
+}
+
+std::unique_ptr<scoring_model> script_engine::make_scoring_model(const job_setup& setup) {
+  return std::make_unique<script_scoring>(start(setup), setup.attempt.job);
+}
+
+child_vitals script_engine::child() const {
+  return {host_.control().step, host_.control().loading != 0 || host_.in_long_call};
+}
+
+}  // namespace troupe

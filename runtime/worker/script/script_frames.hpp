@@ -1,0 +1,109 @@
+// What a script's process sends. A struct's name is the frame's `type`: see docs/script-protocol.md.
+#pragma once
+
+#include "runtime/core/storage/element_type.hpp"
+#include "runtime/core/storage/exports.hpp"
+#include "runtime/worker/script/frame_socket.hpp"
+
+namespace troupe::frames {
+
+struct ready {
+  std::vector<job_id> scorers;
+  std::optional<step_number> last_step;
+  std::optional<step_number> checkpoint_every;
+  bool checkpoint_at_epochs = false;
+  std::optional<std::int64_t> data_length;
+  bool exact = true;
+  std::map<std::string, std::string> state;
+  std::int64_t parameters = 0;
+  std::int64_t checkpoint_bytes = 0;
+  std::int64_t export_bytes = 0;
+  std::vector<std::string> imported;
+  std::map<std::string, std::string> opened;
+  std::string platform;
+};
+
+struct steps {
+  step_number first = 0;
+  std::vector<batch_number> next_batches;
+  std::map<std::string, std::vector<std::optional<double>>> logged;
+  std::int64_t epoch = 0;
+  std::optional<double> learning_rate;
+  bool last = false;
+  bool ends_epoch = false;
+  std::string non_finite;
+};
+
+struct failed {
+  std::string kind;
+  std::string text;
+  std::optional<frames::steps> steps;
+  step_number step = 0;
+  batch_number next_batch = 0;
+  std::string non_finite;
+  std::optional<double> loss;
+  std::string output;
+  bool needs_new_process = false;
+};
+
+struct captured {
+  std::string state;
+  module_tensors exports;
+};
+
+struct rows {
+  std::string lines;
+};
+
+struct scored {
+  metric_map metrics;
+  std::int64_t examples = 0;
+};
+
+struct want_result {
+  job_id job;
+  step_number step = 0;
+};
+
+struct finished {
+  std::string output;
+};
+
+struct leak {
+  std::string name;
+  bool is_module = false;
+};
+
+struct leaks {
+  std::vector<leak> found;
+};
+
+struct warning {
+  std::string text;
+};
+
+struct status {
+  std::string text;
+};
+
+struct restored {};
+
+template <class Frame>
+bool is(const json& frame) {
+  return frame.at("type").get_ref<const std::string&>() == type_name<Frame>();
+}
+
+/// Throws `job_error` unless it is such a frame.
+template <class Frame>
+Frame read(const json& frame) {
+  if (!is<Frame>(frame))
+    refuse_frame("it is `" + frame.at("type").get<std::string>() + "`, and `" + std::string{type_name<Frame>()} +
+                 "` was due");
+  try {
+    return json_as<Frame>(frame);
+  } catch (const std::exception& error) {
+    refuse_frame(error.what());
+  }
+}
+
+}  // namespace troupe::frames

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "runtime/worker/loops/engine.hpp"
+#include "runtime/worker/script/fork_server.hpp"
+#include "runtime/worker/script/script_frames.hpp"
+#include "runtime/worker/script/shared_memory.hpp"
+#include "runtime/worker/script/socket_watcher.hpp"
+
+namespace troupe {
+
+/// What a worker keeps from one script's job to the next.
+struct script_host {
+  std::optional<fork_server> server;
+  shared_memory control_memory{"troupe-control", 4096};
+  shared_memory::mapping control_mapping = control_memory.map(4096).value();
+  std::atomic<bool> in_long_call = false;  // The script runs the user's code outside a step.
+
+  control_page& control() const { return *reinterpret_cast<control_page*>(control_mapping.data.data()); }
+};
+
+/// The script has said that it failed.
+class script_failure : public job_error {
+public:
+  explicit script_failure(frames::failed account);
+  const frames::failed& account() const { return *account_; }
+
+private:
+  std::shared_ptr<const frames::failed> account_;
+};
+
+/// One job's run of the script, from its top. The process, and all that it has started, ends with this object.
+class script_process {
+public:
+  /// Returns once the script has reached its loop. Whatever goes wrong, here or later, is a `job_error`.
+  script_process(script_host& host, job_setup setup, const path& own_folder, bool inspecting);
+  script_process(const script_process&) = delete;
+  script_process& operator=(const script_process&) = delete;
+  ~script_process();
+
+  const job_setup& setup() const { return setup_; }
+  const frames::ready& declared() const { return declared_; }
+  script_host& host() { return host_; }
+  shared_memory& snapshot_memory() { return snapshot_; }
+  bool alive() const { return alive_; }
+
+  void send(const json& command) const { socket_.send(command); }
+  /// The next answer. Warnings and statuses are passed on meanwhile.
+  json await();
+  /// The same if there is one already. Otherwise the job is woken when there may be.
+  std::optional<json> poll();
+  /// For when it has no command.
+  void check_idle();
+
+private:
+  void start(const path& own_folder, bool inspecting);
+  void check_declared() const;
+  std::optional<json> next(bool wait);
+  [[noreturn]] void report_death();
+  std::string end();
+
+  script_host& host_;
+  job_setup setup_;
+  shared_memory snapshot_{"troupe-snapshot", 0};
+  frame_socket socket_;
+  std::optional<socket_watcher> watcher_;
+  frames::ready declared_;
+  off_t log_start_ = 0;
+  int notes_ = 0;
+  bool alive_ = false;
+};
+
+}  // namespace troupe

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "runtime/worker/script/script_process.hpp"
+
+namespace troupe {
+
+/// One of a script's evalers or decoders, in a process of its own or in the trainer's.
+class script_scoring final : public scoring_model {
+public:
+  script_scoring(std::shared_ptr<script_process> process, job_id job)
+      : process_{std::move(process)}, job_{std::move(job)} {}
+
+  void begin(const checkpoint_reader& checkpoint, writable_file* rows) override;
+  scoring_result advance() override;
+  void check_idle() override { process_->check_idle(); }
+
+private:
+  std::shared_ptr<script_process> process_;
+  job_id job_;
+  writable_file* rows_ = nullptr;
+};
+
+}  // namespace troupe

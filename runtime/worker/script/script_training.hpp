@@ -1,0 +1,53 @@
+#pragma once
+
+#include "runtime/worker/script/script_process.hpp"
+
+namespace troupe {
+
+/// A script's loop. It is granted a range of steps at a time, so no step waits for a message.
+class script_training final : public training_model {
+public:
+  explicit script_training(std::shared_ptr<script_process> process) : process_{std::move(process)} {}
+
+  std::optional<step_number> last_step() const override { return process_->declared().last_step; }
+  std::optional<step_number> checkpoint_every() const override { return process_->declared().checkpoint_every; }
+
+  step_result step(step_number until) override;
+  void pause() override { process_->host().control().pause = 1; }
+  std::vector<step_outcome> take_outcomes(bool /*wait*/) override { return std::exchange(outcomes_, {}); }
+  void skip_to(batch_number next_batch) override { jump_ = next_batch; }
+  void capture(snapshot& into) override;
+  void restore(const checkpoint_reader& from) override { load(from, true); }
+  void follow(const std::function<void(step_number)>& on_step) override;
+
+  void check_idle() override { process_->check_idle(); }
+  bool can_restore() const override { return process_->alive(); }
+  void give_result(const result_given& result) override;
+  std::unique_ptr<scoring_model> inline_scorer(const job_id& job) override;
+  void resume_after_scoring(const checkpoint_reader& own) override { load(own, false); }
+  void begin_finishing(const finish_training& order, const checkpoint_reader& last,
+                       const checkpoint_reader* best) override;
+  std::optional<std::string> finish() override;
+
+  /// The script's variables that have changed in the loop, and are not in its state.
+  std::vector<frames::leak> leaks();
+
+private:
+  void grant(step_number until);
+  step_result hear();
+  void ask_for_result(const frames::want_result& request);
+  void take(const frames::steps& report);
+  void take_last_words(const frames::failed& account);
+  void load(const checkpoint_reader& from, bool resumed);
+
+  std::shared_ptr<script_process> process_;
+  step_number step_ = 0;
+  std::optional<step_number> granted_;
+  std::optional<batch_number> jump_;
+  std::vector<step_outcome> outcomes_;
+  std::int64_t requests_ = 0;
+  bool waits_for_result_ = false;
+  bool has_stepped_ = false;
+};
+
+}  // namespace troupe

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "runtime/core/base/descriptor.hpp"
+
+namespace troupe {
+
+/// Memory with no name, which the worker owns and a script's process gets a descriptor of. The kernel frees it with the
+/// last of them, so nothing is left behind by a kill. It cannot shrink, so a script cannot take mapped pages away.
+class shared_memory {
+public:
+  shared_memory(const char* name, std::size_t bytes);
+
+  int get() const { return file_.get(); }
+
+  struct mapping {
+    std::span<char> data;
+    std::shared_ptr<void> owner;
+  };
+
+  /// The first `bytes`, or none if it is not that large.
+  std::optional<mapping> map(std::size_t bytes);
+
+private:
+  descriptor file_;
+  mapping mapped_;
+};
+
+/// What the worker and a script tell each other without a message.
+struct control_page {
+  std::atomic<std::int64_t> step;
+  std::atomic<std::int64_t> pause;
+  std::atomic<std::int64_t> loading;
+};
+
+}  // namespace troupe

@@ -1,0 +1,202 @@
+#include "runtime/worker/script/verification.hpp"
+
+#include <fmt/format.h>
+
+#include <condition_variable>
+
+#include "runtime/core/base/checksum.hpp"
+#include "runtime/core/base/temporary_folder.hpp"
+#include "runtime/core/base/text.hpp"
+#include "runtime/core/storage/run_layout.hpp"
+
+namespace troupe {
+namespace {
+
+/// All that can be compared of a step or a result: a name for each thing, and its value or hash.
+using fingerprints = std::map<std::string, std::string>;
+
+std::vector<std::string> differing(const fingerprints& one, const fingerprints& other) {
+  std::set<std::string> names;
+  for (const auto& [name, value] : one)
+    if (!other.contains(name) || other.at(name) != value) names.insert(name);
+  for (const auto& [name, value] : other)
+    if (!one.contains(name)) names.insert(name);
+  return {names.begin(), names.end()};
+}
+
+std::string listed(std::vector<std::string> names) {
+  constexpr std::size_t most = 8;
+  const std::size_t more = names.size() - std::min(names.size(), most);
+  names.resize(names.size() - more);
+  return joined(names) + (more > 0 ? fmt::format(" and {} more", more) : "");
+}
+
+class hashed_rows final : public writable_file {
+public:
+  void append(std::string_view bytes) override { sum.add(bytes); }
+  void sync() override {}
+
+  checksum sum;
+};
+
+class verifier {
+public:
+  verifier(script_engine& engine, const trial_config& config, const report_sink& report)
+      : engine_{engine},
+        setup_{.config = config, .run_directory = folder_.get(), .wake = [this] { wake(); }, .report = report} {
+    // No checkpoint is regular then, so no step asks for a result.
+    setup_.config.checkpoint.every_steps = static_cast<step_number>(step_count.high);
+  }
+
+  verification run(step_number steps) {
+    std::unique_ptr<script_training> model = engine_.train(setup_);
+    train_straight(*model, std::min(steps, model->last_step().value_or(steps)));
+    const std::vector<frames::leak> leaks = model->leaks();
+    std::map<job_id, fingerprints> results;
+    for (const auto& [job, scorer] : setup_.config.scorers)
+      results[job] = score(*model->inline_scorer(job), job, last_);
+    try {
+      replay(*model, "a rollback");
+    } catch (const job_error& error) {
+      // A run then takes a new process, which is checked next.
+      if (error.kind() != failure_kind::needs_restart) throw;
+    }
+    model.reset();
+    replay(*engine_.train(setup_), "a restart");
+    for (const auto& [job, result] : results) score_apart(job, result);
+    return conclude(leaks);
+  }
+
+private:
+  void wake() {
+    const std::scoped_lock lock{mutex_};
+    woken_ = true;
+    changed_.notify_one();
+  }
+
+  template <class Ask>
+  auto until_done(Ask ask) {
+    while (true) {
+      auto answer = ask();
+      if (!std::holds_alternative<under_way>(answer)) return answer;
+      std::unique_lock lock{mutex_};
+      changed_.wait(lock, [this] { return woken_; });
+      woken_ = false;
+    }
+  }
+
+  /// None if the loop has ended.
+  std::optional<fingerprints> make_step(training_model& model, step_number step) {
+    const step_result result = until_done([&] { return model.step(step); });
+    if (!std::holds_alternative<stepped>(result)) return std::nullopt;
+    fingerprints made;
+    for (const step_outcome& outcome : model.take_outcomes(true)) {
+      made["the loss"] = fmt::to_string(outcome.loss);
+      made["the learning rate"] = fmt::to_string(outcome.learning_rate);
+      for (const auto& [name, value] : outcome.logged) made["the logged " + name] = fmt::to_string(value);
+    }
+    model.capture(state_);
+    state_.position.step = step;
+    for (const tensor_entry& tensor : state_.own.index.tensors)
+      made[tensor.name] = checksum_of({state_.own.data.data() + tensor.offset, static_cast<std::size_t>(tensor.bytes)});
+    return made;
+  }
+
+  void save() {
+    const path file = folder_.get() / layout::checkpoint_name(state_.position.step);
+    write_checkpoint(
+        [&](const std::optional<std::string>& /*part*/) { return real_file_system().open_for_writing(file, 0); },
+        state_);
+  }
+
+  checkpoint_reader open(step_number step) const { return {real_file_system(), folder_.get(), {step}}; }
+
+  void train_straight(training_model& model, step_number steps) {
+    model.capture(state_);
+    save();
+    for (step_number step = 1; step <= steps; ++step) {
+      const std::optional<fingerprints> made = make_step(model, step);
+      if (!made) break;
+      straight_[last_ = step] = *made;
+      if (step == steps / 2) save();
+    }
+    save();
+    middle_ = last_ > steps / 2 ? steps / 2 : 0;
+  }
+
+  void replay(training_model& model, const std::string& after) {
+    model.restore(open(middle_));
+    for (step_number step = middle_ + 1; step <= last_; ++step) {
+      const std::vector<std::string> names =
+          differing(straight_.at(step), make_step(model, step).value_or(fingerprints{}));
+      if (names.empty()) continue;
+      faults_.push_back(fmt::format("after {} to step {}, step {} differs in {}", after, middle_, step, listed(names)));
+      return;
+    }
+  }
+
+  fingerprints score(scoring_model& model, const job_id& job, step_number step) {
+    hashed_rows rows;
+    model.begin(open(step), job.decodes() ? &rows : nullptr);
+    scoring_result result = partly_scored{};
+    while (!std::holds_alternative<scored>(result)) result = until_done([&] { return model.advance(); });
+    fingerprints found{{"its rows", rows.sum.hex()}};
+    for (const auto& [name, value] : std::get<scored>(result).metrics) found[name] = fmt::to_string(value);
+    return found;
+  }
+
+  /// With the trainer's threads, and after another checkpoint, whose traces must not matter.
+  void score_apart(const job_id& job, const fingerprints& in_trainer) {
+    job_setup own = setup_;
+    own.attempt.job = job;
+    own.config.scorers.at(job).place = own.config.train.place;
+    const std::unique_ptr<scoring_model> model = engine_.make_scoring_model(own);
+    score(*model, job, middle_);
+    if (const std::vector<std::string> names = differing(in_trainer, score(*model, job, last_)); !names.empty())
+      faults_.push_back(fmt::format("in a process of its own, {} differs at step {} in {}", job, last_, listed(names)));
+  }
+
+  verification conclude(const std::vector<frames::leak>& leaks) {
+    std::vector<std::string> names;
+    for (const frames::leak& leak : leaks) {
+      names.push_back(leak.name);
+      // It may affect no loss, but it would be lost in a restart.
+      if (leak.is_module) faults_.push_back(fmt::format("{} has changed, and is in no checkpoint", leak.name));
+    }
+    const std::string changed = "these have changed in the loop, and are not in `state`: " + joined(names) + "\n";
+    if (faults_.empty())
+      return {true, fmt::format("exact: {} agree after a rollback and after a restart{}\n{}", counted(last_, "step"),
+                                setup_.config.scorers.empty() ? "" : ", and so do the results",
+                                names.empty() ? "" : "note: " + changed)};
+    const std::string cause = names.empty() ? "no variable of the script explains it; look for the clock, files, "
+                                              "threads, and generators inside libraries\n"
+                                            : changed;
+    return {
+        false,
+        fmt::format(
+            "not exact:\n  {}\n{}  fix: put what a step hands to the next into `state`, a plain value inside a dict\n",
+            joined(faults_, "\n  "), cause)};
+  }
+
+  script_engine& engine_;
+  temporary_folder folder_;
+  job_setup setup_;
+  snapshot state_;
+  std::map<step_number, fingerprints> straight_;
+  step_number middle_ = 0;
+  step_number last_ = 0;
+  std::vector<std::string> faults_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool woken_ = false;
+};
+
+}  // namespace
+
+verification verify_script(script_engine& engine, const trial_config& declared, step_number steps,
+                           const report_sink& report) {
+  return verifier{engine, declared, report}.run(steps);
+}
+
+}  // namespace troupe
