@@ -151,8 +151,14 @@ class Feed:
 
     def _end_sized_pass(self) -> None:
         # A loader does its tidying up only when it is asked for one batch too many.
-        if (self._batches is not None or self._mark is not None) and self._next() is not END:
-            self._warn_of_length("has more, which are left out")
+        restored = self._mark
+        if (self._batches is not None or restored is not None) and self._next() is not END:
+            if restored is None:
+                self._warn_of_length("has more, which are left out")
+            else:
+                # Restored to its end, it began the next pass by itself, but under this one's seeds.
+                self._forget()
+                self.source.return_to(restored)
         self._start_next_pass()
 
     def _start_next_pass(self) -> None:

@@ -34,6 +34,9 @@ class Source:
         """What open() needs in order to go on after the last batch that was read."""
         return None
 
+    def return_to(self, mark: Any) -> None:
+        """Undoes all reading since mark()."""
+
     def close(self) -> None:
         """Ends the workers that troupe itself started."""
 
@@ -95,8 +98,11 @@ class Stateful(Source):
     def open(self, epoch: int, first: int, offset: int, mark: Any) -> Iterator[Any]:
         self.begin(epoch)
         if mark is not None:
-            self.data.load_state_dict(copy.deepcopy(mark[0]))
+            self.return_to(mark)
         return self.read(first, offset)
+
+    def return_to(self, mark: Any) -> None:
+        self.data.load_state_dict(copy.deepcopy(mark[0]))
 
     def mark(self) -> Any:
         # In a tuple, since the state itself may be None.
