@@ -1,11 +1,10 @@
 import os
-import shutil
-import subprocess
 import textwrap
 
 import numpy as np
 import pytest
-from harness import TROUPE, Run
+from harness import Run, start_node
+from script_harness import ScriptProject
 
 ARRAYS = """
 [data.train]
@@ -55,13 +54,7 @@ class Project:
         return self.run("task={kind='python', file='model.py', class='Net'}", *sets)
 
     def node(self, run, name, *more, within=()):
-        """With a folder of its own, which holds only the join file."""
-        home = self.folder / name
-        home.mkdir(exist_ok=True)
-        shutil.copy(run.join_file(), home)
-        command = [*within, TROUPE, "node", "join.toml", "--name", name, "--dir", "cache", "--slots", "1", *more]
-        with (home / "stderr").open("a") as errors:
-            self.nodes.append(subprocess.Popen(command, cwd=home, stderr=errors))
+        self.nodes.append(start_node(run, self.folder / name, *more, within=within))
         return self.nodes[-1]
 
     def release(self, run):
@@ -82,17 +75,30 @@ def project(tmp_path):
         each.kill()
 
 
+@pytest.fixture
+def scripts(tmp_path):
+    with ScriptProject(tmp_path) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def shared_scripts(tmp_path_factory):
+    """For a run that several tests look at, since each worker takes seconds to import PyTorch."""
+    with ScriptProject(tmp_path_factory.mktemp("scripts")) as made:
+        yield made
+
+
 def _needs(variable):
     if not os.path.exists(os.environ.get(variable, "")):
         pytest.skip(f"{variable} does not name the data")
     return os.environ[variable]
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def fashion_mnist():
     return _needs("FASHION_MNIST")
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def cmudict():
     return _needs("CMUDICT")

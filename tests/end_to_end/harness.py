@@ -1,10 +1,12 @@
 """Drives the real binaries. Every wait is for an event: a change in a directory, or the end of a process."""
 
+import collections
 import contextlib
 import ctypes
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
 import time
@@ -16,6 +18,7 @@ TROUPE = BUILD / "bin" / "troupe"
 PATIENCE_SECS = 180
 LIBC = ctypes.CDLL(None, use_errno=True)
 PIDFD_OPEN = 434
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def troupe(*arguments, status=0, **options):
@@ -71,6 +74,28 @@ def is_gone(pid, within=0):
         os.close(handle)
 
 
+def adopt_orphans():
+    """From now on, whatever a command leaves behind stays among this process's descendants."""
+    assert LIBC.prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1)) == 0
+
+
+def living_descendants(within=0):
+    """The command line of each, by pid."""
+    children = collections.defaultdict(list)
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            children[int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])].append(int(folder.name))
+    found = children[os.getpid()]
+    for pid in found:
+        found += children[pid]
+    living = {}
+    for pid in found:
+        with contextlib.suppress(OSError):
+            if not is_gone(pid, within):
+                living[pid] = Path(f"/proc/{pid}/cmdline").read_bytes()
+    return living
+
+
 class Run:
     """One run directory, and the commands on it."""
 
@@ -88,13 +113,13 @@ class Run:
         assert not self.living_workers()
         return done
 
-    def start(self, *more, within=(), output=None):
+    def start(self, *more, within=(), output=None, **options):
         self.directory.mkdir(exist_ok=True)
         self.seen = len(self.events())
         with self.errors.open("a") as errors:
             command = [*within, TROUPE, *map(str, self.arguments(*more))]
             output = output or errors
-            self.process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True, **options)
         return self
 
     def hold(self, checkpoints):
@@ -106,6 +131,10 @@ class Run:
         self.sets.append(f"decoder.late={{data='test', max_batches=1, max_backlog={checkpoints}}}")
         placed = ["train.node=local", "evaler.test.node=local", "decoder.late.node=late"]
         return ["--listen=127.0.0.1:0", *(f"--set={each}" for each in placed)]
+
+    def says(self, text):
+        with Watch(self.errors.parent) as watch:
+            watch.until(lambda: text in self.errors.read_text(), self.process)
 
     def wait(self, status=0):
         assert self.process.wait(PATIENCE_SECS) == status, self.errors.read_text()
@@ -155,6 +184,19 @@ class Run:
             self.ever("job_started", job=job)
         return self.events("job_started", job=job)[-1]["pid"]
 
+    def await_jobs(self, jobs):
+        """Until each has a living process that the present command started."""
+
+        def all_started():
+            since = self.events("run_started", pid=self.process.pid)
+            latest = {event["job"]: event for event in self.events("job_started")}
+            return since and all(
+                j in latest and latest[j]["seq"] > since[0]["seq"] and not is_gone(latest[j]["pid"]) for j in jobs
+            )
+
+        with Watch(self.directory) as watch:
+            watch.until(all_started, self.process)
+
     def signal(self, job, number=signal.SIGKILL):
         pid = self.pid_of(job)
         self.seen = len(self.events())
@@ -185,6 +227,15 @@ class Run:
     def decoded(self, name, step):
         text = (self.directory / f"trials/0/decodes/{name}/step-{step:08}.jsonl").read_text()
         return [json.loads(line) for line in text.splitlines()]
+
+
+def start_node(run, home, *more, within=(), **options):
+    """With a folder of its own, which holds only the join file, and gives the node its name."""
+    home.mkdir(exist_ok=True)
+    shutil.copy(run.join_file(), home)
+    command = [*within, TROUPE, "node", "join.toml", "--name", home.name, "--dir", "cache", "--slots", "1", *more]
+    with (home / "stderr").open("a") as errors:
+        return subprocess.Popen(command, cwd=home, stderr=errors, **options)
 
 
 def predictions(export, file, *more):

@@ -42,18 +42,6 @@ def kill_the_trainer_in_a_write(run):
     return caught
 
 
-def await_all_jobs(run):
-    def all_started():
-        since = run.events("run_started", pid=run.process.pid)
-        latest = {event["job"]: event for event in run.events("job_started")}
-        return since and all(
-            j in latest and latest[j]["seq"] > since[0]["seq"] and not is_gone(latest[j]["pid"]) for j in JOBS
-        )
-
-    with Watch(run.directory) as watch:
-        watch.until(all_started, run.process)
-
-
 def test_a_run_that_is_killed_again_and_again_ends_as_an_undisturbed_one(project):
     generator = np.random.default_rng(0)
     # The labels are noise, so validation stops improving; one training row is NaN, so each epoch has a rollback.
@@ -77,11 +65,11 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_undisturbed_one(project
     tally = dict.fromkeys([*JOBS, "coordinator", "after progress", "in a write"], 0)
     furthest = 0
     for kill in range(KILLS):
-        await_all_jobs(run)
+        run.await_jobs(JOBS)
         if kill == KILLS // 2:
             run.process.terminate()
             run.wait(143)
-            await_all_jobs(run.start())
+            run.start().await_jobs(JOBS)
         if dice.random() < 0.8:
             run.next("checkpoint_saved", lambda event, past=furthest: event["step"] > past)
         victim = [*JOBS, "coordinator"][kill] if kill < 4 else dice.choice([*JOBS, "coordinator"])
