@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from bench import data, overhead, runs, scale, side_by_side, watching
+from bench import data, overhead, runs, scale, scripts, side_by_side, watching
 from bench.measuring import Benchmark
 
 BENCHMARKS: dict[str, Benchmark] = {
@@ -20,6 +20,10 @@ BENCHMARKS: dict[str, Benchmark] = {
     "cnn-steps": partial(overhead.steps, "cnn"),
     "memory": overhead.memory,
     "coordinator": overhead.coordinator,
+    "script-step": scripts.step,
+    "script-stall": scripts.stall,
+    "script-images": scripts.images,
+    "script-memory": scripts.memory,
     "quickstart": runs.quickstart,
     "restart": runs.restart,
     "python": runs.python_task,
