@@ -28,7 +28,7 @@ private:
       if (non_finite.empty()) {
         const checkpoint_ref written = write_checkpoint(
             [&](const std::optional<std::string>& part) {
-              return tools_.files.stage(run_, attempt_, request.step, part.value_or(""));
+              return tools_.files.stage(run_, {attempt_, request.step, request.serial, part.value_or("")});
             },
             *buffer_);
         // The supervisor hears first, so that it knows this checkpoint by the time the trainer reports a bad step.

@@ -35,6 +35,23 @@ TEST_CASE_METHOD(open_ended_run, "checkpoints that only the model can foresee co
   CHECK(last<events::job_status>().state == job_state::waiting_for_scorer);
 }
 
+TEST_CASE_METHOD(open_ended_run, "a script that stands still is hung, however often it is asked to save") {
+  set({"recovery.hang_timeout_secs=10", "checkpoint.every_secs=1"});
+  lines.hangs = true;
+  start().pass(std::chrono::seconds{15});
+  CHECK_THAT(last<events::job_lost>().reason, ContainsSubstring("it hung"));
+}
+
+TEST_CASE_METHOD(open_ended_run, "after an early stop, the process that trained runs the code after the loop") {
+  set({"early_stop.window=0"});
+  lines.batches = 1000;
+  results({{10, 1}, {20, 2}});
+  CHECK(finish() == run_outcome::completed);
+  CHECK(last<events::trial_ended>().step == 20);
+  CHECK(all<events::script_finished>().size() == 1);
+  CHECK(std::ranges::count(all<events::job_started>(), trainer_job, &events::job_started::job) == 1);
+}
+
 TEST_CASE_METHOD(open_ended_run, "the config may name only the scorers that inspection declares") {
   set({"objective.metric=evaler.other/loss"});
   CHECK_THROWS_WITH(start(), ContainsSubstring("`evaler.other` is not known"));

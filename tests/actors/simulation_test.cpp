@@ -30,7 +30,7 @@ public:
   }
 
   audit in_trouble() {
-    memory_file_system disk;
+    memory_file_system& disk = troubled_disk_;
     invocation command = command_;
     command.disorder = &random_;
     troubles_left_ = 1 + static_cast<int>(random_.below(12));
@@ -45,14 +45,14 @@ public:
       over = invoke(disk, command);
       if (!over && one_in(2)) disk = disk.after_power_cut(random_);
     }
-    journal_ = disk.contents(path{run_directory} / layout::journal);
+
     audit report = comparable(audit_run(disk, damaged_));
     report.faults.insert(report.faults.end(), faults_.begin(), faults_.end());
     return report;
   }
 
   /// Of the troubled run.
-  const std::string& journal() const { return journal_; }
+  const std::string& journal() { return troubled_disk_.contents(path{run_directory} / layout::journal); }
 
 private:
   bool one_in(std::uint64_t odds) { return random_.below(odds) == 0; }
@@ -213,7 +213,7 @@ private:
   bool damages_ = false;
   int nodes_ = 0;
   std::set<std::string> damaged_;
-  std::string journal_;
+  memory_file_system troubled_disk_;
   int troubles_left_ = 0;
   std::vector<std::string> faults_;
 };
@@ -225,12 +225,12 @@ TEST_CASE("whatever happens, a run ends as it would have undisturbed", "[simulat
     scenario drawn{seed};
     audit calm;
     audit troubled;
-    REQUIRE_NOTHROW(calm = drawn.in_peace());
-    REQUIRE_NOTHROW(troubled = drawn.in_trouble());
+    CHECK_NOTHROW(calm = drawn.in_peace());
+    CHECK_NOTHROW(troubled = drawn.in_trouble());
     if (setting("TROUPE_SEEDS", 0) == 1) std::cout << drawn.journal();
-    REQUIRE(calm.faults == std::vector<std::string>{});
-    REQUIRE(troubled.faults == std::vector<std::string>{});
-    REQUIRE(differences(troubled.digest, calm.digest) == run_digest{});
+    CHECK(calm.faults == std::vector<std::string>{});
+    CHECK(troubled.faults == std::vector<std::string>{});
+    CHECK(differences(troubled.digest, calm.digest) == run_digest{});
   }
 }
 

@@ -110,6 +110,7 @@ public:
   void pause() override { paused_ = true; }
 
   step_result step(step_number until) override {
+    if (lines.hangs) return under_way{};
     asked_ = !asked_;
     if (asked_) {
       paused_ = false;

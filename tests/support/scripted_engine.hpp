@@ -25,6 +25,7 @@ struct script {
   /// With kind = "script": the data ends after so many batches, which inspection does not tell.
   batch_number batches = 30;
   bool foresees_end = true;
+  bool hangs = false;                         // In its first step.
   std::optional<batch_number> epoch_batches;  // If set, it asks for a checkpoint after each so many.
 
   /// These may throw, as a user's task may.

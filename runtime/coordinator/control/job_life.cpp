@@ -120,6 +120,10 @@ void job_life::on_failed(const job_failed& failure, instant now) {
     last_heard_ = now;
     lost_peer_ = failure.text;
     return;
+  } else if (active() && failure.kind == failure_kind::needs_restart) {
+    // It is no loss to tell of, but it must not go on for ever.
+    if (const restart_budget::verdict verdict = budget_.on_failure(std::nullopt); !verdict.delay)
+      lose(failure.text, verdict, now);
   } else if (active() && failure.kind == failure_kind::crash) {
     lose(failure.text, budget_.on_failure(std::nullopt), now);
   } else if (active() && (failure.kind == failure_kind::bad_input || failure.kind == failure_kind::misuse)) {

@@ -123,8 +123,8 @@ void trial_trainer::on(const checkpoint_written& written, instant /*now*/) {
   const bool was_scheduled = known != state().checkpoints.end() && known->second.scheduled();
   // In this order the step's own file is renamed last, so it never names a part that is not there.
   for (const checkpoint_file& file : files) {
-    const std::string name = layout::checkpoint_file(ledger_.plan().id, file.name);
-    ledger_.files().moves.push_back({layout::staged(name, written.attempt), name});
+    const layout::job_output output{written.attempt, step, written.serial, &file == &files.back() ? "" : file.hash};
+    ledger_.files().moves.push_back({layout::staged(output), layout::checkpoint_file(ledger_.plan().id, file.name)});
   }
   // First, so that a torn journal cannot have the checkpoint without its being the last.
   if (written.last && step < ledger_.end_step()) ledger_.record(events::training_ended{step, true});
@@ -189,8 +189,9 @@ bool trial_trainer::has_work() const {
 }
 
 std::optional<instant> trial_trainer::keep_training(instant now) {
-  const std::optional<step_number> repair = artifacts_.checkpoint_to_repair();
-  if (life_.active() && repair && (*repair <= attempt_.saved_step || attempt_.parked)) {
+  // A trainer only goes forward, so another has to make a checkpoint that is behind this one.
+  const step_number needed = artifacts_.checkpoint_to_repair().value_or(has_new_steps() ? ledger_.end_step() : never);
+  if (life_.active() && needed != never && (needed <= attempt_.saved_step || attempt_.parked)) {
     life_.stop(save::no, now);
   } else {
     life_.want(now);

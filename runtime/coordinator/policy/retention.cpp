@@ -14,7 +14,8 @@ std::vector<step_number> expired_checkpoints(const trial_state& state, const ret
     bool spared = rule.needed.contains(step);
     if (record.damaged) {
       // Until something newer is whole, it is the user's to look at or restore.
-      spared = spared || whole == 0;
+      // A rollback goes to the newest scheduled one even so, by way of a replay.
+      spared = spared || whole == 0 || (rule.may_continue && record.scheduled() && scheduled == 0);
     } else if (!record.scheduled()) {
       spared = spared || (rule.may_continue && whole == 0);
     } else {

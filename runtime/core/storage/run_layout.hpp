@@ -72,11 +72,19 @@ inline std::string staging_suffix(const attempt_id& attempt) {
 /// Where a worker writes `name`. Only the coordinator renames it, so a stale worker can publish nothing.
 inline std::string staged(const std::string& name, const attempt_id& attempt) { return name + staging_suffix(attempt); }
 
-/// Where a decoder writes its rows for a step, or a trainer its checkpoint: the step's own file, or the part with this
-/// hash.
-inline std::string staged_output(const attempt_id& attempt, step_number step, const std::string& part) {
-  if (!attempt.job.trains()) return staged(decode(attempt.trial, attempt.job, step), attempt);
-  return staged(checkpoint_file(attempt.trial, part.empty() ? checkpoint_name(step) : part_name(part)), attempt);
+/// A decoder's rows for a step, or one file of a trainer's checkpoint.
+struct job_output {
+  attempt_id writer;
+  step_number step = 0;
+  std::int64_t save = 0;  // The next save may write a file of the same name before this one is renamed.
+  std::string part;       // A part's hash. Empty for the step's own file.
+};
+
+inline std::string staged(const job_output& output) {
+  const auto& [writer, step, save, part] = output;
+  if (!writer.job.trains()) return staged(decode(writer.trial, writer.job, step), writer);
+  const std::string name = checkpoint_file(writer.trial, part.empty() ? checkpoint_name(step) : part_name(part));
+  return staged(fmt::format("{}.save-{}", name, save), writer);
 }
 
 }  // namespace troupe::layout

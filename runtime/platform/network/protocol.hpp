@@ -30,6 +30,7 @@ struct greeting {
   worker_id worker = 0;
   attempt_id attempt;
   checkpoint_ref checkpoint;  // To read. To put, only its step.
+  std::int64_t save = 0;      // To put.
   std::string hash;           // Of the file to get. To put, of the part, or empty for the step's own file.
 };
 

@@ -13,9 +13,8 @@ public:
   /// Readies the process for a job: sends its output to the job's log, or fetches what the job reads.
   virtual void prepare_job_files(job_setup& setup) = 0;
   virtual checkpoint_reader open(const job_setup& job, const checkpoint_ref& checkpoint) = 0;
-  /// For a decoder's rows or a trainer's checkpoint. `part` is a part's hash, or empty for the step's own file.
-  virtual std::unique_ptr<writable_file> stage(const path& run, const attempt_id& writer, step_number step,
-                                               const std::string& part) = 0;
+  /// Opens a file that only the coordinator can publish.
+  virtual std::unique_ptr<writable_file> stage(const path& run, const layout::job_output& output) = 0;
 };
 
 class local_files final : public job_files {
@@ -31,9 +30,8 @@ public:
     return {files_, job.run_directory / layout::checkpoints(job.attempt.trial), checkpoint};
   }
 
-  std::unique_ptr<writable_file> stage(const path& run, const attempt_id& writer, step_number step,
-                                       const std::string& part) override {
-    return files_.open_for_writing(run / layout::staged_output(writer, step, part), 0);
+  std::unique_ptr<writable_file> stage(const path& run, const layout::job_output& output) override {
+    return files_.open_for_writing(run / layout::staged(output), 0);
   }
 
 private:

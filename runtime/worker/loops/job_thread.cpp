@@ -30,6 +30,8 @@ void job_thread::post(std::function<void()> piece) {
       self->fail(error, self->step(), self->isolated_);
     }
     self->vitals_.loading = false;
+    // A command that is heard while another process stands still is no progress.
+    if (!self->vitals_.awaiting) ++self->moves_;
     ++self->done_;
   });
 }
@@ -53,8 +55,9 @@ bool job_thread::alive(const child_vitals& child, const std::function<bool()>& b
   const std::int64_t done = done_;
   const bool awaiting = vitals_.awaiting;
   const bool child_moved = awaiting && child.step > 0 && child.step != vitals_.step;
-  const bool moved = done != done_at_last_look_ || child_moved;
-  done_at_last_look_ = done;
+  const std::int64_t moves = moves_;
+  const bool moved = moves != moves_at_last_look_ || child_moved;
+  moves_at_last_look_ = moves;
   if (child_moved) vitals_.step = child.step;
   const bool idle = done == posted_ && !awaiting;
   return moved || idle || ((vitals_.loading || (awaiting && child.loading)) && busy());

@@ -58,7 +58,8 @@ private:
   std::atomic<bool> over_ = false;
   std::atomic<std::int64_t> posted_ = 0;
   std::atomic<std::int64_t> done_ = 0;
-  std::int64_t done_at_last_look_ = 0;
+  std::atomic<std::int64_t> moves_ = 0;
+  std::int64_t moves_at_last_look_ = 0;
 };
 
 /// Hands each message to `Work::on`, on the compute thread.

@@ -91,9 +91,12 @@ void remote_files::point_at_mirror(torch_config& config, const job_id& job, cons
     if (!name->empty()) *name = mirror_of(*name);
 }
 
-std::unique_ptr<writable_file> remote_files::stage(const path& /*run*/, const attempt_id& writer, step_number step,
-                                                   const std::string& part) {
-  return std::make_unique<upload>(ask({.wants = purpose::put, .attempt = writer, .checkpoint = {step}, .hash = part}));
+std::unique_ptr<writable_file> remote_files::stage(const path& /*run*/, const layout::job_output& output) {
+  return std::make_unique<upload>(ask({.wants = purpose::put,
+                                       .attempt = output.writer,
+                                       .checkpoint = {output.step},
+                                       .save = output.save,
+                                       .hash = output.part}));
 }
 
 checkpoint_reader remote_files::open(const job_setup& job, const checkpoint_ref& checkpoint) {

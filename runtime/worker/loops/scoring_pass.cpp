@@ -12,7 +12,7 @@ scoring_pass::scoring_pass(attempt_id scorer, const checkpoint_ref& checkpoint, 
   vitals_.step = step_;
   vitals_.loading = true;
   const checkpoint_reader reader = tools_.files.open(setup, checkpoint);
-  if (scorer_.job.decodes()) rows_ = tools_.files.stage(setup.run_directory, scorer_, step_, "");
+  if (scorer_.job.decodes()) rows_ = tools_.files.stage(setup.run_directory, {scorer_, step_});
   call_task([&] { model_.begin(reader, rows_.get()); });
 }
 
