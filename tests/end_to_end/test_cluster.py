@@ -112,7 +112,7 @@ class Peer:
 
     @staticmethod
     def ask(stream, **greeting):
-        text = json.dumps({"protocol": 1, **greeting}).encode()
+        text = json.dumps({"protocol": 2, **greeting}).encode()
         stream.sendall(struct.pack(">I", len(text)) + text)
         return Peer.hear(stream)
 
@@ -153,8 +153,8 @@ def test_strangers_are_turned_away_while_the_run_goes_on(project):
     web.sendall(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
     assert is_closed(web)
     assert (
-        "protocol version 1, and this node speaks 2"
-        in peer.ask(peer.connect(peer.pem), **joining, protocol=2)["refusal"]
+        "protocol version 2, and this node speaks 1"
+        in peer.ask(peer.connect(peer.pem), **joining, protocol=1)["refusal"]
     )
     wrong = project.write(
         "wrong.toml", other.join_file().read_text().replace(*(each.settings["address"] for each in (stranger, peer)))
@@ -186,14 +186,15 @@ def test_a_peer_can_name_only_what_the_run_has_published(project):
     control = peer.connect(peer.pem)
     peer.ask(control, wants="join", offer={"node": "a", "slots": 1})
     session = peer.hear(control)["session"]
-    worker = next(orders["launch"][0] for _ in range(100) if (orders := peer.ask(control))["launch"])
+    worker = next(orders["launch"][0]["worker"] for _ in range(100) if (orders := peer.ask(control))["launch"])
 
     def refusal(**greeting):
         return peer.ask(peer.connect(peer.pem), **{"session": session, "worker": worker, **greeting})["refusal"]
 
     assert refusal(wants="manifest") == ""
     assert "no such worker" in refusal(wants="manifest", session="stale")
-    assert "published no such file" in refusal(wants="get", hash=str(run.directory / "coordinator.toml"))
+    assert "that is no hash" in refusal(wants="get", hash=str(run.directory / "coordinator.toml"))
+    assert "published no such file" in refusal(wants="get", hash="0" * 32)
     assert "does not have that job" in refusal(
         wants="put", attempt={"trial": 0, "job": "decoder./../../x", "number": 1}
     )
