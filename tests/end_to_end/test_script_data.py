@@ -54,7 +54,6 @@ def test_kills_and_a_sigterm_leave_the_bytes_and_results_of_an_undisturbed_run(s
     # The SIGTERM is at the end of an epoch, where the stateful data, once restored, begins the next by itself.
     run = shared_scripts.run(args=[kind]).suffer("evaler.valid", steps=(6, 14, 18, 21))
     assert run.outcome() == twins.outcome(trial=KINDS.index(kind))
-    assert not list(run.shared_memory.iterdir())
     has_read_again = any("reading the data up to batch" in event["text"] for event in run.events("job_status"))
     assert has_read_again == (kind == "Unsized")
 

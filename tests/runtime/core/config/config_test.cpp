@@ -145,7 +145,8 @@ TEST_CASE("a grid goes through every combination, and max_trials caps it") {
   const std::string sweep = "[evaler.train]\n[sweep.space]\n'task.dropout' = [0.0, 0.5]\nseed = { int = [1, 3] }\n";
   const run_config config = run_config_with(sweep);
   std::set<std::pair<std::int64_t, double>> seen;
-  for (trial_id id = 0; id < config.trials(); ++id) seen.emplace(config.trial(id).seed, config.trial(id).torch().task.dropout);
+  for (trial_id id = 0; id < config.trials(); ++id)
+    seen.emplace(config.trial(id).seed, config.trial(id).torch().task.dropout);
   CHECK(config.trials() == 6);
   CHECK(seen.size() == 6);
   CHECK(config.trial(0).train.place.threads == 1);

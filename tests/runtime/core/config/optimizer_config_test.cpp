@@ -13,7 +13,8 @@ using Catch::Matchers::WithinAbs;
 update_rule merged(const std::string& group) {
   return config_with({"optimizer={name='rmsprop', params={eps=10, alpha=0.5}, gradient_clip=2, gradient_noise_std=0.1}",
                       "optimizer.group.g={match=['*']" + group + "}"})
-      .torch().optimizer.groups.at(0)
+      .torch()
+      .optimizer.groups.at(0)
       .rule;
 }
 
