@@ -48,18 +48,23 @@ if(CMUDICT_FILE)
   list(APPEND environment CMUDICT=set:${CMUDICT_FILE})
 endif()
 
-file(GLOB files CONFIGURE_DEPENDS end_to_end/test_*.py)
-foreach(file ${files})
-  cmake_path(GET file STEM name)
-  string(REPLACE test_ end_to_end. name ${name})
+function(add_pytest name path)
   if(python_problem)
     add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "no Python here has pytest, safetensors and torch: 1 skipped")
   else()
-    add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -B -m pytest -q ${file} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -B -m pytest -q ${path} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endif()
   # A file in which nothing could run is skipped, not passed.
   set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" TIMEOUT 1200
                                           SKIP_REGULAR_EXPRESSION "(\n|: )[0-9]+ skipped( in [^\n]*)?\n*$")
+endfunction()
+
+add_pytest(package ${PROJECT_SOURCE_DIR}/python/tests)
+file(GLOB files CONFIGURE_DEPENDS end_to_end/test_*.py)
+foreach(file ${files})
+  cmake_path(GET file STEM name)
+  string(REPLACE test_ end_to_end. name ${name})
+  add_pytest(${name} ${file})
 endforeach()
 set_tests_properties(end_to_end.cuda PROPERTIES LABELS cuda)
 # Its trainers have a thread on each core, and would spend their time waiting for the one that another test holds up.

@@ -8,9 +8,9 @@ fail() {
   exit 2
 }
 
-# make_environment NAME PREFIX: makes PREFIX hold the conda-forge packages of tools/envs/NAME.txt.
+# make_environment NAME PREFIX [LIST]: makes PREFIX hold the conda-forge packages of LIST, or of tools/envs/NAME.txt.
 make_environment() {
-  local wanted=$root/tools/envs/$1.txt prefix=$2 conda verb=create
+  local wanted=${3:-$root/tools/envs/$1.txt} prefix=$2 conda verb=create
   cmp -s "$wanted" "$prefix/.troupe-packages" && return
   conda=$(command -v micromamba || command -v mamba || command -v conda) ||
     fail "install micromamba, mamba or conda and put it on PATH"
@@ -41,13 +41,11 @@ unpack_debian() {
   rm -rf "$scratch"
 }
 
-fetch_dependencies() {
-  local packages=()
-  make_environment build "$deps/env"
+# fetch_from_debian [PACKAGE...]: the libraries that conda-forge lacks, and these too.
+fetch_from_debian() {
+  local packages=("$@")
   [ -n "${CAF_ROOT:-}" ] || packages+=(libcaf-dev libcaf-core0.17 libcaf-io0.17)
   [ -n "${PROTOZERO_ROOT:-}" ] || packages+=(libprotozero-dev)
-  [ -n "${FASHION_MNIST:-}" ] || packages+=(dataset-fashion-mnist)
-  [ -n "${CMUDICT:-}" ] || packages+=(pocketsphinx-en-us)
   if command -v apt-get >/dev/null; then
     unpack_debian "${packages[@]}"
   else
@@ -56,14 +54,37 @@ fetch_dependencies() {
   fi
 }
 
+fetch_dependencies() {
+  local data=()
+  make_environment build "$deps/env"
+  [ -n "${FASHION_MNIST:-}" ] || data+=(dataset-fashion-mnist)
+  [ -n "${CMUDICT:-}" ] || data+=(pocketsphinx-en-us)
+  fetch_from_debian "${data[@]}"
+}
+
+# What a build without LibTorch or tests needs, at the versions of the full one.
+fetch_libraries() {
+  grep -Ev '^(python|pytorch|numpy|safetensors|onednn|catch2|pytest|cmake|ninja|ccache)=' "$root/tools/envs/build.txt" |
+    cat - <(echo openssl=3) >"$deps/libraries.txt"
+  make_environment libraries "$deps/libraries" "$deps/libraries.txt"
+  fetch_from_debian
+}
+
+alone() {
+  mkdir -p "$deps"
+  (flock 9 && "$@") 9>"$deps/.lock"
+}
+
+prefixes_after() { echo "$1:${CAF_ROOT:-$deps/debian/usr}:${PROTOZERO_ROOT:-$deps/debian/usr}"; }
+
 enter_environment() {
   command -v "${CXX:-c++}" >/dev/null || fail "install a C++20 compiler, such as Debian's g++"
-  mkdir -p "$deps"
-  (flock 9 && fetch_dependencies) 9>"$deps/.lock"
+  alone fetch_dependencies
   export FASHION_MNIST=${FASHION_MNIST:-$deps/debian/usr/share/datasets/fashion-mnist}
   export CMUDICT=${CMUDICT:-$deps/debian/usr/share/pocketsphinx/model/en-us/cmudict-en-us.dict}
   export troupe_ROOT=$root/build
-  export CMAKE_PREFIX_PATH=$deps/env:${CAF_ROOT:-$deps/debian/usr}:${PROTOZERO_ROOT:-$deps/debian/usr}
+  CMAKE_PREFIX_PATH=$(prefixes_after "$deps/env")
+  export CMAKE_PREFIX_PATH
   export PATH=$root/build/bin:$deps/env/bin:$PATH
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
 }
@@ -77,4 +98,11 @@ install_into() {
   ln -sfn ../lib/troupe-runtime/bin/troupe "$prefix/bin/troupe"
   ln -sfn ../troupe-runtime/lib/cmake/troupe "$prefix/lib/cmake/troupe"
   echo "installed $prefix/bin/troupe"
+}
+
+# make_wheel PROGRAMS FOLDER: writes the wheel to FOLDER, from programs that are already built.
+make_wheel() {
+  alone make_environment wheel "$deps/wheel"
+  PATH=$deps/wheel/bin:$PATH "$deps/wheel/bin/python" -B -m pip wheel --quiet --no-build-isolation --no-index --no-deps \
+    --config-settings "cmake.define.TROUPE_PREBUILT=$1" --wheel-dir "$2" "$root" >&2
 }

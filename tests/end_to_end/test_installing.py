@@ -1,17 +1,12 @@
-import os
 import shutil
 import subprocess
 import tarfile
 
-import pytest
+from environments import CONDA, installs
 from harness import BUILD, SOURCE
 
-CONDA = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
 
-
-@pytest.mark.skipif(
-    not CONDA or not os.environ.get("TROUPE_TEST_INSTALL"), reason="set TROUPE_TEST_INSTALL=1; it needs conda"
-)
+@installs()
 def test_the_archive_runs_in_an_environment_with_only_the_run_time_dependencies(tmp_path):
     subprocess.run(["cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path], check=True)
     prefix = tmp_path / "env"
@@ -24,7 +19,10 @@ def test_the_archive_runs_in_an_environment_with_only_the_run_time_dependencies(
 
     bare = {"PATH": f"{prefix}/bin:/usr/bin:/bin"}
     subprocess.run("troupe init x && troupe run x/config.toml", shell=True, check=True, cwd=tmp_path, env=bare)
-    programs = [prefix / "bin/troupe", prefix / "bin/troupe-worker", prefix / "lib/troupe/libtroupe-python.so"]
+    script = "troupe init --script y && troupe run y/train.py --set train.max_steps=20"
+    subprocess.run(script, shell=True, check=True, cwd=tmp_path, env=bare)
+    assert (tmp_path / "runs/train/trials/0/exports/final/model.safetensors").exists()
+    programs = [*prefix.glob("bin/troupe*"), prefix / "lib/troupe/libtroupe-python.so"]
     libraries = subprocess.run(["ldd", *programs], check=True, capture_output=True, text=True, env=bare).stdout
     assert str(SOURCE) not in libraries
     shutil.rmtree(prefix)
