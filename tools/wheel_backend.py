@@ -4,6 +4,7 @@ Both happen in one hook, because pip deletes its clone afterwards, with the libr
 """
 
 import dataclasses
+import importlib.util
 import shutil
 import sys
 import tempfile
@@ -25,6 +26,9 @@ ALSO_BUNDLED = frozenset({"libstdc++.so.6", "libgcc_s.so.1", "libatomic.so.1", "
 def build_wheel(
     wheel_directory: str, config_settings: dict[str, Any] | None = None, metadata_directory: str | None = None
 ) -> str:
+    # Said before the compiler's minutes rather than after them.
+    if not (importlib.util.find_spec("auditwheel") and shutil.which("patchelf")):
+        sys.exit("troupe's wheel needs auditwheel 6.6 and patchelf: install them, or leave out --no-build-isolation")
     with tempfile.TemporaryDirectory() as scratch:
         bare = Path(scratch, build.build_wheel(scratch, config_settings, metadata_directory))
         repair(bare, Path(scratch, "repaired"))
