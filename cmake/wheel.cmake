@@ -1,6 +1,10 @@
 # The wheel's two programs. They keep the build's search paths, by which auditwheel then finds their libraries.
 function(troupe_add_to_wheel folder)
-  install(PROGRAMS ${folder}/troupe ${folder}/troupe-script-worker DESTINATION troupe/_bin COMPONENT wheel)
+  foreach(program troupe troupe-script-worker)
+    install(PROGRAMS ${folder}/${program} DESTINATION troupe/_bin COMPONENT wheel)
+    install(CODE "execute_process(COMMAND \"${CMAKE_STRIP}\" \"\${CMAKE_INSTALL_PREFIX}/troupe/_bin/${program}\"
+                                  COMMAND_ERROR_IS_FATAL ANY)" COMPONENT wheel)
+  endforeach()
 endfunction()
 
 # pip builds from a bare clone, without ./dev.

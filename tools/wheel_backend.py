@@ -6,6 +6,7 @@ Both happen in one hook, because pip deletes its clone afterwards, with the libr
 import dataclasses
 import importlib.util
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -38,18 +39,28 @@ def build_wheel(
 
 
 def repair(wheel: Path, folder: Path) -> None:
-    """auditwheel has no option to bundle what manylinux allows, so it is given policies that allow glibc alone."""
-    from auditwheel import main, policy
+    """`auditwheel repair`, with two changes for which it has no option."""
+    from auditwheel.main import main
+    from auditwheel.patcher import Patchelf
+    from auditwheel.policy import WheelPolicies
 
-    load = policy.WheelPolicies.__init__
+    load, rename = WheelPolicies.__init__, Patchelf.set_soname
 
-    def load_narrowed(self: Any, **options: Any) -> None:
+    def allow_glibc_alone(self: Any, **options: Any) -> None:
         load(self, **options)
         self._policies = [narrowed(each) for each in self]
 
-    command = ["auditwheel", "repair", "--strip", f"--wheel-dir={folder}", str(wheel)]
-    with mock.patch.object(policy.WheelPolicies, "__init__", load_narrowed), mock.patch.object(sys, "argv", command):
-        if main.main():
+    def strip_and_rename(self: Any, library: Path, name: str) -> None:
+        # Its own --strip comes after patchelf, and leaves ICU's data in a state that cannot be loaded.
+        subprocess.run(["strip", library], check=True)
+        rename(self, library, name)
+
+    with (
+        mock.patch.object(WheelPolicies, "__init__", allow_glibc_alone),
+        mock.patch.object(Patchelf, "set_soname", strip_and_rename),
+        mock.patch.object(sys, "argv", ["auditwheel", "repair", f"--wheel-dir={folder}", str(wheel)]),
+    ):
+        if main():
             raise RuntimeError(f"auditwheel could not repair {wheel.name}")
 
 
