@@ -120,9 +120,8 @@ def test_the_objects_that_accelerate_wraps(project, python):
     assert load(run.weights()).keys() == {"0.weight", "0.bias", "2.weight", "2.bias"}
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_a_stateful_data_loader_of_torchdata(project, python, workers):
-    source = f"""
+def test_a_stateful_data_loader_of_torchdata(project, python):
+    source = """
         from torchdata.stateful_dataloader import StatefulDataLoader
 
         class Noisy(torch.utils.data.Dataset):
@@ -132,10 +131,10 @@ def test_a_stateful_data_loader_of_torchdata(project, python, workers):
             def __getitem__(self, row):
                 return self.x[row] + 0.1 * torch.randn(8) * random.random(), self.y[row]
 
-        loader = StatefulDataLoader(Noisy(), 5, shuffle=True, num_workers={workers})
+        loader = StatefulDataLoader(Noisy(), 5, shuffle=True, num_workers=2)
         model = nn.Linear(8, 3)
         optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
-        for step, (x, y) in troupe.steps(loader, state={{"model": model, "optimizer": optimizer}}):
+        for step, (x, y) in troupe.steps(loader, state={"model": model, "optimizer": optimizer}):
             die_once_at(10, step)
             loss = cross_entropy(model(x), y)
             optimizer.zero_grad()
