@@ -66,6 +66,6 @@ foreach(file ${files})
   string(REPLACE test_ end_to_end. name ${name})
   add_pytest(${name} ${file})
 endforeach()
-set_tests_properties(end_to_end.cuda PROPERTIES LABELS cuda)
+set_tests_properties(end_to_end.cuda end_to_end.script_cuda PROPERTIES LABELS cuda)
 # Its trainers have a thread on each core, and would spend their time waiting for the one that another test holds up.
 set_tests_properties(end_to_end.shipped_configs PROPERTIES RUN_SERIAL ON)
