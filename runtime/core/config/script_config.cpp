@@ -87,7 +87,7 @@ std::map<std::string, std::string> read_environment(const section& table) {
 
 /// A bare name is looked up on PATH. Links stay as they are, because a virtual environment's `python` is one.
 std::string read_interpreter(const section& table) {
-  const std::string written = table.maybe<std::string>("python").value_or("");
+  std::string written = table.maybe<std::string>("python").value_or("");
   if (written.find_first_of("/$") == std::string::npos) return written;
   std::string full = table.absolute("python", written);
   table.record("python", full);

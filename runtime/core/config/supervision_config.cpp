@@ -122,6 +122,7 @@ std::optional<objective_config> read_objective(const section& table, const super
   }
   const std::string job = name->substr(0, slash);
   std::vector<std::string> jobs;
+  jobs.reserve(config.scorers.size());
   for (const auto& [known, scorer] : config.scorers) jobs.push_back(known.text());
   if (metric.empty()) {
     table.refuse("metric", "expected JOB/METRIC, found " + quoted_value(*name),

@@ -26,7 +26,7 @@ public:
 
   bool advance() override;
   bool finished() const override {
-    return stopping_ && !writing_ && !(stepping_ && save_before_stopping_ && !waits_for_result_);
+    return stopping_ && !writing_ && (!stepping_ || !save_before_stopping_ || waits_for_result_);
   }
 
 private:
