@@ -34,6 +34,7 @@ public:
 
   // This machine is always there, and an inspection takes no slot.
   void on(const worker_awaited& /*never*/) {}
+  void on(const worker_recalled& /*never*/) {}
 
   void on(const job_alive& alive) {
     if (alive.attempt == attempt_ && deadline_) wait(hang_timeout_secs_);

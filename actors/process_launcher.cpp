@@ -39,6 +39,7 @@ void process_launcher::listen(descriptor socket, const credentials& own, const r
   hub_.emplace(
       std::move(socket), own, plan,
       node_hub::handlers{.on_joined = tell_both,
+                         .on_leaving = [pool](const node_leaving& news) { caf::anon_send(pool, news); },
                          .on_lost = tell_both,
                          .on_link = [this, pool](descriptor link) { offer_pool(system_, pool, std::move(link)); },
                          .on_exit = [this, pool](const process_exited& exit) { report_exit(pool, exit); }});

@@ -30,7 +30,7 @@ public:
     if (found == crews_.end() || found->second.request.attempt != request.attempt || found->second.loss) return;
     crew& leaving = found->second;
     // Replicas are bound to each other, so they are not kept.
-    if (!leaving.members.empty() && (request.kill || leaving.members.size() > 1))
+    if (!leaving.members.empty() && (request.kill || leaving.recalled || leaving.members.size() > 1))
       return kill_workers(leaving, {request.attempt});
     for (const worker_roster::assignment& member : leaving.members) {
       roster_.make_idle(member.worker);
@@ -69,6 +69,17 @@ public:
     staff_waiting();
   }
 
+  void on(const node_leaving& leaving) {
+    for (const worker_id worker : roster_.remove_node(leaving.node)) {
+      const std::optional<job_key>& job = workers_.at(worker).job;
+      if (!job) {
+        launcher_.kill(worker);
+      } else if (crew& busy = crews_.at(*job); !std::exchange(busy.recalled, true)) {
+        self_->send(busy.employer, worker_recalled{busy.request.attempt});
+      }
+    }
+  }
+
   void on(const node_lost& lost) { roster_.remove_node(lost.loss.node); }
 
 private:
@@ -80,6 +91,7 @@ private:
     employer_actor employer;
     std::vector<worker_roster::assignment> members;
     std::optional<worker_gone> loss;
+    bool recalled = false;
   };
 
   struct process {

@@ -24,6 +24,7 @@ struct hire_worker {
   std::string node;  // A name or a label. Empty: any.
   int slots = 0;     // One for each replica of a trainer. Other jobs take none.
   engine_kind engine = engine_kind::libtorch;
+  std::string device = "cpu";  // As in the config.
 };
 
 /// Why no worker can be had yet.
@@ -38,6 +39,11 @@ struct worker_hired {
   int pid = 0;
   std::string node;
   replica_placement place;
+};
+
+/// One of the attempt's nodes is leaving. The job should save and stop, and can then be hired elsewhere.
+struct worker_recalled {
+  attempt_id attempt;
 };
 
 /// Each hired attempt gets exactly one `worker_gone`: now, or when the process has exited.
@@ -73,6 +79,11 @@ struct node_joined {
   events::node_joined offer;
   std::string address;              // Its end of the link.
   std::string coordinator_address;  // Ours.
+};
+
+/// It takes no more jobs, and goes once it has no worker left.
+struct node_leaving {
+  std::string node;
 };
 
 /// Followed by `process_exited` for each of its workers.

@@ -55,13 +55,14 @@ using scorer_actor = caf::typed_actor<hears<checkpoint_saved>, hears<stop_job>>;
 
 // -- In the coordinator -----------------------------------------------------------------------------------------------
 
-using employer_actor = caf::typed_actor<hears<worker_awaited>, hears<worker_hired, worker_actor>, hears<worker_gone>>;
+using employer_actor = caf::typed_actor<hears<worker_awaited>, hears<worker_hired, worker_actor>,
+                                        hears<worker_recalled>, hears<worker_gone>>;
 
 /// Starts worker processes on the nodes, lends them out, and keeps them warm in between.
 using worker_pool_actor =
     caf::typed_actor<hears<warm_up_workers>, hears<hire_worker, employer_actor>, hears<release_worker>,
                      hears<worker_connected, worker_actor>, hears<worker_broke>, hears<process_exited>,
-                     hears<node_joined>, hears<node_lost>>;
+                     hears<node_joined>, hears<node_leaving>, hears<node_lost>>;
 
 /// Has a worker load a config's data and model before anything is written.
 using inspector_actor = employer_actor::extend_with<inspection_listener_actor>::extend<hears<wake_up>>;

@@ -187,7 +187,8 @@ private:
     --troubles_left_;
     if (damages_ && one_in(2)) damage_a_checkpoint(disk);
     if (on_nodes_ && one_in(2)) {
-      run.lose(fmt::format("node-{}", nodes_));
+      const std::string node = fmt::format("node-{}", nodes_);
+      one_in(2) ? run.recall(node) : run.lose(node);
       join_node(run);
       return false;
     }

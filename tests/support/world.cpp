@@ -252,6 +252,8 @@ void world::freeze(const std::string& job, trial_id trial) { state_->worker_of(j
 
 void world::join(const events::node_joined& offer) { state_->announce(node_joined{.offer = offer}); }
 
+void world::recall(const std::string& node) { caf::anon_send(state_->pool, node_leaving{node}); }
+
 void world::lose(const std::string& node) {
   state_->announce(node_lost{{node, "it was switched off"}});
   for (auto& [id, worker] : state_->workers)

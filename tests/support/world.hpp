@@ -68,6 +68,8 @@ public:
   void interrupt();
   void kill(const std::string& job, trial_id trial = 0, int rank = 0);
   void join(const events::node_joined& offer);
+  /// As when the node gets SIGTERM. It stays until `lose`.
+  void recall(const std::string& node);
   void lose(const std::string& node);
   /// The job's compute thread stands still, in this attempt and in later ones, until `release`.
   void hold(const std::string& job);

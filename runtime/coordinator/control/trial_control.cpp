@@ -24,6 +24,11 @@ void trial_control::on(const worker_hired& hired, instant now) {
   hired.attempt.job.trains() ? trainer_.on(hired, now) : scorers_.on(hired, now);
 }
 
+void trial_control::on(const worker_recalled& recall, instant now) {
+  if (job_life* job = find_job(recall.attempt.job); job != nullptr && job->attempt() == recall.attempt)
+    job->stop(recall.attempt.job.trains() ? save::yes : save::no, now);
+}
+
 void trial_control::on(const worker_gone& gone, instant now) {
   if (!gone.attempt.job.trains()) return scorers_.on(gone, now);
   const bool counted = trainer_.life().on_gone(gone, now);

@@ -32,6 +32,7 @@ public:
 
   void on(const worker_awaited& awaited, instant now);
   void on(const worker_hired& hired, instant now);
+  void on(const worker_recalled& recall, instant now);
   void on(const worker_gone& gone, instant now);
   void on(const result_accepted& accepted, instant /*now*/) { verdict_.on(accepted); }
   void on(const stop_trial& stop, instant /*now*/) { verdict_.on(stop); }

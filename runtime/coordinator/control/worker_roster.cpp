@@ -4,6 +4,15 @@
 #include "runtime/core/base/text.hpp"
 
 namespace troupe {
+namespace {
+
+/// A script's job uses its GPU from a process that ends with it.
+std::optional<int> gpu_opened_by(const hire_worker& request, int slot) {
+  if (request.engine != engine_kind::libtorch || !request.device.starts_with("cuda")) return std::nullopt;
+  return request.device == "cuda" ? slot : std::stoi(request.device.substr(request.device.find(':') + 1));
+}
+
+}  // namespace
 
 bool answers_to(const events::node_joined& node, const std::string& wanted) {
   return wanted.empty() || node.node == wanted || std::ranges::count(node.labels, wanted) > 0;
@@ -17,6 +26,14 @@ void worker_roster::add_node(const node_joined& joined) {
   node& added = nodes_[joined.offer.node] = {.offer = joined.offer, .address = joined.address};
   for (int slot = 0; slot < joined.offer.slots; ++slot) added.free_slots.insert(slot);
   nodes_.at(local_node).address = joined.coordinator_address;
+}
+
+std::vector<worker_id> worker_roster::remove_node(const std::string& name) {
+  nodes_.erase(name);
+  std::vector<worker_id> left;
+  for (const auto& [id, each] : workers_)
+    if (each.node == name) left.push_back(id);
+  return left;
 }
 
 worker_id worker_roster::add_idle_here(engine_kind engine) {
@@ -53,19 +70,26 @@ worker_roster::node* worker_roster::node_for_scorer(const hire_worker& request) 
   return best;
 }
 
-worker_roster::assignment worker_roster::take_worker(node& host, const hire_worker& request, std::optional<int> slot) {
+worker_roster::assignment worker_roster::take_worker(node& host, const hire_worker& request, int slot) {
   const attempt_id& attempt = request.attempt;
+  const std::optional<int> gpu = gpu_opened_by(request, slot);
+  const auto first_from = [&](const std::optional<job_id>& job) {
+    return std::find_if(host.idle.lower_bound({request.engine, job, 0}), host.idle.end(), [&](const auto& entry) {
+      return !gpu || workers_.at(std::get<worker_id>(entry)).gpu.value_or(*gpu) == *gpu;
+    });
+  };
   const auto suits = [&](auto place) {
     return place != host.idle.end() && std::get<engine_kind>(*place) == request.engine;
   };
-  auto idle = host.idle.lower_bound({request.engine, attempt.job, 0});
-  if (!suits(idle) || std::get<1>(*idle) != attempt.job)
-    idle = host.idle.lower_bound({request.engine, std::nullopt, 0});
+  auto idle = first_from(attempt.job);
+  if (!suits(idle) || std::get<1>(*idle) != attempt.job) idle = first_from(std::nullopt);
   const bool is_new = !suits(idle);
   const worker_id id = is_new ? ++last_worker_ : std::get<worker_id>(host.idle.extract(idle).value());
-  workers_[id] = {host.offer.node, request.engine, attempt.job, attempt.trial, slot};
+  worker& taken = workers_[id];
+  taken = {host.offer.node, request.engine, attempt.job, attempt.trial, std::nullopt, gpu ? gpu : taken.gpu};
+  if (request.slots > 0) taken.slot = slot;
   ++host.busy;
-  return {.worker = id, .is_new = is_new, .node = host.offer.node, .place = {.slot = slot.value_or(0)}};
+  return {.worker = id, .is_new = is_new, .node = host.offer.node, .place = {.slot = slot}};
 }
 
 std::vector<worker_roster::assignment> worker_roster::assign(const hire_worker& request) {
@@ -73,10 +97,9 @@ std::vector<worker_roster::assignment> worker_roster::assign(const hire_worker& 
   if (request.slots == 0) {
     node* host = node_for_scorer(request);
     if (host == nullptr) return {};
-    assigned.push_back(take_worker(*host, request, std::nullopt));
-    if (const auto trainer = trainers_.find(request.attempt.trial); trainer != trainers_.end())
-      assigned.back().place.slot = workers_.at(trainer->second).slot.value_or(0);
-    return assigned;
+    const auto trainer = trainers_.find(request.attempt.trial);
+    const int slot = trainer == trainers_.end() ? 0 : workers_.at(trainer->second).slot.value_or(0);
+    return {take_worker(*host, request, slot)};
   }
   const std::vector<node*> hosts = nodes_for_trainer(request);
   for (node* host : hosts) {
@@ -101,7 +124,7 @@ std::string worker_roster::why_waiting(const hire_worker& request) const {
 void worker_roster::make_idle(worker_id id) {
   const worker was = workers_.at(id);
   remove(id);
-  workers_[id] = {.node = was.node, .engine = was.engine, .job = was.job};
+  workers_[id] = {.node = was.node, .engine = was.engine, .job = was.job, .gpu = was.gpu};
   if (const auto host = nodes_.find(was.node); host != nodes_.end()) host->second.idle.emplace(was.engine, was.job, id);
 }
 

@@ -24,11 +24,11 @@ public:
   worker_roster(int local_slots, bool replicas_may_span);
 
   void add_node(const node_joined& joined);
-  /// Its workers are removed one by one afterwards.
-  void remove_node(const std::string& node) { nodes_.erase(node); }
+  /// Returns its workers, which are removed one by one afterwards.
+  std::vector<worker_id> remove_node(const std::string& name);
 
   worker_id add_idle_here(engine_kind engine);
-  /// Only a worker of the request's engine will do.
+  /// Only a worker of the request's engine will do, and for a GPU only one that has used no other.
   /// One for each replica, or none at all if the job has to wait. A worker that last did the same job is preferred,
   /// because it has that job's data loaded.
   std::vector<assignment> assign(const hire_worker& request);
@@ -52,11 +52,12 @@ private:
     std::optional<job_id> job;
     std::optional<trial_id> trial;  // While it is busy.
     std::optional<int> slot;        // If it holds one.
+    std::optional<int> gpu;         // On which it has a CUDA context, for as long as it lives.
   };
 
   std::vector<node*> nodes_for_trainer(const hire_worker& request);
   node* node_for_scorer(const hire_worker& request);
-  assignment take_worker(node& host, const hire_worker& request, std::optional<int> slot);
+  assignment take_worker(node& host, const hire_worker& request, int slot);
 
   bool replicas_may_span_;
   worker_id last_worker_ = 0;

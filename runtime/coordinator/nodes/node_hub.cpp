@@ -107,6 +107,10 @@ protocol::node_orders node_hub::exchange(const std::string& session, const proto
     workers_.erase(worker);
     hear_.on_exit({exit.worker, exit.text});
   }
+  if (const auto own = nodes_.find(session); news.leaving && own != nodes_.end() && !own->second.leaving) {
+    own->second.leaving = true;
+    hear_.on_leaving({own->second.name});
+  }
   changed_.wait_for(lock, longest_silence, [&] {
     const auto own = nodes_.find(session);
     return over_ || own == nodes_.end() || !own->second.orders.launch.empty() || !own->second.orders.kill.empty();
@@ -124,7 +128,7 @@ void node_hub::drop(const std::string& session, const std::string& reason) {
   if (!over_) lost.control->cut();
   for (const std::weak_ptr<tls_stream>& weak : lost.streams)
     if (const auto stream = weak.lock()) stream->cut();
-  hear_.on_lost({{lost.name, reason}});
+  hear_.on_lost({{lost.name, lost.leaving ? "it was asked to stop" : reason}});
   std::erase_if(workers_, [&](const auto& worker) {
     if (worker.second.session != session) return false;
     hear_.on_exit({worker.first, fmt::format("its node {} was lost: {}", lost.name, reason), true});

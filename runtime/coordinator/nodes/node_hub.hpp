@@ -11,6 +11,7 @@ class node_hub {
 public:
   struct handlers {
     std::function<void(const node_joined&)> on_joined;
+    std::function<void(const node_leaving&)> on_leaving;
     std::function<void(const node_lost&)> on_lost;
     /// A worker's CAF connection, which has passed the handshake.
     std::function<void(descriptor)> on_link;
@@ -34,6 +35,7 @@ private:
     std::shared_ptr<tls_stream> control;
     std::vector<std::weak_ptr<tls_stream>> streams;
     protocol::node_orders orders;
+    bool leaving = false;
   };
 
   struct remote_worker {

@@ -53,6 +53,7 @@ struct worker_exit {
 
 struct node_news {
   std::vector<worker_exit> exits;
+  bool leaving = false;  // It has been asked to stop, and goes once the coordinator has ended its workers.
 };
 
 struct worker_launch {
