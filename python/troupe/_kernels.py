@@ -47,8 +47,18 @@ def make_deterministic(warn: Callable[[str], None]) -> None:
 
 def describe_platform() -> str:
     text = f"PyTorch {torch.__version__}, Python {'.'.join(platform.python_version_tuple()[:2])}"
-    if torch.cuda.is_initialized():
-        return (
-            f"{text}, {torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
-        )
-    return f"{text}, {torch.backends.cpu.get_cpu_capability()}"
+    return f"{text}, {describe_gpu() or torch.backends.cpu.get_cpu_capability()}"
+
+
+def describe_gpu() -> str:
+    """Empty unless the script has used one."""
+    if not torch.cuda.is_initialized():
+        return ""
+    return f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
+
+
+def warn_of_other_gpu(saved_on: str, warn: Callable[[str], None]) -> None:
+    # A script may first use its GPU inside the loop.
+    if saved_on and (now := describe_gpu()) not in ("", saved_on):
+        what = f"the checkpoint is from {saved_on}, and this is {now}"
+        warn(f"{what}, so the weights may differ from an undisturbed run's")
