@@ -69,6 +69,7 @@ struct job_lost {
   step_number step = 0;
   std::string action;
   job_fate fate = job_fate::unstated;
+  std::optional<std::int64_t> log_bytes;  // How long the job's log was then. `run_store` fills it in.
 };
 
 struct progress {
@@ -150,6 +151,7 @@ struct rolled_back {
   step_number to_step = 0;
   batch_number next_batch = 0;
   std::string reason;
+  std::optional<std::int64_t> log_bytes;  // As in `job_lost`.
 };
 
 /// A bad step with no rollback left. The trial diverges, unless an earlier checkpoint stops it first.

@@ -3,6 +3,20 @@
 #include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
+namespace {
+
+/// All attempts append to one log, so only its length tells which lines led up to a failure.
+void note_log_length(event& fact, const path& directory) {
+  const auto length_of = [&](const job_id& job) -> std::optional<std::int64_t> {
+    std::error_code absent;
+    const std::uintmax_t bytes = std::filesystem::file_size(directory / layout::log(fact.trial.value(), job), absent);
+    return absent ? std::nullopt : std::optional{static_cast<std::int64_t>(bytes)};
+  };
+  if (auto* lost = std::get_if<events::job_lost>(&fact.body)) lost->log_bytes = length_of(lost->job);
+  if (auto* rollback = std::get_if<events::rolled_back>(&fact.body)) rollback->log_bytes = length_of(trainer_job);
+}
+
+}  // namespace
 
 run_store::run_store(file_system& files, path directory, journal_end end)
     : files_{files}, directory_{std::move(directory)}, journal_{files, directory_ / layout::journal, end} {}
@@ -11,6 +25,7 @@ void run_store::apply(commit& change) {
   for (const std::string& name : change.directories) make_directories(files_, directory_ / name);
   for (const file_text& file : change.files) write_atomically(files_, directory_ / file.path, file.text);
   for (const file_move& move : change.moves) publish(files_, directory_ / move.from, directory_ / move.to);
+  for (event& fact : change.events) note_log_length(fact, directory_);
   journal_.append(change.events);
   for (const std::string& name : change.removals) files_.remove(directory_ / name);
   for (const attempt_id& attempt : change.leftovers) remove_leftovers(attempt);
