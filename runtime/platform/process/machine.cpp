@@ -5,11 +5,11 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 #include <thread>
 
 #include "runtime/core/base/file_system.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/platform/process/cgroup.hpp"
 
 namespace troupe {
 
@@ -18,11 +18,13 @@ int available_cores() {
   int cores = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
                   ? CPU_COUNT(&allowed)
                   : static_cast<int>(std::thread::hardware_concurrency());
-  std::int64_t quota = 0;
-  std::int64_t period = 0;
-  if (std::ifstream{"/sys/fs/cgroup/cpu.max"} >> quota >> period && period > 0)
-    cores = static_cast<int>(std::min<std::int64_t>(cores, (quota + period - 1) / period));
+  if (const auto quota = cgroup{}.cores(); quota && *quota < cores) cores = static_cast<int>(*quota);
   return std::max(cores, 1);
+}
+
+std::int64_t available_memory() {
+  const std::int64_t installed = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  return std::min(installed, cgroup{}.memory_bytes().value_or(installed));
 }
 
 int available_gpus() {

@@ -1,12 +1,14 @@
 // What this machine offers to this process.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace troupe {
 
-/// Counts a container's quota.
+/// These count the limits of a container or a batch job.
 int available_cores();
+std::int64_t available_memory();
 
 /// NVIDIA GPUs, found without loading CUDA.
 int available_gpus();
