@@ -36,6 +36,12 @@ public:
 
   void on(const wake_up& /*reminder*/) { act(); }
 
+  // What replicas say to each other rests on no decision, so it waits for no commit. They drop what is stale.
+  void on(const replica_order& order) { tell_followers(order); }
+  void on(const write_share& order) { tell_followers(order); }
+  void on(const replica_answer& answer) { deliver(answer); }
+  void on(const share_written& share) { deliver(share); }
+
   void on(const committed& /*done*/) {
     ensure(!awaiting_commit_.empty(), "a commit is answered only once");
     const std::vector<order> orders = std::move(awaiting_commit_.front());
@@ -99,6 +105,23 @@ private:
 
   void deliver(const rendezvous_entry& entry) {
     for (const replica& each : workers_.at(entry.attempt.job)) self_->send(each.handle, entry);
+  }
+
+  void deliver(const stop_job& command) {
+    if (command.for_followers) return tell_followers(command);
+    self_->send(workers_.at(command.attempt.job).front().handle, command);
+  }
+
+  void deliver(const result_given& result) {
+    const std::vector<replica>& replicas = workers_.at(result.attempt.job);
+    const auto asker = std::ranges::find(replicas, result.rank, [](const replica& each) { return each.place.rank; });
+    if (asker != replicas.end()) self_->send(asker->handle, result);
+  }
+
+  template <class Command>
+  void tell_followers(const Command& command) {
+    for (const replica& each : workers_.at(command.attempt.job))
+      if (each.place.rank > 0) self_->send(each.handle, command);
   }
 
   /// Rank 0 passes on to the other replicas what they need to know.

@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-trainer_actor spawn_trainer(caf::actor_system& system, const start_job& start, const job_tools& tools,
+trainer_actors spawn_trainer(caf::actor_system& system, const start_job& start, const job_tools& tools,
                             const std::shared_ptr<job_thread>& thread, executor& disk) {
   const auto trainer = spawn_with_state<trainer_actor>(
       system, "trainer", [thread](auto* /*self*/) { return std::make_shared<job_commands<training_loop>>(thread); });
@@ -19,7 +19,7 @@ trainer_actor spawn_trainer(caf::actor_system& system, const start_job& start, c
   thread->start([start, tools, buffer, save](job_vitals& vitals) {
     return std::make_unique<training_loop>(start, tools, vitals, buffer, save);
   });
-  return trainer;
+  return {trainer, checkpointer};
 }
 
 }  // namespace troupe

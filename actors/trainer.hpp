@@ -5,8 +5,12 @@
 
 namespace troupe {
 
-/// Spawns its checkpointer too, which writes on `disk`.
-trainer_actor spawn_trainer(caf::actor_system& system, const start_job& start, const job_tools& tools,
+struct trainer_actors {
+  trainer_actor trainer;
+  checkpointer_actor checkpointer;  // It writes on `disk`.
+};
+
+trainer_actors spawn_trainer(caf::actor_system& system, const start_job& start, const job_tools& tools,
                             const std::shared_ptr<job_thread>& thread, executor& disk);
 
 }  // namespace troupe

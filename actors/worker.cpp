@@ -1,6 +1,7 @@
 #include "actors/worker.hpp"
 
 #include "actors/behaviour.hpp"
+#include "actors/follower.hpp"
 #include "actors/scorer.hpp"
 #include "actors/trainer.hpp"
 #include "runtime/core/base/errors.hpp"
@@ -24,12 +25,12 @@ public:
 
   void on(const start_job& start, const job_listener_actor& supervisor) {
     if (start.attempt == attempt_) return;
-    // Rank 0 speaks for a job's replicas. The others only find each other, and say why they failed.
-    const report_sink report = [supervisor, leads = start.place.rank == 0](const job_report& any) {
-      if (leads || std::holds_alternative<job_failed>(any) || std::holds_alternative<rendezvous_entry>(any))
+    const report_sink report = [supervisor, rank = start.place.rank, in_crew = !start.crew.empty()](job_report any) {
+      if (sign_report(any, rank, in_crew))
         std::visit([&](const auto& message) { caf::anon_send(supervisor, message); }, any);
     };
     begin(start.attempt, start.hang_timeout_secs, supervisor, report);
+    if (!start.crew.empty()) beat_sink_ = report;
     meeting_ = std::make_shared<rendezvous>(
         [report, attempt = attempt_](const std::string& key, const rendezvous::bytes& value) {
           report(rendezvous_entry{attempt, key, value});
@@ -38,10 +39,14 @@ public:
       if (const auto job = thread.lock()) job->command([](job_work& /*work*/) {});
     };
     const job_tools tools{services_.learning, services_.files, report, meeting_, wake};
-    if (start.place.rank > 0) {
+    if (start.place.rank > 0 && !start.crew.empty()) {
+      follower_ = spawn_follower(self_->system(), start, tools, thread_, services_.disk);
+    } else if (start.place.rank > 0) {
       follow(start, tools);
     } else if (attempt_.job.trains()) {
-      trainer_ = spawn_trainer(self_->system(), start, tools, thread_, services_.disk);
+      const auto [trainer, checkpointer] = spawn_trainer(self_->system(), start, tools, thread_, services_.disk);
+      trainer_ = trainer;
+      checkpointer_ = checkpointer;
     } else {
       scorer_ = spawn_scorer(self_->system(), start, tools, thread_);
     }
@@ -63,9 +68,17 @@ public:
   void on(const train_until& command) { pass_on(trainer_, command); }
   void on(const roll_back& command) { pass_on(trainer_, command); }
   void on(const save_resume_checkpoint& command) { pass_on(trainer_, command); }
-  void on(const result_given& result) { pass_on(trainer_, result); }
   void on(const park_trainer& command) { pass_on(trainer_, command); }
   void on(const finish_training& command) { pass_on(trainer_, command); }
+  void on(const replica_answer& answer) { pass_on(trainer_, answer); }
+  void on(const share_written& share) { pass_on(checkpointer_, share); }
+  void on(const replica_order& command) { pass_on(follower_, command); }
+  void on(const write_share& command) { pass_on(follower_, command); }
+
+  void on(const result_given& result) {
+    pass_on(trainer_, result);
+    pass_on(follower_, result);
+  }
 
   void on(const checkpoint_saved& command) {
     pass_on(trainer_, command);
@@ -77,6 +90,7 @@ public:
   }
 
   void on(const stop_job& command) {
+    pass_on(follower_, command);
     pass_on(trainer_, command);
     pass_on(scorer_, command);
   }
@@ -84,8 +98,7 @@ public:
   void on(const wake_up& /*reminder*/) {
     if (thread_->over()) return;
     if (self_->clock().now() >= next_beat_) {
-      if (thread_->alive(services_.learning.child(), services_.process_busy))
-        self_->send(watchdog_, job_alive{attempt_, thread_->step()});
+      beat();
       next_beat_ = self_->clock().now() + interval_;
     }
     alarm_.set(self_, next_beat_);
@@ -94,11 +107,24 @@ public:
 private:
   using watchdog_actor = caf::typed_actor<hears<job_alive>>;
 
+  void beat() {
+    const child_vitals child = services_.learning.child();
+    const job_activity activity = thread_->activity(child, services_.process_busy);
+    if (beat_sink_) {
+      beat_sink_(replica_beat{.attempt = attempt_, .step = thread_->step(), .activity = activity, .position = child.position});
+    } else if (activity == job_activity::moving || activity == job_activity::idle) {
+      self_->send(watchdog_, job_alive{attempt_, thread_->step()});
+    }
+  }
+
   void begin(const attempt_id& attempt, double hang_timeout_secs, watchdog_actor watchdog, report_sink report) {
     attempt_ = attempt;
     watchdog_ = std::move(watchdog);
     trainer_ = nullptr;
+    checkpointer_ = nullptr;
+    follower_ = nullptr;
     scorer_ = nullptr;
+    beat_sink_ = nullptr;
     thread_ = std::make_shared<job_thread>(services_.compute, attempt, std::move(report),
                                            services_.learning.isolates_tasks());
     interval_ = heartbeat_interval(hang_timeout_secs);
@@ -106,7 +132,7 @@ private:
     alarm_.set(self_, next_beat_);
   }
 
-  /// It sends heartbeats only while it loads. A stuck replica blocks rank 0, whose heartbeat then stops.
+  /// A LibTorch replica. It sends heartbeats only while it loads. A stuck replica blocks rank 0, whose heartbeat then stops.
   void follow(const start_job& start, const job_tools& tools) {
     thread_->start([start, tools](job_vitals& vitals) {
       call_task([&] {
@@ -129,7 +155,10 @@ private:
   attempt_id attempt_;
   watchdog_actor watchdog_;
   trainer_actor trainer_;
+  checkpointer_actor checkpointer_;
+  follower_actor follower_;
   scorer_actor scorer_;
+  report_sink beat_sink_;  // For one of a script's several replicas.
   std::shared_ptr<job_thread> thread_;
   std::shared_ptr<rendezvous> meeting_;
   duration interval_{};

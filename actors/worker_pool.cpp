@@ -29,8 +29,9 @@ public:
     const auto found = crews_.find(key_of(request.attempt));
     if (found == crews_.end() || found->second.request.attempt != request.attempt || found->second.loss) return;
     crew& leaving = found->second;
-    // Replicas are bound to each other, so they are not kept.
-    if (!leaving.members.empty() && (request.kill || leaving.recalled || leaving.members.size() > 1))
+    // LibTorch's replicas are bound to each other, so they are not kept.
+    const bool bound = leaving.members.size() > 1 && leaving.request.engine == engine_kind::libtorch;
+    if (!leaving.members.empty() && (request.kill || leaving.recalled || bound))
       return kill_workers(leaving, {request.attempt});
     for (const worker_roster::assignment& member : leaving.members) {
       roster_.make_idle(member.worker);

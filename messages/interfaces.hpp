@@ -22,7 +22,8 @@ using job_listener_actor =
                      hears<training_ended>, hears<checkpoint_written>, hears<loss_out_of_bounds>, hears<eval_started>,
                      hears<eval_done>, hears<decode_done>, hears<job_failed>, hears<job_stopped>,
                      hears<rendezvous_entry>, hears<job_spawned>, hears<job_warning>, hears<job_busy>,
-                     hears<result_wanted>, hears<training_finished>>;
+                     hears<result_wanted>, hears<training_finished>, hears<replica_order>, hears<write_share>,
+                     hears<replica_answer>, hears<share_written>, hears<replica_beat>>;
 
 /// Hears how an inspection went: the inspector.
 using inspection_listener_actor = caf::typed_actor<hears<task_inspected>, hears<job_alive>, hears<job_failed>>;
@@ -40,15 +41,19 @@ using worker_actor =
     caf::typed_actor<hears<start_job, job_listener_actor>, hears<inspect_task, inspection_listener_actor>,
                      hears<train_until>, hears<roll_back>, hears<save_resume_checkpoint>, hears<checkpoint_saved>,
                      hears<stop_job>, hears<result_given>, hears<park_trainer>, hears<finish_training>,
-                     hears<rendezvous_entry>, hears<wake_up>>;
+                     hears<rendezvous_entry>, hears<replica_order>, hears<write_share>, hears<replica_answer>,
+                     hears<share_written>, hears<wake_up>>;
 
 /// Trains on the compute thread, and is always free to hear `stop_job`.
 using trainer_actor = caf::typed_actor<hears<train_until>, hears<roll_back>, hears<save_resume_checkpoint>,
                                        hears<stop_job>, hears<snapshot_released>, hears<checkpoint_saved>,
-                                       hears<result_given>, hears<park_trainer>, hears<finish_training>>;
+                                       hears<result_given>, hears<park_trainer>, hears<finish_training>, hears<replica_answer>>;
 
-/// Checks and writes the trainer's snapshot on the disk thread.
-using checkpointer_actor = caf::typed_actor<hears<save_checkpoint, trainer_actor>>;
+/// A script's replica other than rank 0: obeys that one, and writes its own share of each checkpoint.
+using follower_actor = caf::typed_actor<hears<replica_order>, hears<write_share>, hears<result_given>, hears<stop_job>>;
+
+/// Checks and writes the trainer's snapshot on the disk thread, and waits for its followers' shares.
+using checkpointer_actor = caf::typed_actor<hears<save_checkpoint, trainer_actor>, hears<share_written>>;
 
 /// An evaler or a decoder: turns each checkpoint that it is handed into one result.
 using scorer_actor = caf::typed_actor<hears<checkpoint_saved>, hears<stop_job>>;

@@ -25,6 +25,11 @@ struct replica_placement {
   std::string address;  // At which the other replicas can reach it.
 };
 
+struct replica_seat {
+  std::string node;
+  int slot = 0;
+};
+
 /// What a script's jobs need to know of the run.
 struct script_context {
   std::string run_id;     // Empty if the job is only a trial of the script, as in `troupe verify`.
@@ -42,6 +47,7 @@ struct start_job {
   double hang_timeout_secs = 0;
   replica_placement place;
   script_context script;
+  std::vector<replica_seat> crew;  // By rank. Empty unless it is a script with several: see replicas.hpp.
 };
 
 /// Replicas find each other through these: each goes from one replica to the supervisor, and from there to all.
@@ -80,6 +86,7 @@ struct result_given {
   attempt_id attempt;
   std::int64_t serial = 0;
   metric_map metrics;
+  int rank = 0;
 };
 
 /// The trial is to end at an earlier step. The trainer does nothing more of its own accord, and stays for
@@ -99,14 +106,17 @@ struct finish_training {
 struct stop_job {
   attempt_id attempt;
   bool save = false;
+  bool for_followers = false;  // They are stopped after rank 0, which may need them for its last save.
 };
 
 // -- Job to supervisor ------------------------------------------------------------------------------------------------
+// The worker fills in each `rank`.
 
 /// A script's process exists.
 struct job_spawned {
   attempt_id attempt;
   int pid = 0;
+  int rank = 0;
 };
 
 struct job_warning {
@@ -126,6 +136,7 @@ struct result_wanted {
   std::int64_t serial = 0;
   job_id scorer;
   step_number step = 0;
+  int rank = 0;
 };
 
 struct training_finished {
@@ -162,14 +173,21 @@ struct training_paused {
   step_number step = 0;
 };
 
-/// A whole, finite checkpoint is synced under this attempt's temporary name.
+/// A part of a checkpoint, which one replica has synced under a temporary name.
+struct staged_part {
+  int rank = 0;
+  std::string hash;
+};
+
+/// A whole, finite checkpoint is synced under this attempt's temporary names.
 struct checkpoint_written {
   attempt_id attempt;
   std::int64_t serial = 0;  // Counts this attempt's saves: after a rollback a step may come twice.
   checkpoint_ref checkpoint;
   checkpoint_kind kind = checkpoint_kind::scheduled;
   double stall_ms = 0;
-  bool last = false;  // Training ends here.
+  bool last = false;                // Training ends here.
+  std::vector<staged_part> staged;  // Its other parts are those of the checkpoint before.
 };
 
 /// A bad step. The trainer waits for `roll_back` or `stop_job`.
@@ -211,11 +229,13 @@ struct job_failed {
   std::string text;
   std::string key;               // Of the config, if that is where the fault lies.
   bool worker_is_sound = false;  // The task ran in another process, which is gone.
+  int rank = 0;
 };
 
 /// The job has let go of its model and files, and its worker is free.
 struct job_stopped {
   attempt_id attempt;
+  int rank = 0;
 };
 
 // -- Trainer and checkpointer -----------------------------------------------------------------------------------------

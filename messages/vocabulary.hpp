@@ -75,6 +75,7 @@ struct script_facts {
   std::map<std::string, std::string> state;   // Each entry's kind and shapes.
   std::map<std::string, std::string> opened;  // The small text files that it has read, to their hashes.
   bool exact = true;
+  std::int64_t replicas = 1;  // How many it was run as. The length of its data may depend on that.
 };
 
 /// A file in a trial's checkpoints/.

@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "messages/coordination.hpp"
-#include "messages/jobs.hpp"
+#include "messages/replicas.hpp"
 
 namespace troupe {
 
@@ -14,7 +14,8 @@ struct type_list {};
 
 /// Every message. The interfaces refuse to compile with one that is missing here.
 using message_types =
-    type_list<start_job, train_until, roll_back, save_resume_checkpoint, checkpoint_saved, stop_job, job_ready,
+    type_list<replica_order, write_share, replica_answer, share_written, replica_beat,
+ start_job, train_until, roll_back, save_resume_checkpoint, checkpoint_saved, stop_job, job_ready,
               job_alive, training_progress, training_paused, checkpoint_written, loss_out_of_bounds, eval_started,
               eval_done, decode_done, job_failed, job_stopped, save_checkpoint, snapshot_released, inspect_task,
               task_inspected, wake_up, warm_up_workers, hire_worker, worker_awaited, node_joined, node_lost,

@@ -111,7 +111,7 @@ class Job(End):
         """Writes a checkpoint as the worker does, and returns its path."""
         assert self.ready["type"] == "ready", self.ready["text"]
         frame = self.captured = self.ask("capture", "captured")
-        header, offset = {"__metadata__": {"state": frame["state"], "exports": json.dumps(frame["exports"])}}, 0
+        header, offset = {"__metadata__": {"state": frame["state"], "exports": frame["exports"]}}, 0
         for name, dtype, shape in frame["tensors"]:
             assert name not in header
             assert offset % SIZES[dtype] == 0
@@ -160,6 +160,7 @@ class Project:
         start = {"job": "trainer", "inspecting": False, "trial": 0, "rank": 0, "is_main": True, "id": "some-id"}
         start |= {"dir": str(self.folder / "own"), "file": str(self.source / "train.py"), "module": "", "args": []}
         start |= {"directory": str(self.source), "seed": 7, "threads": 1, "deterministic": True, "inline": []}
+        start |= {"replicas": 1, "store": None}
         start |= {"code_root": "", "code_copy": "", "max_steps": None, "max_epochs": None, "checkpoint_every": None}
         self.job = Job(self.server, self.folder, env or {}, start | changes)
         return self.job

@@ -13,6 +13,7 @@ from ._data_parts import Parts
 from ._leaks import Leaks
 from ._misuse import Misuse, refuse
 from ._module_state import unwrap
+from ._shards import local
 from ._state import State
 from ._variables import Variables
 
@@ -73,7 +74,7 @@ class Checks:
             self._warn_of_leaks()
         if self._owes_gradients and self.optimizers and not has_updated:
             groups = [group for optimizer in self.optimizers.values() for group in optimizer.param_groups]
-            if any(one.grad is not None and one.grad.any() for group in groups for one in group["params"]):
+            if any(one.grad is not None and local(one.grad).any() for group in groups for one in group["params"]):
                 self._owes_gradients = False
                 self._warn(
                     "a checkpoint follows a step that left gradients and updated nothing, and gradients are not saved"

@@ -38,12 +38,15 @@ class Feed:
         self.source.first_seeds = {"": seed, **self.source.parts.first_seeds()}
         # Of the batches that were handed out: how many in all, their pass from 0, and how many in that pass.
         self.behind = self.epoch = self.offset = 0
+        # With a length, the pass and the offset go by `behind` plus this. It is 0 until the replicas change.
+        self._shift = 0
         self._host = host
         self._batches: Iterator[Any] | None = None
         # Batches that were read but not handed out, and END after the last. Each has the source's mark from before it.
         self._ahead: deque[tuple[Any, Any]] = deque()
         # Where the next reading starts, when that is not where the last one stopped.
         self._mark: Any = None
+        self.first_mark: Any = None
         self._restored: dict[str, Any] | None = None
         self._has_warned = False
 
@@ -54,7 +57,7 @@ class Feed:
             self.source = Stateful(source.data, source.rank)
             self.source.parts, self.source.first_seeds = source.parts, source.first_seeds
             self.source.begin(0)
-            self._mark = self.source.mark()
+            self._mark = self.first_mark = self.source.mark()
 
     def take(self) -> Any:
         """The next batch, from a new pass if this one is over, or END if there is no more data."""
@@ -95,6 +98,7 @@ class Feed:
             "length": self.length,
             "first_seeds": self.source.first_seeds,
             "mark": mark,
+            "shift": self._shift,
         }
 
     def restore(self, position: dict[str, Any]) -> None:
@@ -108,14 +112,15 @@ class Feed:
         saved, self._restored = self._restored, None
         if saved is not None:
             behind = max(behind, saved["behind"])
-            if self._batches is None or not saved["behind"] <= self.behind <= behind:
+            is_on_the_way = saved["behind"] <= self.behind <= behind and saved.get("shift", 0) == self._shift
+            if self._batches is None or not is_on_the_way:
                 self._go_to(saved)
         if behind <= self.behind:
             return
         if self.source.can_seek and self.length is not None:
             self._forget()
             self.behind = behind
-            self.epoch, self.offset = divmod(behind, self.length)
+            self.epoch, self.offset = divmod(behind + self._shift, self.length)
             return
         with self._loading(behind):
             while self.behind < behind and self.take() is not END:
@@ -133,6 +138,7 @@ class Feed:
             self.source.close()
             self.source.first_seeds = saved["first_seeds"]
         self.behind, self.epoch, self.offset, self._mark = (saved[key] for key in ("behind", "epoch", "offset", "mark"))
+        self._shift = saved.get("shift", 0)
         # Data with a state is left to find the end itself, and an iterator is read up to it.
         if saved["is_over"] and self._mark is None and self.source.can_rewind:
             self.epoch, self.offset = self.epoch + 1, 0

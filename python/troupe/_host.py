@@ -15,4 +15,4 @@ class Host(Protocol):
         """Waits for a scorer's metrics for a checkpoint."""
 
 
-STEP, PAUSE, LOADING = range(3)
+STEP, PAUSE, LOADING, POSITION, PULSE = range(5)

@@ -8,12 +8,13 @@ from typing import NoReturn
 
 import torch
 
-from . import _children, _code, _failures, _kernels, _loop, _misuse
+from . import _children, _code, _ddp, _failures, _kernels, _loop, _misuse
 from ._ending import wind_up
 from ._frames import Link, flush_output
 from ._job import job
 from ._misuse import Misuse
 from ._seeds import seed_script
+from ._store import open_store
 from ._supervised import Supervised
 
 
@@ -28,6 +29,11 @@ def run_job(socket: int, control: int, snapshot: int) -> NoReturn:
     start = link.receive()
     if start is None:
         os._exit(1)
+    try:
+        store = open_store(start, link) if start["store"] else None
+    except Misuse as mistake:
+        link.send("failed", kind="misuse", text=str(mistake))
+        os._exit(2)
     job.name, job.trial, job.rank, job.is_main = start["job"], start["trial"], start["rank"], start["is_main"]
     job.id, job._dir = start["id"], start["dir"]
     alarm = _children.Alarm()
@@ -41,6 +47,9 @@ def run_job(socket: int, control: int, snapshot: int) -> NoReturn:
     _misuse.handler = supervised.refuse
     error = None
     try:
+        if store is not None and start["replicas"] > 1:
+            supervised.meet_replicas(store)
+            _ddp.fix_buckets()
         os.chdir(start["directory"])
         os.environ["PWD"] = start["directory"]
         if start["module"]:

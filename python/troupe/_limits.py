@@ -42,14 +42,16 @@ class Limits:
             raise Misuse(f"max_epochs is {epochs!r:.40}", "make it a number above 0, or None")
         if data is None and (epochs is not None or every == "epoch"):
             raise Misuse("a loop with no data has no epochs", "give max_steps and checkpoint_every as numbers of steps")
+        self._given_steps = self.max_steps
+        self._steps_of_epochs: int | None = None
         if epochs is not None and self.steps_per_epoch is not None:
-            steps = max(1, math.ceil(epochs * self.steps_per_epoch - 1e-9))
-            self.max_steps = min(steps, self.max_steps or steps)
+            self._steps_of_epochs = max(1, math.ceil(epochs * self.steps_per_epoch - 1e-9))
         elif epochs is not None:
             if epochs != int(epochs):
                 raise Misuse(f"max_epochs is {epochs}, but the data has no length", "give whole epochs, or max_steps")
             self.max_passes = int(epochs)
-        self.last_step = self.max_steps if self.max_passes is None else None
+        self._knows_last = self.max_passes is None
+        self.set_shift(0)
         if _is_used_up_by_one_pass(data):
             if epochs is not None and epochs > 1:
                 fix = "pass the loader itself, or an object whose __iter__ starts again"
@@ -60,6 +62,14 @@ class Limits:
             self.checkpoint_every = self.steps_per_epoch
         else:
             self.checkpoint_every = _whole("checkpoint_every", every, ', "epoch"') or _USUAL_CHECKPOINT_STEPS
+
+    def set_shift(self, shift: int) -> None:
+        """Epochs go by a step's number plus this. It is 0 until other replicas give an epoch another length."""
+        self.shift = shift
+        if self._steps_of_epochs is not None:
+            steps = max(1, self._steps_of_epochs - shift)
+            self.max_steps = min(steps, self._given_steps or steps)
+        self.last_step = self.max_steps if self._knows_last else None
 
 
 def _whole(name: str, value: Any, other: str = "") -> int | None:

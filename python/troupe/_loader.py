@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _generators
+from . import _generators, _shards
 from ._generators import numpy
 from ._misuse import Misuse
 from ._originals import Originals
@@ -46,6 +46,9 @@ class Loader:
         self._loaded: dict[str | int, Any] = {}
         # Emptying a container must not free an original that is about to go back into it.
         self._alive = originals.all()
+        # While an optimizer's state for a parameter is loaded: that parameter, and whether it was sharded when saved.
+        self.parameter: Tensor | None = None
+        self.was_sharded = False
 
     def load(self, node: Node) -> Any:
         if not isinstance(node, dict):
@@ -113,6 +116,8 @@ class Loader:
             if original.shape != shape or not (original.dtype == dtype or both_float):
                 original.data = torch.empty(shape, dtype=dtype, device=original.device)
             tensor = original
+        elif (sharded := self._sharded_tensor(node, dtype)) is not None:
+            tensor = sharded
         else:
             # An evaler may be given no GPU.
             device = node["device"] if "device" in node and torch.cuda.is_available() else "cpu"
@@ -123,6 +128,12 @@ class Loader:
         if tensor.is_leaf:
             tensor.requires_grad_(node.get("trains", False))
         return self.fill(node, tensor)
+
+    def _sharded_tensor(self, node: Node, dtype: torch.dtype) -> Tensor | None:
+        """The state of a parameter is sharded if that is, whatever it was in the job that saved it."""
+        if "cuts" not in node and (self.was_sharded or not _shards.is_sharded(self.parameter)):
+            return None
+        return _shards.empty(node, dtype, self.parameter, self._alive)
 
     def _array(self, node: Node, original: Any) -> Any:
         dtype = numpy.lib.format.descr_to_dtype(self.load(node["dtype"]))

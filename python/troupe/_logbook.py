@@ -28,7 +28,7 @@ class Logbook:
         self.alarm_above = math.inf
         # Whether there is a reason to report after this step.
         self.is_due = False
-        self.step_has_loss = False
+        self.step_has_loss = self.has_unread = False
         # The batches behind after each step that has ended.
         self.next_batches: list[int] = []
         # For each name, its values and the index of the step that logged each.
@@ -68,7 +68,7 @@ class Logbook:
             for name, (column, indices) in self._columns.items()
             if column
         }
-        next_batches, self.next_batches = self.next_batches, []
+        next_batches, self.next_batches, self.has_unread = self.next_batches, [], False
         self._columns, self._count, self.is_due = {name: ([], []) for name in self._columns}, 0, False
         return next_batches, logged
 
@@ -95,6 +95,7 @@ class Logbook:
             if value.numel() == 1 and not value.is_complex():
                 if self.is_careful or (value.is_cpu and not self._is_late):
                     return float(value.item())
+                self.has_unread = True
                 # The script may write to it again before it is read.
                 return value.detach().clone()
         elif isinstance(value, numbers.Real):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ._loader import Loader, does_not_fit
 from ._saver import Node, Saver, Unsaveable
+from ._shards import local
 
 # What nn.Module itself keeps in every instance.
 BUILT_IN = frozenset(vars(nn.Module())) | {"_compiled_call_impl"}
@@ -95,7 +96,8 @@ class ModuleState:
                 "left_out": {
                     key: saver.save(parameter, f"{self._name}.{key}")
                     for key, parameter in parameters.items()
-                    if (parameter.requires_grad or self._first_parameters[key]) and parameter.data_ptr() not in stored
+                    if (parameter.requires_grad or self._first_parameters[key])
+                    and local(parameter).data_ptr() not in stored
                 },
                 "frozen": [key for key, parameter in parameters.items() if not parameter.requires_grad],
                 "evaluating": [path for path, part in parts.items() if not part.training],

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from ._loader import Loader, does_not_fit
 from ._saver import Node, Saver, Unsaveable
+from ._shards import is_sharded
 
 
 def is_ordinary(value: object) -> bool:
@@ -43,6 +44,8 @@ def save(optimizer: Optimizer, path: str, saver: Saver) -> Node:
         if isinstance(key, Tensor):
             name = name_of(key)
             state.append({"parameter": name, "value": saver.save(value, f"{path}.{name}", "optimizer")})
+            if is_sharded(key):
+                state[-1]["is_sharded"] = True
         else:
             state.append({"key": saver.save(key, path), "value": saver.save(value, f"{path}.{key}", "optimizer")})
     return {"groups": groups, "state": state}
@@ -67,4 +70,6 @@ def load(optimizer: Optimizer, node: Node, loader: Loader) -> None:
     optimizer.state.clear()
     for entry in node["state"]:
         key = parameter(entry["parameter"]) if "parameter" in entry else loader.load(entry["key"])
+        loader.parameter, loader.was_sharded = key if "parameter" in entry else None, "is_sharded" in entry
         optimizer.state[key] = loader.load(entry["value"])
+    loader.parameter = None

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import _shards
 from ._generators import is_generator, kind_of, numpy, state_of
 from ._misuse import Misuse
 from ._originals import Originals
@@ -58,6 +59,8 @@ class Saver:
     def __init__(self, originals: Originals) -> None:
         self.originals = originals
         self.tensors: dict[str, Tensor] = {}
+        # For those that are blocks of a sharded tensor, its shape and where they start in it.
+        self.shards: dict[str, tuple[list[int], list[int]]] = {}
         # How many nodes refer to a tensor.
         self.references = 0
         # Saves what is neither a plain value, a tensor, an array nor a generator. None refuses those.
@@ -102,7 +105,7 @@ class Saver:
 
     def attempt(self, value: Any, path: str) -> tuple[bool, Node]:
         """Saves a value if it holds no other kind of object, and otherwise leaves no trace of it."""
-        tables: list[dict[Any, Any]] = [self.tensors, self._names, self._seen]
+        tables: list[dict[Any, Any]] = [self.tensors, self.shards, self._names, self._seen]
         sizes = [len(table) for table in tables]
         save_object, self.save_object = self.save_object, None
         try:
@@ -116,9 +119,9 @@ class Saver:
             self.save_object = save_object
 
     def store(self, name: str, tensor: Tensor) -> str:
-        """Adds a dense tensor, unless it is tied to one that is there, and returns the name that it has."""
+        """Adds a dense or a sharded tensor, unless it is tied to one that is there, and returns the name that it has."""
         self.references += 1
-        place = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.is_conj())
+        place = _place_of(tensor)
         known = self._names.get(place)
         # Weights are only checked for NaN under a name of this kind.
         if known is not None and (known.startswith("model.") or not name.startswith("model.")):
@@ -129,8 +132,12 @@ class Saver:
             tensor = tensor.detach().resolve_conj().contiguous().view(-1).view(torch.uint8)
         elif known is None and tensor.numel():
             self._names[place] = name
-        self.tensors[name] = tensor
+        self.tensors[name] = _shards.local(tensor)
         return name
+
+    def name_of(self, tensor: Tensor) -> str | None:
+        """The name under which it has been stored."""
+        return self._names.get(_place_of(tensor)) if is_dense(_shards.local(tensor)) else None
 
     def tensor(self, tensor: Tensor, path: str, prefix: str) -> Node:
         if not is_dense(tensor):
@@ -139,7 +146,9 @@ class Saver:
         name = self.store(f"{'model' if trains else prefix}.{path}", tensor)
         node: Node = {"is": "tensor", "name": name, "dtype": _spelled(tensor.dtype), "shape": [*tensor.shape]}
         if not tensor.is_cpu:
-            node["device"] = str(tensor.device)
+            # A replica's own GPU has another number in each of them, and in an evaler.
+            is_own_gpu = tensor.is_cuda and tensor.get_device() == torch.cuda.current_device()
+            node["device"] = "cuda" if is_own_gpu else str(tensor.device)
         if not tensor.is_contiguous():
             # The layout chooses the kernel, and so the bits of a sum.
             node["strides"] = list(torch.empty_like(tensor, device="meta").stride())
@@ -147,7 +156,26 @@ class Saver:
             node["trains"] = True
         return node
 
+    def _sharded_tensor(self, tensor: Tensor, path: str, prefix: str) -> Node:
+        start, block = _shards.start_of(tensor), _shards.local(tensor)
+        if start is None or not is_dense(block) or tensor.dtype not in SPELLINGS:
+            why = f"it is a DTensor of {type(block).__name__} on {block.device} with {tensor.placements}"  # type: ignore[attr-defined]
+            raise Unsaveable(path, why, "keep it in ordinary memory, with Shard or Replicate along each dimension")
+        trains = tensor.requires_grad and tensor.is_leaf
+        name = self.store(f"{'model' if trains else prefix}.{path}", tensor)
+        node: Node = {"is": "tensor", "name": name, "dtype": _spelled(tensor.dtype), "shape": [*tensor.shape]}
+        node.update(cuts=_shards.cuts_of(tensor), mesh=_shards.mesh_names(tensor))
+        if any(cut is not None for cut in node["cuts"]):
+            self.shards[name] = (node["shape"], start)
+        if not block.is_cpu:
+            node["device"] = block.device.type
+        if trains:
+            node["trains"] = True
+        return node
+
     def _unusual_tensor(self, tensor: Tensor, path: str, prefix: str) -> Node:
+        if _shards.is_sharded(tensor):
+            return self._sharded_tensor(tensor, path, prefix)
         if tensor.is_sparse:
             parts = [tensor.detach()._indices(), tensor.detach()._values()]
             nodes = [self.tensor(part, f"{path}.{index}", prefix) for index, part in enumerate(parts)]
@@ -227,6 +255,14 @@ class Saver:
         if self.save_object is None:
             raise Unsaveable(path, f"it is a {kind.__name__}")
         return self.save_object(value, path)
+
+
+def _place_of(tensor: Tensor) -> tuple[Any, ...]:
+    """The same for tensors that are tied."""
+    if (block := _shards.local(tensor)) is not tensor:
+        # An empty block has no address, and all replicas have to find the same ties.
+        return block.untyped_storage()._cdata, block.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.is_conj()
 
 
 def is_stateful(value: object) -> bool:

@@ -3,7 +3,7 @@
 import json
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -20,9 +20,12 @@ MAX_ROW_BYTES = 400_000
 
 
 def score(
-    scorer: Scorer, state: State, tree: Any, source: TensorSource, on_row: Callable[[str], None]
+    scorer: Scorer, state: State, tree: Any, source: TensorSource, on_row: Callable[[str], None] | None
 ) -> tuple[dict[str, float], int]:
-    """Returns the metrics and the number of rows. A trainer has to restore its own state afterwards."""
+    """Returns the metrics and the number of rows. A trainer has to restore its own state afterwards.
+
+    With no `on_row` the result is of no account, as that of any replica but the first is.
+    """
     modes = [(part, part.training) for module in state.modules for part in module.modules()]
     gradients = [(parameter, parameter.grad) for parameter in state.parameters()]
     for parameter, _ in gradients:
@@ -37,9 +40,13 @@ def score(
     arguments = [Checkpoint(position["number"], position["epoch"])] if scorer.takes_checkpoint else []
     with torch.no_grad():
         returned, rows = scorer.function(*arguments), 0
-        if scorer.job.startswith("decoder."):
+        if on_row is None:
+            # A decoder's collectives are between its rows.
+            for _ in returned if isinstance(returned, Iterator) else ():
+                pass
+        elif scorer.job.startswith("decoder."):
             returned, rows = _decode(scorer.job, returned, on_row)
-        metrics = _metrics(scorer.job, returned)
+        metrics = {} if on_row is None else _metrics(scorer.job, returned)
     for module in state.modules:
         module.train()
     for part, mode in modes:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import math
 import numbers
 import re
 from collections import deque
@@ -13,7 +14,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from . import _optimizer_state
+from . import _optimizer_state, _shards
 from ._generators import is_generator, numpy
 from ._loader import Loader, does_not_fit
 from ._misuse import Misuse
@@ -32,8 +33,17 @@ class Saved:
     """`tensors` are the live ones, so they are copied before the next step."""
 
     tree: Node
-    tensors: dict[str, Tensor]
     exports: dict[str, dict[str, str]]
+    saver: Saver
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return self.saver.tensors
+
+    def whole_bytes(self) -> dict[str, int]:
+        """The size of each tensor, over all its shards."""
+        sizes = {name: math.prod(whole) for name, (whole, _) in self.saver.shards.items()}
+        return {name: sizes.get(name, one.numel()) * one.element_size() for name, one in self.tensors.items()}
 
 
 class State:
@@ -96,7 +106,17 @@ class State:
             name: {key: weight["name"] for key, weight in node["weights"].items() if "name" in weight}
             for name, node in tree["modules"].items()
         }
-        return Saved(tree, saver.tensors, exports)
+        return Saved(tree, exports, saver)
+
+    def frozen(self, saved: Saved) -> list[list[str]]:
+        """For each module, the names of its parameters that no optimizer trains."""
+        groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
+        trained = {id(one) for group in groups for one in group["params"] if one.requires_grad}
+        names = (
+            [saved.saver.name_of(one) for one in state.module.parameters() if id(one) not in trained]
+            for state in self._modules.values()
+        )
+        return [[name for name in found if name is not None] for found in names if found]
 
     def restore(self, tree: Node, source: TensorSource, optimizers: bool = True) -> Any:
         """Returns the position that was saved with it."""
@@ -181,12 +201,14 @@ class State:
             self._modules[name] = ModuleState(module, name)
         if self._modules[name].module is not unwrap(module):
             raise Unsaveable(name, "another module has taken its place", "copy the weights with load_state_dict()")
+        _shards.reshard(module)
         return self._modules[name]
 
     def _load_modules(self, tree: Node, loader: Loader) -> None:
         for name, node in tree["modules"].items():
             if name not in self._modules:
                 raise does_not_fit(f"state has no module `{name}`")
+            _shards.reshard(self._modules[name].module)
             self._modules[name].load(node, loader)
 
 

@@ -4,11 +4,13 @@ import contextlib
 import json
 import mmap
 import os
+import threading
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NoReturn
 
 from . import _failures, _kernels, _scorers
+from ._checkpoint_files import CheckpointFiles
 from ._ending import OutputTail
 from ._environment import own_imports
 from ._feed import NeedsNewProcess
@@ -17,10 +19,10 @@ from ._limits import Request
 from ._loop import Results
 from ._misuse import Misuse, in_child_process, left_early
 from ._opened import OpenedFiles
+from ._replicas import Replicas, is_lost_peer
 from ._scoring import score
 from ._snapshot import Snapshot
 from ._step import Step
-from ._tensor_file import TensorFile
 from ._training import Training
 
 _CONTROL_BYTES = 4096
@@ -37,6 +39,9 @@ class Supervised:
         self._snapshot = Snapshot(snapshot, self.warn)
         self._opened = OpenedFiles([start["dir"], start["code_copy"]])
         self._training: Training | None = None
+        self._replicas: Replicas | None = None
+        # The ranks that an inspection forks share its link, and speak only to say why they failed.
+        self._is_mute = start["inspecting"] and start["rank"] > 0
         self._finish: Frame = {}
         self._output: OutputTail | None = None
         self.has_begun = self.has_ended = False
@@ -46,10 +51,14 @@ class Supervised:
     def is_forked(self) -> bool:
         return os.getpid() != self._pid
 
+    def meet_replicas(self, store: Any) -> None:
+        rank, count = self._start["rank"], self._start["replicas"]
+        self._replicas = Replicas(store, rank, count, self.control, lambda text: self.fail("lost_peer", text))
+
     def loop(self, request: Request, caller: FrameType) -> Iterator[tuple[Step, Any]]:
         try:
             training = self._begin(request, caller)
-            while (command := self._receive())["type"] != "finish":
+            while (command := self._next_command())["type"] != "finish":
                 if command["type"] == "run":
                     yield from self._run(training, command)
                 else:
@@ -72,12 +81,12 @@ class Supervised:
         if not path:
             return None
         assert self._training is not None
-        with _checkpoint(path) as (tree, file):
-            self._training.state.restore_modules(tree, file)
+        with self._checkpoint(path) as files:
+            self._training.state.restore_modules(files.tree, files)
         return {job: _numbers(metrics) for job, metrics in self._finish["results"].items()} if which == "best" else {}
 
     def warn(self, text: str) -> None:
-        if not self.is_forked:
+        if not (self.is_forked or self._is_mute):
             self._link.send("warning", text=_failures.shortened(text))
 
     def status(self, text: str) -> None:
@@ -97,6 +106,8 @@ class Supervised:
 
     def fail(self, kind: str, text: str, **more: Any) -> NoReturn:
         fields = {"steps": None, "step": 0, "next_batch": 0, "non_finite": "", "loss": None, **more}
+        if kind == "error" and self._replicas and is_lost_peer(text):
+            kind = "lost_peer"
         if self._training is not None and self._start["job"] == "trainer" and not (self.has_ended or self.is_forked):
             fields.update(_account_of(self._training, looks_for_nan=kind == "error"))
         if self._output is not None and not self.is_forked:
@@ -114,6 +125,9 @@ class Supervised:
     def finish(self) -> NoReturn:
         assert self._output is not None
         self._link.send("finished", output=self._output.stop())
+        if self._replicas:
+            # The others may yet need its store and its connections.
+            self._next_command()
         os._exit(0)
 
     def _begin(self, request: Request, caller: FrameType) -> Training:
@@ -128,9 +142,11 @@ class Supervised:
         if start["deterministic"]:
             _kernels.make_deterministic(self.warn)
         request = request.overridden(start["max_steps"], start["max_epochs"], start["checkpoint_every"])
-        training = self._training = Training(request, _scorers.defined, self, caller)
+        training = self._training = Training(request, _scorers.defined, self, caller, self._replicas)
+        if self._is_mute:
+            threading.Event().wait()
         saved, limits = training.save(), training.limits
-        exported = [saved.tensors[name] for names in saved.exports.values() for name in names.values()]
+        sizes = saved.whole_bytes()
         if start["job"] == "trainer" and not start["inspecting"]:
             self._snapshot.reserve(saved.tensors)
         self._link.send(
@@ -144,8 +160,8 @@ class Supervised:
             exact=request.exact,
             state=training.state.description,
             parameters=training.state.count_parameters(),
-            checkpoint_bytes=sum(tensor.nbytes for tensor in saved.tensors.values()),
-            export_bytes=sum(tensor.nbytes for tensor in exported),
+            checkpoint_bytes=sum(sizes.values()),
+            export_bytes=sum(sizes[name] for names in saved.exports.values() for name in names.values()),
             imported=imported,
             opened=opened,
             platform=_kernels.describe_platform(),
@@ -156,8 +172,12 @@ class Supervised:
         training.logbook.alarm_above = float("inf" if command["alarm_above"] is None else command["alarm_above"])
         training.logbook.is_careful = command["careful"]
         is_first = not training.checks.has_seen_step
+        if self._replicas:
+            self._replicas.start_sampling()
         yield from training.run(command["until"], command["next_batch"])
         report = training.report()
+        if self._replicas:
+            report["dwell"] = self._replicas.take_samples()
         del report["loss"]
         if is_first:
             # The optimizers have their state by now.
@@ -167,14 +187,10 @@ class Supervised:
     def _obey(self, training: Training, command: Frame) -> None:
         kind = command["type"]
         if kind == "capture":
-            training.check_checkpoint()
-            saved = training.save()
-            with self._snapshot.writing(saved.tensors) as layout:
-                text = json.dumps(saved.tree, separators=(",", ":"), check_circular=False)
-            self._link.send("captured", tensors=layout, state=text, exports=saved.exports)
+            self._capture(training)
         elif kind == "restore":
             self._restore(training, command["file"], command["resumed"])
-            self._link.send("restored")
+            self._link.send("restored", last_step=training.limits.last_step)
         elif kind == "score":
             self._score(training, command["job"], command["file"])
         elif kind == "leaks":
@@ -182,9 +198,24 @@ class Supervised:
         else:
             self.fail("error", f"the worker sent the command `{kind}`, which this version of the package does not know")
 
+    def _capture(self, training: Training) -> None:
+        training.check_checkpoint()
+        saved = training.save()
+        with self._snapshot.writing(saved.tensors) as layout:
+            state, exports = (
+                json.dumps(one, separators=(",", ":"), check_circular=False) for one in (saved.tree, saved.exports)
+            )
+            frozen = training.state.frozen(saved)
+            if shards := saved.saver.shards:
+                layout = [[*entry, *shards.get(entry[0], ())] for entry in layout]
+        self._link.send("captured", tensors=layout, state=state, exports=exports, frozen=frozen)
+
+    def _checkpoint(self, path: str) -> "contextlib.closing[CheckpointFiles]":
+        return contextlib.closing(CheckpointFiles(path, self._start["rank"]))
+
     def _restore(self, training: Training, path: str, is_resumed: bool) -> None:
-        with _checkpoint(path) as (tree, file):
-            training.restore(tree, file, is_resumed)
+        with self._checkpoint(path) as files:
+            training.restore(files.tree, files, is_resumed)
 
     def _score(self, training: Training, job: str, path: str) -> None:
         if job not in training.scorers:
@@ -207,8 +238,9 @@ class Supervised:
                 send_rows()
 
         try:
-            with _checkpoint(path) as (tree, file):
-                metrics, rows = score(training.scorers[job], training.state, tree, file, on_row)
+            with self._checkpoint(path) as files:
+                sink = None if self._start["rank"] else on_row
+                metrics, rows = score(training.scorers[job], training.state, files.tree, files, sink)
         except Misuse:
             raise
         except (Exception, SystemExit) as error:
@@ -219,6 +251,11 @@ class Supervised:
             self.fail("error", f"{_failures.describe(error)}\n{job} raised this\n  fix: {fix}")
         send_rows()
         self._link.send("scored", metrics=finite_json(metrics), examples=rows)
+
+    def _next_command(self) -> Frame:
+        if self._replicas:
+            self._replicas.mark()
+        return self._receive()
 
     def _receive(self) -> Frame:
         frame = self._link.receive()
@@ -232,16 +269,13 @@ class Supervised:
             self._training.is_forked = True
 
 
-@contextlib.contextmanager
-def _checkpoint(path: str) -> Iterator[tuple[Any, TensorFile]]:
-    with contextlib.closing(TensorFile(path)) as file:
-        yield json.loads(file.metadata["state"]), file
-
-
 def _account_of(training: Training, looks_for_nan: bool) -> Frame:
     """As much as can still be read. After a device-side assert, that is nothing on the GPU."""
     fields: Frame = {"step": training.number + 1 if training.is_in_step else 0}
     fields["next_batch"] = training.behind_after_step()
+    if training.is_unread_anywhere:
+        # Another replica may have had an earlier bad step. The next attempt checks each one, and finds out.
+        return fields
     with contextlib.suppress(Exception):
         # A second loss of the step under way is in no other field.
         pending = training.logbook.first_non_finite(only_under_way=True)

@@ -1,6 +1,7 @@
 """Reads a safetensors file, one tensor at a time."""
 
 import json
+import math
 
 import torch
 from torch import Tensor
@@ -26,15 +27,28 @@ class TensorFile:
     def close(self) -> None:
         self._file.close()
 
-    def read(self, name: str, into: Tensor | None = None) -> Tensor:
+    def names(self) -> list[str]:
+        return list(self._entries)
+
+    def shape(self, name: str) -> list[int]:
+        return list(self._entries[name]["shape"])
+
+    def empty(self, name: str, shape: list[int]) -> Tensor:
+        """Of that tensor's type."""
+        return torch.empty(shape, dtype=_DTYPES[self._entries[name]["dtype"]], device="cpu")
+
+    def read(self, name: str, into: Tensor | None = None, rows: slice | None = None) -> Tensor:
         entry = self._entries[name]
-        dtype, shape = _DTYPES[entry["dtype"]], tuple(entry["shape"])
+        dtype, shape, offset = _DTYPES[entry["dtype"]], tuple(entry["shape"]), entry["data_offsets"][0]
+        if rows is not None:
+            offset += rows.start * math.prod(shape[1:]) * dtype.itemsize
+            shape = (rows.stop - rows.start, *shape[1:])
         if into is not None and _has_layout(into, dtype, shape):
             target = into
         else:
             target = torch.empty(shape, dtype=dtype, device="cpu")
         if target.numel():
-            self._fill(memory_of(target), self._start + entry["data_offsets"][0])
+            self._fill(memory_of(target), self._start + offset)
         if into is None:
             return target
         if target is not into:

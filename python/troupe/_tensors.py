@@ -7,6 +7,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from ._shards import local
+
 SPELLINGS = {
     torch.bool: "BOOL",
     torch.uint8: "U8",
@@ -48,7 +50,10 @@ class Copies:
 
     def read(self, name: str, into: Tensor | None = None) -> Tensor:
         stored = self._tensors[name]
-        return stored.clone(memory_format=torch.contiguous_format) if into is None else into.copy_(stored)
+        if into is None:
+            return stored.clone(memory_format=torch.contiguous_format)
+        local(into).copy_(stored)
+        return into
 
 
 def memory_of(tensor: Tensor) -> memoryview:
@@ -70,7 +75,7 @@ def is_dense(tensor: Tensor) -> bool:
 def non_finite(tensors: Iterable[tuple[str, Tensor]]) -> Iterator[str]:
     """The names of those that hold a NaN or an infinity."""
     for name, tensor in tensors:
-        values = tensor.detach()._values() if tensor.is_sparse else tensor.detach()
+        values = tensor.detach()._values() if tensor.is_sparse else local(tensor).detach()
         if values.is_complex():
             values = torch.view_as_real(values.resolve_conj())
         if values.is_floating_point() and values.numel():

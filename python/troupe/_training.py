@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from . import _seeds
+from . import _ddp, _kernels, _seeds
 from ._checks import Checks
 from ._feed import END, Feed
 from ._host import PAUSE, STEP, Host
@@ -18,6 +18,8 @@ from ._job import job
 from ._limits import Limits, Request
 from ._logbook import Logbook
 from ._misuse import Misuse, in_child_process, refuse
+from ._replicas import Replicas
+from ._rescaling import rescaled
 from ._scorers import Scorer
 from ._state import Saved, State
 from ._step import Batches, Step
@@ -27,9 +29,19 @@ _MAX_LAG = 16
 
 
 class Training:
-    def __init__(self, request: Request, scorers: dict[str, Scorer], host: Host, caller: FrameType) -> None:
+    def __init__(
+        self,
+        request: Request,
+        scorers: dict[str, Scorer],
+        host: Host,
+        caller: FrameType,
+        replicas: Replicas | None = None,
+    ) -> None:
         self.scorers = scorers
         self._host = host
+        self._replicas = replicas
+        # Whether some replica has made steps whose losses it has yet to read.
+        self.is_unread_anywhere = False
         seed = torch.initial_seed()
         self.feed = Feed(request.data, seed, job.rank, host)
         self.limits = Limits(request, self.feed.length)
@@ -52,6 +64,8 @@ class Training:
             self.feed.prepare()
             self.checks = Checks(self.state, self.feed.source.parts, caller, host.warn)
             self._hook = register_optimizer_step_pre_hook(self._before_update)
+        if replicas:
+            self._check_same_loop(replicas)
 
     def run(self, until: int, next_batch: int | None = None) -> Iterator[tuple[Step, Any]]:
         """Makes steps until a report is due."""
@@ -59,7 +73,8 @@ class Training:
         feed.move(next_batch or 0)
         self._seeds = _seeds.Stream(feed.source.first_seeds[""], job.rank, "step")
         per_epoch, every, frequency = limits.steps_per_epoch, limits.checkpoint_every, limits.update_frequency
-        self._has_ended_epoch = False
+        replicas, shift = self._replicas, limits.shift
+        self._has_ended_epoch = self.is_unread_anywhere = False
         while self.number < until and not self.is_over():
             number = control[STEP] = self.number + 1
             self.is_in_step, self._has_updated, self._learning_rate = True, False, None
@@ -70,13 +85,15 @@ class Training:
                 return
             self._wanted -= 1
             if per_epoch:
-                epoch, index = divmod(number - 1, per_epoch)
+                epoch, index = divmod(number + shift - 1, per_epoch)
             else:
                 epoch, index = feed.epoch, feed.offset - 1
             step = Step(self, number, epoch + 1, index == 0, self.is_restored)
             if frequency:
                 batch = Batches(self, batch)
             _seeds.seed_all(self._seeds.at(feed.behind - 1))
+            if replicas:
+                _ddp.begin_step()
             yield step, batch
             if self.is_forked:
                 refuse(*in_child_process().args)
@@ -85,14 +102,15 @@ class Training:
             # Or its memory would be held while the next is made.
             del batch
             self._end_step(step)
-            if (every and number % every == 0) or (limits.at_epochs and feed.left(1) == 0):
+            is_due, ends_pass = logbook.is_due or control[PAUSE], limits.at_epochs and feed.left(1) == 0
+            if replicas:
+                is_due, ends_pass = self._agree(replicas, is_due, ends_pass)
+            if ends_pass or (every and number % every == 0):
                 self._regular = [*self._regular[-_MAX_LAG:], number]
-                if limits.at_epochs:
-                    break
-            if logbook.is_due or control[PAUSE]:
+            if is_due or ends_pass:
                 break
         if logbook.next_batches:
-            self._has_ended_epoch = self.number % per_epoch == 0 if per_epoch else feed.left(1) == 0
+            self._has_ended_epoch = (self.number + shift) % per_epoch == 0 if per_epoch else feed.left(1) == 0
 
     def is_over(self) -> bool:
         limits, feed = self.limits, self.feed
@@ -111,7 +129,7 @@ class Training:
         rate = rates[-1] if rates and rates[-1] is not None else self._learning_rate
         non_finite, self._non_finite = self._non_finite, ""
         is_last = is_whole and self.is_over()
-        if is_last and self.number and not self._has_loss:
+        if is_last and self.number and not self._has_loss and job.rank == 0:
             raise Misuse("the loop has ended, and no step logged a `loss`", "call step.log(loss=loss) in the loop")
         return {
             "first": self.number - len(next_batches) + 1,
@@ -133,6 +151,9 @@ class Training:
             "has_loss": self._has_loss,
             "regular": self._regular,
             "data": self.feed.position(),
+            "shift": self.limits.shift,
+            "replicas": self._count_replicas(),
+            "gpu": _kernels.describe_gpu(),
         }
         return self.state.save(position)
 
@@ -144,7 +165,11 @@ class Training:
         # After an inline scorer, only the state has moved.
         if not is_resumed and self.number > 0 and position["number"] == self.number:
             return
+        _kernels.warn_of_other_gpu(position.get("gpu", ""), self._host.warn)
+        if position.get("replicas", 1) != self._count_replicas():
+            position = rescaled(position, self._count_replicas(), self.feed, self.limits, self._host.warn)
         self.feed.restore(position["data"])
+        self.limits.set_shift(position.get("shift", 0))
         self.number, self.epoch, self._regular = position["number"], position["epoch"], position["regular"]
         self.is_stopped, self._has_loss = position["is_stopped"], position["has_loss"]
         self.is_restored = is_resumed
@@ -173,7 +198,7 @@ class Training:
 
     def ends_epoch(self, number: int) -> bool:
         if self.limits.steps_per_epoch:
-            return number % self.limits.steps_per_epoch == 0
+            return (number + self.limits.shift) % self.limits.steps_per_epoch == 0
         return self._look_ahead(self._wanted + 1) <= self._wanted
 
     def batches_to_come(self) -> int:
@@ -207,6 +232,28 @@ class Training:
             self._results[key] = self._host.result(*key)
         return dict(self._results[key])
 
+    def _count_replicas(self) -> int:
+        return self._replicas.count if self._replicas else 1
+
+    def _check_same_loop(self, replicas: Replicas) -> None:
+        """Otherwise one would wait for ever in a step that another never makes."""
+        for what, number, fix in (
+            ("batches in its data", self.feed.length, "share the data out with a DistributedSampler, which pads"),
+            ("steps", self.limits.max_steps, "give troupe.steps the same limits on every rank"),
+        ):
+            first, *others = (one or "an unknown number of" for one in replicas.gather(number or 0))
+            for rank, other in enumerate(others, 1):
+                if other != first:
+                    raise Misuse(f"replica 0 has {first} {what}, and replica {rank} has {other}", fix)
+
+    def _agree(self, replicas: Replicas, is_due: object, ends_pass: bool) -> tuple[bool, bool]:
+        """After each step, since one that stopped alone would leave the others waiting in the next."""
+        is_over = self.is_over()
+        agreed = replicas.any(is_due, ends_pass, is_over, self.logbook.has_unread)
+        self.is_stopped |= agreed[2] and not is_over
+        self.is_unread_anywhere = agreed[3]
+        return agreed[0], agreed[1]
+
     def _look_ahead(self, most: int) -> int:
         if self.feed.length is not None:
             return self.feed.left(most)
@@ -217,7 +264,7 @@ class Training:
         logbook = self.logbook
         if logbook.step_has_loss:
             self._has_loss = True
-        elif self._has_updated:
+        elif self._has_updated and job.rank == 0:
             what = f"an optimizer stepped in step {step.number}, but the step logged no `loss`"
             raise Misuse(what, "call step.log(loss=loss) in every step that trains")
         if self._learning_rate is None:

@@ -106,6 +106,9 @@ private:
       lines_.foresees_end = one_in(2);
       if (one_in(3)) sets.emplace_back("decoder.within.inline=true");
       if (one_in(3)) lines_.epoch_batches = 3 + random_.below(9);
+      if (one_in(2)) return;
+      command_.slots = replicas_ = 2 + static_cast<int>(random_.below(2));
+      sets.push_back(fmt::format("train.replicas={}", replicas_));
       return;
     }
     command_.config = base_config;
@@ -144,7 +147,8 @@ private:
     lines_.lags = one_in(2);
     lines_.in_parts = one_in(3);
     lines_.loss = [=](const step_plan& plan, const job_setup& setup) {
-      return strikes(plan, setup.attempt.trial) ? not_a_number : 0.1;
+      const bool is_struck = setup.crew.empty() || plan.first_batch % std::ssize(setup.crew) == setup.place.rank;
+      return is_struck && strikes(plan, setup.attempt.trial) ? not_a_number : 0.1;
     };
     lines_.poisons = [=](const step_plan& plan) { return strikes(plan, -1) && plan.first_batch % 2 == 0; };
     lines_.metrics = [](const script::examination& seen) {
@@ -196,8 +200,8 @@ private:
     if (kind == 0) run.interrupt();
     if (const auto jobs = run.attempts(); kind >= 4 && !jobs.empty()) {
       const auto& [victim, rank] = jobs[random_.below(jobs.size())];
-      if (kind == 4 && rank == 0) {
-        run.freeze(victim.job.text(), victim.trial);
+      if (kind == 4 && (rank == 0 || command_.config == script_config_text)) {
+        run.freeze(victim.job.text(), victim.trial, rank);
       } else {
         run.kill(victim.job.text(), victim.trial, rank);
       }

@@ -8,10 +8,16 @@
 namespace troupe::testing {
 namespace {
 
-/// Saves, a rollback, decodes, replaced and removed exports, retention, and an early stop.
+/// Saves, a rollback, decodes, replaced and removed exports, retention, and an early stop. `in_parts`, it is a script
+/// on two replicas, whose checkpoints have shards and share parts.
 struct eventful_run : run_fixture {
-  eventful_run() {
+  explicit eventful_run(bool in_parts) {
     set({"train.max_steps=60", "checkpoint.keep=1", "export.keep_latest=1", "decoder.test={}", "early_stop.window=10"});
+    if (in_parts) {
+      command = {.config = script_config_text, .slots = 2};
+      set({"train.replicas=2", "checkpoint.keep=1", "early_stop.window=0"});
+      lines.in_parts = true;
+    }
     losses({{14, not_a_number}});
     results({{10, 2}, {20, 1}});
   }
@@ -26,8 +32,10 @@ struct eventful_run : run_fixture {
   }
 };
 
-TEST_CASE_METHOD(eventful_run, "after a power cut at any operation, the run continues from a whole state",
-                 "[storage_faults]") {
+TEST_CASE("after a power cut at any operation, the run continues from a whole state", "[storage_faults]") {
+  const bool in_parts = GENERATE(false, true);
+  eventful_run first{in_parts};
+  memory_file_system& disk = first.disk;
   struct cut {
     std::string operation;
     memory_file_system left;
@@ -37,7 +45,7 @@ TEST_CASE_METHOD(eventful_run, "after a power cut at any operation, the run cont
   random_stream random{1};
   const auto cut_power = [&](std::string_view operation, const path& target) {
     std::int64_t last_decision = 0;
-    for (const event& fact : run ? run->journalled() : std::vector<event>{})
+    for (const event& fact : first.run ? first.run->journalled() : std::vector<event>{})
       if (!fact.as<events::progress>() && !fact.as<events::job_status>() && !fact.as<events::eval_started>())
         last_decision = fact.seq;
     const std::string name = fmt::format("{} {}", operation, target.string());
@@ -45,32 +53,34 @@ TEST_CASE_METHOD(eventful_run, "after a power cut at any operation, the run cont
     cuts.push_back({name, disk.after_power_cut(random), last_decision});
   };
   disk.before_change = cut_power;
-  REQUIRE(finish() == run_outcome::completed);
+  REQUIRE(first.finish() == run_outcome::completed);
   cut_power("the end", "");
   const run_digest expected = audit_run(disk).digest;
   CHECK(cuts.size() > 300);
 
   for (cut& each : cuts) {
     INFO("the power was cut before: " << each.operation);
-    eventful_run after;
+    eventful_run after{in_parts};
     after.disk = each.left;
     if (each.last_decision > 0)
-      REQUIRE(read_journal(after.disk, in_run(layout::journal), [](const event&) {}).last_seq >= each.last_decision);
+      REQUIRE(read_journal(after.disk, run_fixture::in_run(layout::journal), [](const event&) {}).last_seq >= each.last_decision);
     after.check_that_it_ends_as(expected);
   }
 }
 
-TEST_CASE_METHOD(eventful_run, "after a failure of any operation, the run says so and later continues",
-                 "[storage_faults]") {
+TEST_CASE("after a failure of any operation, the run says so and later continues", "[storage_faults]") {
+  const bool in_parts = GENERATE(false, true);
+  eventful_run first{in_parts};
+  memory_file_system& disk = first.disk;
   const bool lasting = GENERATE(false, true);
   int operations = 0;
   disk.before_change = [&](std::string_view, const path&) { ++operations; };
-  finish();
+  first.finish();
   const run_digest expected = audit_run(disk).digest;
 
   for (int failing = 0; failing < operations; ++failing) {
     INFO("operation " << failing << (lasting ? " and all after it" : " alone"));
-    eventful_run faulty;
+    eventful_run faulty{in_parts};
     faulty.disk.before_change = [lasting, failing, count = 0](std::string_view, const path& target) mutable {
       const int number = count++;
       if (number == failing || (lasting && number > failing)) throw storage_error{target.string() + ": injected"};

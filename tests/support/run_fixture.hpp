@@ -116,7 +116,7 @@ struct run_fixture {
   steps on_disk(trial_id trial = 0) {
     steps found;
     for (const std::string& name : disk.list(in_run(layout::checkpoints(trial))))
-      found.push_back(std::stoll(name.substr(5)));
+      if (const auto step = layout::step_in(name)) found.push_back(*step);
     return found;
   }
 

@@ -14,20 +14,29 @@ struct scripted_weights {
   std::uint64_t history = 0;
   double level = 0;
   double mask = -std::numeric_limits<double>::infinity();  // Not finite from the start, and no fault.
+  std::uint64_t shard = 0;                                 // One element of a tensor, for each of a script's replicas.
+  std::uint64_t slow = 0;                                  // It changes in every eighth step.
 
   static scripted_weights from(const checkpoint_reader& checkpoint) {
     scripted_weights weights;
-    checkpoint.read(*checkpoint.find("model.history"), {reinterpret_cast<char*>(&weights.history), 8});
-    checkpoint.read(*checkpoint.find("model.level"), {reinterpret_cast<char*>(&weights.level), 8});
+    for (const auto& [name, place] : {std::pair<const char*, void*>{"model.history", &weights.history},
+                                      {"model.level", &weights.level},
+                                      {"model.slow", &weights.slow}})
+      checkpoint.read_whole(checkpoint.tensors().at(name), {static_cast<char*>(place), 8});
     return weights;
   }
 };
 
-void fill(snapshot_part& part, std::vector<tensor_entry> tensors, const std::shared_ptr<scripted_weights>& weights,
-          void* first) {
-  part.index.tensors = std::move(tensors);
-  part.data = {static_cast<char*>(first), static_cast<std::size_t>(part.index.lay_out())};
-  part.memory = weights;
+/// A replica has been given only some of the pieces.
+std::uint64_t own_shard(const checkpoint_reader& checkpoint, int rank) {
+  stored_tensor tensor = checkpoint.tensors().at("model.shard");
+  const shape start{rank % tensor.sizes.at(0)};
+  std::erase_if(tensor.pieces, [&](const stored_tensor::piece& piece) { return piece.start != start; });
+  tensor.sizes = {1};
+  tensor.pieces.at(0).start = {0};
+  std::uint64_t shard = 0;
+  checkpoint.read_whole(tensor, {reinterpret_cast<char*>(&shard), sizeof shard});
+  return shard;
 }
 
 class scripted_training : public training_model {
@@ -40,22 +49,20 @@ public:
 
   void capture(snapshot& into) override {
     const auto copy = std::make_shared<scripted_weights>(weights_);
-    std::vector<tensor_entry> own{{"model.history", element_type::u64}, {"model.level", element_type::f64}};
-    const tensor_entry mask{"model.mask", element_type::f64};
-    into.parts.resize(lines.in_parts ? 1 : 0);
-    if (lines.in_parts) {
-      fill(into.parts.front(), {mask}, copy, &copy->mask);
-    } else {
-      own.push_back(mask);
-    }
-    fill(into.own, own, copy, copy.get());
+    into.own.index.tensors = {{"model.history", element_type::u64},
+                              {"model.level", element_type::f64},
+                              {"model.mask", element_type::f64},
+                              {"model.shard", element_type::u64, {1}},
+                              {"model.slow", element_type::u64}};
+    into.own.data = {reinterpret_cast<char*>(copy.get()), static_cast<std::size_t>(into.own.index.lay_out())};
+    into.own.memory = copy;
+    if (!setup.crew.empty()) into.shards["model.shard"] = {{std::ssize(setup.crew)}, {setup.place.rank}};
+    into.least_part_bytes = lines.in_parts ? 8 : 0;
   }
-
-  /// Rank 0 has the whole of a scripted model.
-  void follow(const std::function<void(step_number)>& /*on_step*/) override {}
 
   void restore(const checkpoint_reader& from) override {
     weights_ = scripted_weights::from(from);
+    weights_.shard = own_shard(from, setup.place.rank);
     go_to(from.position());
   }
 
@@ -66,7 +73,12 @@ protected:
     outcomes_.push_back(plan.outcome(lines.loss(plan, setup), 1, true));
     weights_.history = seed_for(static_cast<std::int64_t>(weights_.history), random_use::weights,
                                 {plan.first_batch, plan.batches, std::bit_cast<std::int64_t>(plan.learning_rate)});
-    if (lines.poisons(plan)) weights_.level = std::numeric_limits<double>::infinity();
+    weights_.shard = seed_for(static_cast<std::int64_t>(weights_.shard), random_use::weights,
+                              {plan.first_batch, setup.place.rank});
+    if (plan.step % 8 == 0) weights_.slow = weights_.history;
+    // Of a script's replicas, one alone is struck.
+    const bool is_struck = setup.crew.empty() || plan.first_batch / 2 % std::ssize(setup.crew) == setup.place.rank;
+    if (is_struck && lines.poisons(plan)) weights_.level = std::numeric_limits<double>::infinity();
   }
 
   const script& lines;
@@ -107,10 +119,11 @@ public:
   void skip_to(batch_number next_batch) override { at_.next_batch = next_batch; }
   bool can_restore() const override { return !lines.lags; }
   std::unique_ptr<scoring_model> inline_scorer(const job_id& job) override;
-  void pause() override { paused_ = true; }
+  /// Scripted replicas have no way to tell each other, so they all go on to the end of their range.
+  void pause() override { paused_ = setup.crew.empty(); }
 
   step_result step(step_number until) override {
-    if (lines.hangs) return under_way{};
+    if (lines.hangs_on == setup.place.rank) return under_way{};
     asked_ = !asked_;
     if (asked_) {
       paused_ = false;

@@ -19,13 +19,13 @@ struct script {
   std::string platform;
   /// Outcomes are kept back until they are waited for, as on a GPU.
   bool lags = false;
-  /// The tensor that never changes is kept in a part of its own.
+  /// Each tensor is a part: one never changes, one seldom does, and the others do in each step.
   bool in_parts = false;
 
   /// With kind = "script": the data ends after so many batches, which inspection does not tell.
   batch_number batches = 30;
   bool foresees_end = true;
-  bool hangs = false;                         // In its first step.
+  std::optional<int> hangs_on;                // The replica that hangs in its first step.
   std::optional<batch_number> epoch_batches;  // If set, it asks for a checkpoint after each so many.
 
   /// These may throw, as a user's task may.

@@ -81,7 +81,7 @@ void simulated_worker::on_report(const caf::actor& supervisor, const caf::messag
   if (silent_) return;
   if (report.match_element<job_stopped>(0)) attempt_.reset();
   if (!attempt_ || report.match_element<eval_done>(0) || report.match_element<decode_done>(0)) lease_.reset();
-  if (around_.disorder != nullptr && !report.match_element<job_alive>(0))
+  if (around_.disorder != nullptr && !report.match_element<job_alive>(0) && !report.match_element<replica_beat>(0))
     past_reports_.emplace_back(supervisor, report);
   carry(outbound_, supervisor, report);
 }

@@ -248,7 +248,7 @@ std::vector<std::pair<attempt_id, int>> world::attempts() const {
 
 void world::interrupt() { caf::anon_send(state_->scheduler, troupe::interrupt{}); }
 void world::kill(const std::string& job, trial_id trial, int rank) { state_->worker_of(job, trial, rank).die(); }
-void world::freeze(const std::string& job, trial_id trial) { state_->worker_of(job, trial).freeze(); }
+void world::freeze(const std::string& job, trial_id trial, int rank) { state_->worker_of(job, trial, rank).freeze(); }
 
 void world::join(const events::node_joined& offer) { state_->announce(node_joined{.offer = offer}); }
 

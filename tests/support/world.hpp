@@ -77,7 +77,7 @@ public:
   /// The same for the disk thread of the trainer.
   void hold_writes(bool held);
   /// As SIGSTOP does: the worker does nothing more, and no message leaves it.
-  void freeze(const std::string& job, trial_id trial = 0);
+  void freeze(const std::string& job, trial_id trial = 0, int rank = 0);
 
   /// As if the job's worker, or its supervisor, had sent it.
   void tell_supervisor(const std::string& job, const job_report& report);

@@ -22,6 +22,10 @@ bool job_life::hears(const attempt_id& sender, instant now) {
   return true;
 }
 
+bool job_life::awaits_replicas(const attempt_id& sender) const {
+  return sender == attempt_ && watch_ && (is(phase::orphaned) || is(phase::draining));
+}
+
 void job_life::want(instant now) {
   if (!is(phase::absent) || gave_up_ || (restart_at_ && now < *restart_at_)) return;
   ++attempt_.number;
@@ -29,7 +33,11 @@ void job_life::want(instant now) {
   last_heard_ = now;
   restart_at_.reset();
   status_.clear();
-  awaiting_node_ = false;
+  awaiting_node_ = followers_stopped_ = false;
+  unspawned_.clear();
+  crew_.clear();
+  watch_.reset();
+  let_go_.clear();
   const placement& place = slots() > 0 ? plan_.config.train.place : plan_.config.scorers.at(attempt_.job).place;
   ledger_.send(hire_worker{attempt_, plan_.run_directory / layout::log(plan_.id, attempt_.job), place.node, slots(),
                            plan_.config.engine(), place.device});
@@ -60,7 +68,8 @@ bool job_life::on_hired(const worker_hired& hired, step_number from_step, bool r
   const events::job_started started{attempt_.job, attempt_.number,  hired.pid, hired.node,
                                     from_step,    hired.place.rank, repairs,   hired.pid};
   if (plan_.config.engine() == engine_kind::script) {
-    unspawned_ = started;
+    unspawned_[hired.place.rank] = started;
+    if (slots() > 1) crew_.push_back({hired.node, hired.place.slot});
   } else {
     ledger_.record(started);
   }
@@ -68,7 +77,8 @@ bool job_life::on_hired(const worker_hired& hired, step_number from_step, bool r
   phase_ = phase::loading;
   last_heard_ = now;
   step_ = from_step;
-  if (!unspawned_) set_status(job_state::loading, "loading data");
+  if (!crew_.empty()) watch_.emplace(crew_, now);
+  if (unspawned_.empty()) set_status(job_state::loading, "loading data");
   return true;
 }
 
@@ -80,14 +90,15 @@ void job_life::start(training_start from) {
                          std::move(from),
                          plan_.config.recovery.hang_timeout_secs,
                          {},
-                         plan_.script});
+                         plan_.script,
+                         crew_});
 }
 
 bool job_life::on_gone(const worker_gone& gone, instant now) {
   if (gone.attempt != attempt_ || is(phase::absent)) return false;
   if (is(phase::stopping)) {
     if (saving_) record_loss(gone.reason, job_fate::stopped, "not restarted");
-  } else if (!is(phase::leaving)) {
+  } else if (!is(phase::leaving) && !is(phase::draining)) {
     lose(gone.reason,
          gone.with_its_node ? restart_budget::verdict{.delay = duration::zero()} : budget_.on_failure(std::nullopt),
          now);
@@ -97,12 +108,31 @@ bool job_life::on_gone(const worker_gone& gone, instant now) {
   return true;
 }
 
-void job_life::on_spawned(int pid) {
-  if (!unspawned_) return;
-  unspawned_->pid = pid;
-  ledger_.record(*unspawned_);
-  unspawned_.reset();
-  set_status(job_state::loading, "running the script up to its loop");
+void job_life::on_spawned(const job_spawned& spawned) {
+  auto started = unspawned_.extract(spawned.rank);
+  if (!started) return;
+  started.mapped().pid = spawned.pid;
+  ledger_.record(started.mapped());
+  if (spawned.rank == 0) set_status(job_state::loading, "running the script up to its loop");
+}
+
+void job_life::on_beat(const replica_beat& beat, bool excused, instant now) {
+  if (beat.attempt != attempt_ || !watch_ || !(active() || (is(phase::stopping) && saving_))) return;
+  if (beat.rank == 0) step_ = beat.step;
+  last_heard_ = std::max(last_heard_, watch_->on(beat, excused, now).value_or(last_heard_));
+}
+
+/// A script's workers are kept, since each takes seconds to import PyTorch. So all have to be known to be free.
+void job_life::on_stopped(int rank, instant now) {
+  let_go_.insert(rank);
+  if (!watch_ || std::ssize(let_go_) == slots()) return hand_back_worker();
+  if (!is(phase::draining)) {
+    phase_ = phase::draining;
+    last_heard_ = now;
+    if (!let_go_.contains(0)) ledger_.send(stop_job{attempt_});
+  }
+  if (let_go_.contains(0) && !std::exchange(followers_stopped_, true))
+    ledger_.send(stop_job{.attempt = attempt_, .for_followers = true});
 }
 
 void job_life::on_ready() {
@@ -110,30 +140,36 @@ void job_life::on_ready() {
 }
 
 void job_life::on_failed(const job_failed& failure, instant now) {
-  step_ = failure.step;
-  if (active() && failure.kind == failure_kind::task_error) {
+  const bool counts = active() || is(phase::orphaned);
+  if (counts && failure.kind == failure_kind::lost_peer) return on_lost_peer(failure, now);
+  if (!is(phase::draining)) step_ = failure.step;
+  if (counts && failure.kind == failure_kind::task_error) {
     lose(failure.text, budget_.on_failure(failure.step), now);
-  } else if (active() && failure.kind == failure_kind::lost_peer) {
-    // The peer's own end is the better explanation, and tells whether a node was lost. If it is not on its way, the
-    // watchdog steps in.
-    phase_ = phase::orphaned;
-    last_heard_ = now;
-    lost_peer_ = failure.text;
-    return;
-  } else if (active() && failure.kind == failure_kind::needs_restart) {
+  } else if (counts && failure.kind == failure_kind::needs_restart) {
     // It is no loss to tell of, but it must not go on for ever.
     if (const restart_budget::verdict verdict = budget_.on_failure(std::nullopt); !verdict.delay)
       lose(failure.text, verdict, now);
-  } else if (active() && failure.kind == failure_kind::crash) {
+  } else if (counts && failure.kind == failure_kind::crash) {
     lose(failure.text, budget_.on_failure(std::nullopt), now);
-  } else if (active() && (failure.kind == failure_kind::bad_input || failure.kind == failure_kind::misuse)) {
+  } else if (counts && (failure.kind == failure_kind::bad_input || failure.kind == failure_kind::misuse)) {
     lose(failure.text, {.why_not = "another attempt would fail too"}, now);
     misused_ = failure.kind == failure_kind::misuse;
   } else if (is(phase::stopping) && saving_ && failure.kind == failure_kind::crash) {
     record_loss(failure.text, job_fate::stopped, "not restarted");
   }
   // A task that runs in its worker may have left that process in any state.
-  failure.worker_is_sound ? hand_back_worker() : kill_worker();
+  failure.worker_is_sound ? on_stopped(failure.rank, now) : kill_worker();
+}
+
+/// The peer's own end is the better explanation, and tells whether a node was lost. If it is not on its way, the
+/// watchdog steps in.
+void job_life::on_lost_peer(const job_failed& failure, instant now) {
+  if (failure.worker_is_sound) let_go_.insert(failure.rank);
+  if (is(phase::orphaned)) return;
+  phase_ = phase::orphaned;
+  step_ = failure.step;
+  last_heard_ = now;
+  lost_peer_ = failure.text;
 }
 
 void job_life::set_status(job_state state, const std::string& text) {
@@ -151,15 +187,20 @@ void job_life::forgive() {
 void job_life::check_deadline(instant now) {
   const std::optional<instant> limit = deadline();
   if (is(phase::absent) || !limit || now < *limit) return;
-  const std::string reason =
-      is(phase::orphaned) ? lost_peer_
-                          : fmt::format("it hung: no progress for {}", time_span(to_seconds(*limit - last_heard_)));
+  if (is(phase::draining)) return kill_worker();
+  const std::string reason = is(phase::orphaned) ? lost_peer_ : why_hung(*limit);
   if (!is(phase::stopping)) {
     lose(reason, budget_.on_failure(std::nullopt), now);
   } else if (saving_) {
     record_loss(reason, job_fate::killed_unsaved, "killed without its last save");
   }
   kill_worker();
+}
+
+std::string job_life::why_hung(instant limit) const {
+  const duration silence = limit - last_heard_;
+  const std::string reason = "it hung: no progress for " + time_span(to_seconds(silence));
+  return watch_ ? reason + "; " + watch_->who_is_behind(limit - (silence / 2)) : reason;
 }
 
 std::optional<instant> job_life::deadline() const {
@@ -174,6 +215,8 @@ std::optional<instant> job_life::deadline() const {
     return last_heard_ + from_seconds(start_timeout_secs(hang_secs));
   case phase::stopping:
     return last_heard_ + from_seconds(saving_ ? hang_secs : std::min(hang_secs, stop_grace_secs));
+  case phase::draining:
+    return last_heard_ + from_seconds(std::min(hang_secs, stop_grace_secs));
   case phase::leaving:
     return std::nullopt;
   default:

@@ -2,6 +2,7 @@
 
 #include "runtime/coordinator/control/run_plan.hpp"
 #include "runtime/coordinator/control/trial_ledger.hpp"
+#include "runtime/coordinator/policy/replica_watch.hpp"
 #include "runtime/coordinator/policy/restart_budget.hpp"
 
 namespace troupe {
@@ -12,7 +13,8 @@ enum class save { no, yes };
 /// A new attempt starts only once the last one can write nothing more.
 class job_life {
 public:
-  enum class phase { absent, hiring, loading, working, orphaned, stopping, leaving };
+  /// While `draining`, one of a script's replicas has let go of its worker, and the others are asked to.
+  enum class phase { absent, hiring, loading, working, orphaned, stopping, draining, leaving };
 
   job_life(const job_id& job, trial_ledger& ledger);
 
@@ -27,6 +29,8 @@ public:
   bool misused() const { return misused_; }
   /// Whether a message from `sender` counts. One that does also shows that the job is alive.
   bool hears(const attempt_id& sender, instant now);
+  /// Whether a replica's failure or stop counts, though its other messages no longer do.
+  bool awaits_replicas(const attempt_id& sender) const;
 
   void want(instant now);
   void stop(save first, instant now);
@@ -38,12 +42,13 @@ public:
   /// Once `on_hired` has returned true.
   void start(training_start from);
   void on_awaited(const worker_awaited& awaited, instant now);
-  void on_spawned(int pid);
+  void on_spawned(const job_spawned& spawned);
+  void on_beat(const replica_beat& beat, bool excused, instant now);
   void on_ready();
   void on_step(step_number step) { step_ = step; }
   void on_progress() { budget_.on_progress(); }
   void on_failed(const job_failed& failure, instant now);
-  void on_stopped() { hand_back_worker(); }
+  void on_stopped(int rank, instant now);
 
   /// Journalled only if it differs from the last.
   void set_status(job_state state, const std::string& text);
@@ -59,6 +64,8 @@ public:
 private:
   void lose(const std::string& reason, const restart_budget::verdict& verdict, instant now);
   void record_loss(const std::string& reason, job_fate fate, const std::string& action);
+  void on_lost_peer(const job_failed& failure, instant now);
+  std::string why_hung(instant limit) const;
   void hand_back_worker();
   void kill_worker();
   int slots() const;
@@ -77,7 +84,13 @@ private:
   std::string status_;
   std::string lost_peer_;
   bool misused_ = false;
-  std::optional<events::job_started> unspawned_;  // A script's start is journalled once its process is known.
+  std::map<int, events::job_started> unspawned_;  // By rank. A script's start is journalled once its process is known.
+
+  // For a script with several replicas.
+  std::vector<replica_seat> crew_;
+  std::optional<replica_watch> watch_;
+  std::set<int> let_go_;
+  bool followers_stopped_ = false;
 };
 
 }  // namespace troupe

@@ -25,8 +25,9 @@ std::optional<step_number> step_in(const std::string& name, std::string_view ext
 }
 
 void remove_unjournalled(file_system& files, const path& directory, trial_id id, const trial_state& trial) {
+  const std::set<std::string_view> used = trial.files_in_use();
   remove_where(files, directory / layout::checkpoints(id), [&](const std::string& name) {
-    if (matches_pattern(layout::part_name("*"), name)) return !trial.uses_file(name);
+    if (matches_pattern(layout::part_name("*"), name)) return !used.contains(name);
     const auto step = step_in(name, ".safetensors");
     return step && !trial.checkpoints.contains(*step);
   });

@@ -83,7 +83,8 @@ void compare_scripts(const script_facts& before, const script_facts& now, const 
   const auto shown = [](const std::optional<std::int64_t>& number) {
     return number ? std::to_string(*number) : "unknown";
   };
-  if (before.data_length != now.data_length)
+  const bool comparable = before.replicas == now.replicas;
+  if (comparable && before.data_length != now.data_length)
     refuse(fmt::format("the length of the loop's data was {} when this run started, and is now {}",
                        shown(before.data_length), shown(now.data_length)));
   if (keys_of(before.state) != keys_of(now.state))
@@ -92,7 +93,7 @@ void compare_scripts(const script_facts& before, const script_facts& now, const 
   for (const auto& [name, description] : now.state)
     if (before.state.at(name) != description)
       refuse(fmt::format("{} in `state` has other tensors or shapes than when this run started", quoted_value(name)));
-  if (before.last_step && now.last_step && *now.last_step < *before.last_step)
+  if (comparable && before.last_step && now.last_step && *now.last_step < *before.last_step)
     refuse(fmt::format("the loop had {} when this run started, and now has {}, which would shorten the run",
                        counted(*before.last_step, "step"), *now.last_step));
 }
@@ -123,6 +124,12 @@ std::vector<std::string> compare_starts(const events::run_started& before, const
   if (before.platform != now.platform)
     warn(fmt::format("this run was on other hardware or another build ({}; now {})", before.platform, now.platform));
   if (touches(changes, {"train.threads"})) warn("train.threads has changed");
+  const auto count = [](const json_text& value) { return value.text == "null" ? "1" : value.text; };
+  for (const events::config_changed& change : changes)
+    if (change.key == "train.replicas" && count(change.old) != count(change.new_))
+      warnings.push_back(fmt::format("train.replicas was {} and is now {}, so the weights will not have the bytes of an "
+                                     "undisturbed run's",
+                                     count(change.old), count(change.new_)));
   return warnings;
 }
 
@@ -182,6 +189,7 @@ opened_run open_run(file_system& files, const run_plan& plan, const std::functio
   // A sweep that is continued after a kill does not repeat its failed trials, but a lone trial always gets another go.
   const bool had_failed = !plan.config.sweep() || (ended && ended->outcome == run_outcome::failed && !ended->aborted);
   const bool script_is_longer = start.script && run.state.started && run.state.started->script &&
+                                run.state.started->script->replicas == start.script->replicas &&
                                 run.state.started->script->last_step != start.script->last_step;
   const bool longer = script_is_longer || touches(changes, {"train.max_steps", "train.max_epochs"});
   commit opening{.events = {{start}}};

@@ -23,6 +23,8 @@ bool changes_inspection(const sweep_axis& axis) {
 std::optional<step_number> last_step_of(const run_plan& plan, const trial_config& config) {
   const auto& [found, trial] = plan.inspections.at(inspection_key(config));
   if (config.engine() == engine_kind::libtorch) return run_length{config, found.data}.last_step();
+  // Its epochs may be as long as its replicas make them, and a continued run may have had another number before.
+  if (config.train.distributed) return std::nullopt;
   const auto settings = [](const trial_config& of) {
     return std::tie(of.script().arguments, of.script().environment, of.seed, of.train.max_steps, of.train.max_epochs);
   };

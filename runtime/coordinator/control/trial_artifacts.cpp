@@ -99,8 +99,14 @@ void trial_artifacts::remove_expired(bool may_continue, std::optional<step_numbe
 
 void trial_artifacts::remove_checkpoint(const checkpoint_ref& checkpoint) {
   ledger_.record(events::checkpoint_removed{checkpoint.step});
+  remove_unused_files(checkpoint);
+}
+
+void trial_artifacts::remove_unused_files(const checkpoint_ref& checkpoint) {
+  if (checkpoint.files.empty()) return;
+  const std::set<std::string_view> used = state().files_in_use();
   for (const checkpoint_file& file : checkpoint.files)
-    if (!state().uses_file(file.name))
+    if (!used.contains(file.name))
       ledger_.files().removals.push_back(layout::checkpoint_file(ledger_.plan().id, file.name));
 }
 

@@ -26,6 +26,8 @@ public:
   /// `in_use` is the checkpoint that a trainer may be loading.
   void remove_expired(bool may_continue, std::optional<step_number> in_use);
   void remove_checkpoint(const checkpoint_ref& checkpoint);
+  /// Those of its files that no checkpoint has any more.
+  void remove_unused_files(const checkpoint_ref& checkpoint);
   /// Removes the decodes of the steps after `last`, and returns the checkpoints, which go once the stop is recorded.
   std::vector<checkpoint_ref> void_after(step_number last);
   void remove_outdated_final();

@@ -20,7 +20,10 @@ public:
     requires requires(Report report) { report.attempt; }
   void on(const Report& report, instant now) {
     job_life* job = find_job(report.attempt.job);
-    if (job == nullptr || !job->hears({report.attempt.trial, job->attempt().job, report.attempt.number}, now)) return;
+    if (job == nullptr) return;
+    const attempt_id sender{report.attempt.trial, job->attempt().job, report.attempt.number};
+    constexpr bool is_last_word = std::is_same_v<Report, job_failed> || std::is_same_v<Report, job_stopped>;
+    if (!job->hears(sender, now) && !(is_last_word && job->awaits_replicas(sender))) return;
     if constexpr (requires { trainer_.on(report, now); }) {
       if (report.attempt.job.trains()) trainer_.on(report, now);
     } else if constexpr (requires { scorers_.on(report, now); }) {
@@ -30,6 +33,7 @@ public:
     }
   }
 
+  void on(const replica_beat& beat, instant now) { trainer_.on_beat(beat, now); }
   void on(const worker_awaited& awaited, instant now);
   void on(const worker_hired& hired, instant now);
   void on(const worker_recalled& recall, instant now);
@@ -49,11 +53,11 @@ private:
   job_life* find_job(const job_id& job);
   void on_report(const job_ready& ready, job_life& job, instant now);
   void on_report(const job_alive& alive, job_life& job, instant /*now*/) { job.on_step(alive.step); }
-  void on_report(const job_spawned& spawned, job_life& job, instant /*now*/) { job.on_spawned(spawned.pid); }
+  void on_report(const job_spawned& spawned, job_life& job, instant /*now*/) { job.on_spawned(spawned); }
   void on_report(const job_warning& warning, job_life& job, instant now);
   void on_report(const job_failed& failure, job_life& job, instant now);
   void on_report(const rendezvous_entry& entry, job_life& /*job*/, instant /*now*/) { ledger_.send(entry); }
-  void on_report(const job_stopped& /*stopped*/, job_life& job, instant /*now*/) { job.on_stopped(); }
+  void on_report(const job_stopped& stopped, job_life& job, instant now) { job.on_stopped(stopped.rank, now); }
 
   void watch_clocks(instant now);
   /// Returns whether it did.

@@ -1,5 +1,6 @@
 #include "runtime/coordinator/control/trial_trainer.hpp"
 
+#include "runtime/core/base/errors.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
@@ -49,29 +50,33 @@ void trial_trainer::compare_replay(const events::progress& now) {
 }
 
 void trial_trainer::on(const result_wanted& request, instant /*now*/) {
-  if (request.serial <= attempt_.last_request) return;
-  attempt_.last_request = request.serial;
-  attempt_.wanted = request;
+  if (request.serial <= attempt_.last_request[request.rank]) return;
+  attempt_.last_request[request.rank] = request.serial;
+  attempt_.wanted[request.rank] = request;
 }
 
 void trial_trainer::give_result() {
-  if (!attempt_.wanted || !life_.active()) return;
-  const auto& [attempt, serial, scorer, step] = *attempt_.wanted;
+  std::erase_if(attempt_.wanted, [this](const auto& request) { return life_.active() && answer(request.second); });
+}
+
+/// Returns whether the result has come.
+bool trial_trainer::answer(const result_wanted& request) {
+  const auto& [attempt, serial, scorer, step, rank] = request;
   if (const auto record = state().jobs.find(scorer); record != state().jobs.end()) {
     // After a stop the step is void, and any result will do to get the script through it.
     const auto result = record->second.results.find(std::min(step, ledger_.end_step()));
     if (result != record->second.results.end()) {
-      ledger_.send(result_given{attempt, serial, result->second});
-      attempt_.wanted.reset();
-      return;
+      ledger_.send(result_given{attempt, serial, result->second, rank});
+      return true;
     }
   }
-  if (ledger_.plan().jobs.contains(scorer) && state().last_result(scorer) < step) return;
+  if (ledger_.plan().jobs.contains(scorer) && state().last_result(scorer) < step) return false;
   life_.on_failed(
       {attempt, failure_kind::misuse, step + 1,
        fmt::format("step.result asks for {} at step {}, and no such result will come\n  fix: run that job too", scorer,
                    step)},
       {});
+  return false;
 }
 
 void trial_trainer::on(const training_finished& finished, instant /*now*/) {
@@ -82,7 +87,7 @@ void trial_trainer::on_failed(job_failed failure, instant now) {
   if (attempt_.parked && !attempt_.finishing && failure.kind != failure_kind::crash &&
       failure.step > ledger_.end_step())
     failure.kind = failure_kind::needs_restart;  // That step is void.
-  if (failure.kind == failure_kind::task_error) failed_at_ = failure.step;
+  if (failure.kind == failure_kind::task_error && !life_.is(job_life::phase::draining)) failed_at_ = failure.step;
   life_.on_failed(failure, now);
 }
 
@@ -121,15 +126,28 @@ void trial_trainer::on(const checkpoint_written& written, instant /*now*/) {
   const auto known = state().checkpoints.find(step);
   if (known == state().checkpoints.end()) life_.on_progress();
   const bool was_scheduled = known != state().checkpoints.end() && known->second.scheduled();
-  // In this order the step's own file is renamed last, so it never names a part that is not there.
-  for (const checkpoint_file& file : files) {
-    const layout::job_output output{written.attempt, step, written.serial, &file == &files.back() ? "" : file.hash};
-    ledger_.files().moves.push_back({layout::staged(output), layout::checkpoint_file(ledger_.plan().id, file.name)});
-  }
+  const checkpoint_ref replaced = known == state().checkpoints.end() ? checkpoint_ref{} : state().checkpoint(step);
+  publish_files(written);
   // First, so that a torn journal cannot have the checkpoint without its being the last.
   if (written.last && step < ledger_.end_step()) ledger_.record(events::training_ended{step, true});
   ledger_.record(events::checkpoint_saved{step, was_scheduled ? checkpoint_kind::scheduled : written.kind,
                                           layout::checkpoint(ledger_.plan().id, step), written.stall_ms, files});
+  artifacts_.remove_unused_files(replaced);
+}
+
+/// In this order the step's own file is renamed last, so it never names a part that is not there.
+void trial_trainer::publish_files(const checkpoint_written& written) {
+  const step_number step = written.checkpoint.step;
+  const auto move = [&](const std::string& name, const staged_part& part) {
+    ledger_.files().moves.push_back({layout::staged({written.attempt, step, written.serial, part.hash, part.rank}),
+                                     layout::checkpoint_file(ledger_.plan().id, name)});
+  };
+  for (const staged_part& part : written.staged) {
+    // It becomes a path, and may have come from a node.
+    ensure(part.hash.find_first_not_of("0123456789abcdef") == std::string::npos, "a part is named by a hash");
+    move(layout::part_name(part.hash), part);
+  }
+  move(layout::checkpoint_name(step), {});
 }
 
 void trial_trainer::on(const loss_out_of_bounds& bad, instant now) {
@@ -157,7 +175,7 @@ void trial_trainer::on(const loss_out_of_bounds& bad, instant now) {
   ledger_.record(events::rolled_back{bad.step, *target, bad.next_batch, bad.reason});
   for (const checkpoint_ref& checkpoint : abandoned) artifacts_.remove_checkpoint(checkpoint);
   const training_start start = start_at_or_before(*target);
-  attempt_.wanted.reset();
+  attempt_.wanted.clear();
   if (!start.checkpoint || bad.needs_restart) {
     life_.stop(save::no, now);
     return;
@@ -229,9 +247,9 @@ void trial_trainer::show_status(const std::optional<trial_scorers::backlog_room>
     life_.set_status(job_state::ready, "trained");
   } else if (!attempt_.busy_with.empty()) {
     life_.set_status(job_state::loading, attempt_.busy_with);
-  } else if (attempt_.wanted) {
+  } else if (!attempt_.wanted.empty()) {
     life_.set_status(job_state::waiting_for_scorer,
-                     fmt::format("waiting for the result of {}", attempt_.wanted->scorer));
+                     fmt::format("waiting for the result of {}", attempt_.wanted.begin()->second.scorer));
   } else if (held && attempt_.paused_at >= rung) {
     life_.set_status(job_state::waiting_at_rung, fmt::format("waiting at the rung at step {}", rung));
   } else if (held && room && attempt_.permitted.checkpoints == attempt_.checkpoints) {

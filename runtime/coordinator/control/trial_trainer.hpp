@@ -18,6 +18,7 @@ public:
   void on(const result_wanted& request, instant now);
   void on(const training_finished& finished, instant now);
   void on_failed(job_failed failure, instant now);
+  void on_beat(const replica_beat& beat, instant now) { life_.on_beat(beat, !attempt_.wanted.empty(), now); }
   void on(const training_progress& report, instant now);
   void on(const training_paused& paused, instant /*now*/) { attempt_.paused_at = paused.step; }
   void on(const training_ended& ended, instant now);
@@ -48,8 +49,8 @@ private:
     batch_number last_bad_batch = -1;
     std::optional<instant> resume_save_at;
     std::string busy_with;
-    std::optional<result_wanted> wanted;
-    std::int64_t last_request = 0;
+    std::map<int, result_wanted> wanted;  // By rank, as is the next.
+    std::map<int, std::int64_t> last_request;
     bool replay_differed = false;
     bool parked = false;
     bool finishing = false;
@@ -57,6 +58,8 @@ private:
 
   const trial_state& state() const { return ledger_.state(); }
   bool has_new_steps() const;
+  bool answer(const result_wanted& request);
+  void publish_files(const checkpoint_written& written);
   void compare_replay(const events::progress& now);
   void show_status(const std::optional<trial_scorers::backlog_room>& room);
   training_start start_at_or_before(step_number step) const;

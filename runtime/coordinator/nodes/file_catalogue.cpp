@@ -50,25 +50,25 @@ protocol::file_list file_catalogue::publish_checkpoint(const attempt_id& reader,
     if (file.name != own && file.hash.find_first_not_of("0123456789abcdef") != std::string::npos)
       throw link_error{"that is no hash"};
     const std::string name = file.name == own ? own : layout::part_name(file.hash);
-    list.files[name] = publish_for(reader.job, run_directory_ / layout::checkpoint_file(reader.trial, name));
+    list.files[name] = publish_for(reader, run_directory_ / layout::checkpoint_file(reader.trial, name));
   }
   return list;
 }
 
-protocol::file_entry file_catalogue::publish_for(const job_id& reader, const path& file) {
+protocol::file_entry file_catalogue::publish_for(const attempt_id& reader, const path& file) {
   const std::string stamp = modification_stamp(file);
   {
     const std::scoped_lock lock{mutex_};
-    // A job that asks again may have been sent something that did not match, so for it the file is read anew.
+    // A job that has been restarted may have been sent something that did not match, so for it the file is read anew.
     const auto known = std::ranges::find(checkpoints_, stamp, &hashed_file::stamp);
-    if (known != checkpoints_.end() && !known->readers.contains(reader)) {
-      known->readers.insert(reader);
+    if (known != checkpoints_.end() &&
+        known->readers.try_emplace(reader.job, reader.number).first->second == reader.number) {
       known->published_as = file;
       return known->entry;
     }
   }
   protocol::file_entry entry = hash_file(file);
-  remember({stamp, entry, file, {reader}});
+  remember({stamp, entry, file, {{reader.job, reader.number}}});
   return entry;
 }
 

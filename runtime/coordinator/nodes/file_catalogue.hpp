@@ -28,10 +28,10 @@ private:
     std::string stamp;  // It survives a rename.
     protocol::file_entry entry;
     path published_as;
-    std::set<job_id> readers;
+    std::map<job_id, int> readers;  // With the attempt that asked.
   };
 
-  protocol::file_entry publish_for(const job_id& reader, const path& file);
+  protocol::file_entry publish_for(const attempt_id& reader, const path& file);
   void remember(hashed_file file);
   void publish(const std::string& file, bool for_every_job);
 

@@ -32,8 +32,10 @@ void compare(key_path& key, const json& before, const json& after, std::vector<d
     if (!before.contains(name)) visit(name);
 }
 
-bool is_accepted(const difference& change) {
+bool is_accepted(const difference& change, const json& wanted) {
   const std::string key = key_text(change.key);
+  // With a size for each device, other replicas make other batches, and the data's position would lose its meaning.
+  if (key == "train.replicas") return find_key(wanted, {"train", "batch_size_per_device"}) == nullptr;
   if (key.starts_with("task.params") || key.starts_with("sweep.space") || key.starts_with("train.data")) return false;
   if (matches_any(key,
                   {"recovery.*", "early_stop*", "hook", "checkpoint.keep", "checkpoint.every_secs", "export.*",
@@ -71,7 +73,7 @@ std::vector<events::config_changed> accepted_changes(const json& stored, const j
     if (change.before.is_null() && change.after == true &&
         matches_any(key_text(change.key), {"data.*.allow_non_finite", "data.*.merge_spellings"}))
       continue;
-    if (is_accepted(change)) {
+    if (is_accepted(change, wanted)) {
       accepted.push_back({key_text(change.key), {to_text(change.before)}, {to_text(change.after)}});
     } else {
       refused.push_back(fmt::format("{}: {}: was {} when this run started, and is now {}", source.origin(change.key),

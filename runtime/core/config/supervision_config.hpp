@@ -20,6 +20,7 @@ struct train_config {
   step_number log_every = 50;
   bool deterministic = true;
   std::int64_t replicas = 1;
+  bool distributed = false;  // A script has `replicas` written, even as 1, and so gets the variables of `torchrun`.
   placement place;
 };
 

@@ -106,10 +106,11 @@ void trial_state::rescore(const std::optional<objective_config>& objective) {
   for (const auto& [step, metrics] : jobs.at(objective->job).results) add_score(*this, step, metrics, *objective);
 }
 
-bool trial_state::uses_file(const std::string& name) const {
-  return std::ranges::any_of(checkpoints, [&](const auto& saved) {
-    return std::ranges::count(saved.second.files, name, &checkpoint_file::name) > 0;
-  });
+std::set<std::string_view> trial_state::files_in_use() const {
+  std::set<std::string_view> names;
+  for (const auto& [step, record] : checkpoints)
+    for (const checkpoint_file& file : record.files) names.insert(file.name);
+  return names;
 }
 
 std::optional<score> trial_state::best() const { return gains.empty() ? std::nullopt : std::optional{gains.back()}; }

@@ -51,8 +51,8 @@ struct trial_state {
 
   std::optional<score> best() const;
   checkpoint_ref checkpoint(step_number step) const { return {step, checkpoints.at(step).files}; }
-  /// Whether a checkpoint on disk has a file of this name.
-  bool uses_file(const std::string& name) const;
+  /// The names of the files of all the checkpoints on disk.
+  std::set<std::string_view> files_in_use() const;
   jump_map jumps() const;
   step_number last_result(const job_id& job) const;
 

@@ -1,63 +1,77 @@
-// A checkpoint: tensors `model.NAME` and `optimizer.…`, with the rest of the trainer's state in the metadata.
+// A checkpoint: tensors `model.NAME` and `optimizer.…`, with the rest of the trainer's state in the metadata. It is the
+// step's own file, and the parts that this lists. See docs/run-directory.md.
 #pragma once
 
-#include <map>
-
-#include "messages/vocabulary.hpp"
-#include "runtime/core/storage/safetensors.hpp"
+#include "runtime/core/storage/snapshot.hpp"
 
 namespace troupe {
 
 inline constexpr stored_format checkpoint_format{"troupe_checkpoint", 1};
-inline constexpr std::string_view model_prefix = "model.";
+/// With parts or shards, which a reader of the first would silently pass over.
+inline constexpr stored_format parted_checkpoint_format{checkpoint_format.key, 2};
+inline constexpr stored_format part_format{"troupe_part", 1};
 
-/// Where training stands, apart from what the engine keeps in tensors and metadata.
-struct training_position {
-  step_number step = 0;
-  batch_number next_batch = 0;  // Only the engine knows what it counts.
-  double loss_sum = 0;          // Weighted, since the last progress event.
-  double loss_weight = 0;
-  std::vector<std::string> non_finite_at_start;  // Masks and the like, which the finiteness check leaves alone.
-  std::map<std::string, weighted_sum> logged;    // Like the loss.
+inline constexpr const char* position_key = "position";
+inline constexpr const char* parts_key = "parts";
+inline constexpr const char* shards_key = "shards";
+
+/// Takes bytes that nobody needs.
+class discarded_file final : public writable_file {
+public:
+  void append(std::string_view /*bytes*/) override {}
+  void sync() override {}
 };
 
-/// What goes into one file.
-struct snapshot_part {
-  tensor_index index;
-  std::span<char> data;
-  std::shared_ptr<void> memory;  // Owns `data`, which for a GPU is pinned.
+/// Who reads a checkpoint.
+struct checkpoint_use {
+  /// A replica of as many as saved it needs only its own parts and rank 0's. Any other reader gets them all.
+  int rank = 0;
+  int replicas = 0;
+  /// Brings the parts with these hashes into the folder, if they are elsewhere.
+  std::function<void(const std::vector<std::string>&)> fetch;
 };
 
-/// The kept buffer that the trainer copies its state into.
-struct snapshot {
-  training_position position;
-  snapshot_part own;                 // The step's own file.
-  std::vector<snapshot_part> parts;  // Files named by their hashes, which checkpoints may share.
-  /// If set, a copy from a GPU is still under way, and this waits for it.
-  std::function<void()> await_copy;
+/// A tensor of a checkpoint, in one piece or in shards.
+struct stored_tensor {
+  struct piece {
+    std::size_t file = 0;
+    const tensor_entry* entry = nullptr;
+    shape start;
+  };
+
+  element_type type = element_type::f32;
+  shape sizes;
+  std::vector<piece> pieces;
 };
-
-/// The first of the model's tensors that is not finite and once was, or else an empty string.
-/// At step 0, notes in the snapshot which tensors start out that way.
-std::string find_non_finite(snapshot& state);
-
-/// Opens the place for a part with this hash, or with none for the step's own file.
-using checkpoint_sink = std::function<std::unique_ptr<writable_file>(const std::optional<std::string>& part)>;
-
-checkpoint_ref write_checkpoint(const checkpoint_sink& open, const snapshot& state);
 
 /// A checkpoint's own file, with its parts, whose checksums have all been verified. Throws `damaged_file`.
 class checkpoint_reader : public safetensors_reader {
 public:
-  checkpoint_reader(file_system& files, const path& folder, const checkpoint_ref& checkpoint);
+  checkpoint_reader(file_system& files, const path& own_file, const checkpoint_use& use = {});
 
   const training_position& position() const { return position_; }
-  /// The parts, and then the step's own file.
-  std::vector<const safetensors_reader*> files() const;
+  /// The hashes of every replica's parts.
+  const std::vector<std::string>& listed_parts() const { return listed_; }
+
+  /// Where replicas differ in a tensor that is not sharded, this has the reader's own.
+  const std::map<std::string, stored_tensor>& tensors() const { return tensors_; }
+  /// Hands over the whole tensor in order, without holding it.
+  void stream_whole(const stored_tensor& tensor, const std::function<void(std::string_view)>& sink) const;
+  void read_whole(const stored_tensor& tensor, std::span<char> into) const;
 
 private:
+  void open_parts(file_system& files, const checkpoint_use& use);
+  void list_tensors(std::size_t file, bool is_own);
+  const safetensors_reader& file_at(std::size_t file) const { return file == 0 ? *this : parts_.at(file - 1); }
+
   training_position position_;
+  std::vector<std::string> listed_;
   std::vector<safetensors_reader> parts_;
+  std::map<std::string, stored_tensor> tensors_;
 };
+
+/// The checkpoint of this step, among a trial's.
+checkpoint_reader open_checkpoint(file_system& files, const path& folder, step_number step,
+                                  const checkpoint_use& use = {});
 
 }  // namespace troupe

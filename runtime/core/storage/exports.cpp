@@ -20,47 +20,45 @@ void copy_code(file_system& files, const std::vector<std::string>& code_files, c
   }
 }
 
-/// A tensor of an export, and where a checkpoint has it.
-struct exported_tensor {
-  const safetensors_reader* file;
-  const tensor_entry* entry;
-};
+/// By the names that they have in an export.
+using exported_tensors = std::vector<std::pair<std::string, const stored_tensor*>>;
 
-using exported_tensors = std::vector<std::pair<std::string, exported_tensor>>;
-
+/// In the order in which the tensors lie, however they are spread over parts.
 exported_tensors model_of(const checkpoint_reader& checkpoint) {
   exported_tensors model;
-  for (const safetensors_reader* file : checkpoint.files())
-    for (const tensor_entry& entry : file->index().tensors)
-      if (entry.name.starts_with(model_prefix))
-        model.push_back({entry.name.substr(model_prefix.size()), {file, &entry}});
+  for (const auto& [name, tensor] : checkpoint.tensors())
+    if (name.starts_with(model_prefix)) model.emplace_back(name.substr(model_prefix.size()), &tensor);
+  std::ranges::stable_sort(model, {}, [](const auto& named) {
+    const stored_tensor::piece& piece = named.second->pieces.at(0);
+    return std::tuple{piece.file, piece.entry->offset, piece.entry->bytes};
+  });
   return model;
 }
 
 std::map<std::string, exported_tensors> modules_of(const checkpoint_reader& checkpoint) {
   std::map<std::string, exported_tensors> modules;
-  for (const auto& [name, keys] : json_as<module_tensors>(json::parse(checkpoint.index().metadata.at(modules_key)))) {
+  const auto listed = nlohmann::json::parse(checkpoint.index().metadata.at(modules_key)).get<module_tensors>();
+  for (const auto& [name, keys] : listed) {
     exported_tensors& tensors = modules[name];
     for (const auto& [key, stored_as] : keys) {
-      const tensor_entry* entry = checkpoint.find(stored_as);
-      ensure(entry != nullptr, "a checkpoint has the tensors that it lists");
-      tensors.push_back({key, {&checkpoint, entry}});
+      const auto tensor = checkpoint.tensors().find(stored_as);
+      ensure(tensor != checkpoint.tensors().end(), "a checkpoint has the tensors that it lists");
+      tensors.emplace_back(key, &tensor->second);
     }
   }
   return modules;
 }
 
-std::string write_weights(file_system& files, const path& target, const exported_tensors& tensors, step_number step) {
+std::string write_weights(file_system& files, const path& target, const checkpoint_reader& checkpoint,
+                          const exported_tensors& tensors) {
   tensor_index weights;
-  weights.metadata = {{"format", "pt"}, exported_weights_format.entry(), {"step", std::to_string(step)}};
-  for (const auto& [name, source] : tensors) weights.tensors.push_back({name, source.entry->type, source.entry->sizes});
+  weights.metadata = {
+      {"format", "pt"}, exported_weights_format.entry(), {"step", std::to_string(checkpoint.position().step)}};
+  for (const auto& [name, source] : tensors) weights.tensors.push_back({name, source->type, source->sizes});
   weights.lay_out();
-  const std::map<std::string, exported_tensor> sources{tensors.begin(), tensors.end()};
+  const std::map<std::string, const stored_tensor*> sources{tensors.begin(), tensors.end()};
   const file_summary written = write_safetensors(files, partial_name(target), weights, [&](const auto& sink) {
-    for (const tensor_entry& tensor : weights.tensors) {
-      const auto& [file, entry] = sources.at(tensor.name);
-      file->stream(*entry, sink);
-    }
+    for (const tensor_entry& tensor : weights.tensors) checkpoint.stream_whole(*sources.at(tensor.name), sink);
   });
   publish(files, partial_name(target), target);
   return written.hash;
@@ -79,7 +77,8 @@ void copy_tree(file_system& files, const path& source, const path& target) {
 }  // namespace
 
 std::string write_export(file_system& files, const path& run, const export_checkpoint& order) {
-  const checkpoint_reader checkpoint{files, run / layout::checkpoints(order.trial), order.checkpoint};
+  const checkpoint_reader checkpoint =
+      open_checkpoint(files, run / layout::checkpoints(order.trial), order.checkpoint.step);
   const path folder = run / layout::export_folder(order.trial, order.name);
   make_directories(files, folder);
   copy_code(files, order.code_files, folder);
@@ -90,12 +89,11 @@ std::string write_export(file_system& files, const path& run, const export_check
   const std::string text = to_text(as_json(description), 1) + "\n";
   const path described = folder / layout::description;
   if (!files.exists(described) || read_whole(files, described) != text) write_atomically(files, described, text);
-  const step_number step = order.checkpoint.step;
   if (!checkpoint.index().metadata.contains(modules_key))
-    return write_weights(files, folder / layout::weights, model_of(checkpoint), step);
+    return write_weights(files, folder / layout::weights, checkpoint, model_of(checkpoint));
   std::string hashes;
   for (const auto& [name, tensors] : modules_of(checkpoint))
-    hashes += write_weights(files, folder / (name + ".safetensors"), tensors, step);
+    hashes += write_weights(files, folder / (name + ".safetensors"), checkpoint, tensors);
   return hashes.empty() ? "" : checksum_of(hashes);
 }
 

@@ -78,13 +78,14 @@ struct job_output {
   step_number step = 0;
   std::int64_t save = 0;  // The next save may write a file of the same name before this one is renamed.
   std::string part;       // A part's hash. Empty for the step's own file.
+  int rank = 0;           // Two replicas may write the same part.
 };
 
 inline std::string staged(const job_output& output) {
-  const auto& [writer, step, save, part] = output;
+  const auto& [writer, step, save, part, rank] = output;
   if (!writer.job.trains()) return staged(decode(writer.trial, writer.job, step), writer);
   const std::string name = checkpoint_file(writer.trial, part.empty() ? checkpoint_name(step) : part_name(part));
-  return staged(fmt::format("{}.save-{}", name, save), writer);
+  return staged(fmt::format("{}.save-{}.rank-{}", name, save, rank), writer);
 }
 
 }  // namespace troupe::layout

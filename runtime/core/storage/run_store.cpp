@@ -24,11 +24,25 @@ run_store::run_store(file_system& files, path directory, journal_end end)
 void run_store::apply(commit& change) {
   for (const std::string& name : change.directories) make_directories(files_, directory_ / name);
   for (const file_text& file : change.files) write_atomically(files_, directory_ / file.path, file.text);
-  for (const file_move& move : change.moves) publish(files_, directory_ / move.from, directory_ / move.to);
+  move_files(change.moves);
   for (event& fact : change.events) note_log_length(fact, directory_);
   journal_.append(change.events);
   for (const std::string& name : change.removals) files_.remove(directory_ / name);
   for (const attempt_id& attempt : change.leftovers) remove_leftovers(attempt);
+}
+
+/// A folder's last file is named only once the others are durable, as a checkpoint's own file is after its parts.
+void run_store::move_files(const std::vector<file_move>& moves) {
+  for (auto first = moves.begin(); first != moves.end();) {
+    const path folder = path{first->to}.parent_path();
+    const auto end = std::find_if(first, moves.end(),
+                                  [&](const file_move& move) { return path{move.to}.parent_path() != folder; });
+    const auto last = std::prev(end);
+    for (auto move = first; move != last; ++move) files_.rename(directory_ / move->from, directory_ / move->to);
+    if (first != last) files_.sync_directory(directory_ / folder);
+    publish(files_, directory_ / last->from, directory_ / last->to);
+    first = end;
+  }
 }
 
 void run_store::remove_leftovers(const attempt_id& attempt) {

@@ -15,6 +15,7 @@ public:
   void apply(commit& change);
 
 private:
+  void move_files(const std::vector<file_move>& moves);
   void remove_leftovers(const attempt_id& attempt);
 
   file_system& files_;

@@ -29,8 +29,9 @@ struct greeting {
   std::string session;        // For all else: from the welcome.
   worker_id worker = 0;
   attempt_id attempt;
-  checkpoint_ref checkpoint;  // To read. To put, only its step.
+  checkpoint_ref checkpoint;  // With the files to read. To put, only its step.
   std::int64_t save = 0;      // To put.
+  int rank = 0;               // To put.
   std::string hash;           // Of the file to get. To put, of the part, or empty for the step's own file.
 };
 

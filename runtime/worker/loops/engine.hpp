@@ -23,19 +23,12 @@ struct job_setup {
   report_sink report;
   script_context script;
   step_number careful_through = 0;
+  std::vector<replica_seat> crew;
 };
 
 /// Another process is doing what was asked, and the model calls `wake` when it has news.
 struct under_way {
   bool waits_for_troupe = false;  // It has sent `result_wanted`, and its silence is no hang.
-};
-
-/// The model has now made this step.
-struct stepped {
-  step_number step = 0;
-  batch_number next_batch = 0;
-  bool last = false;
-  bool wants_checkpoint = false;  // A scheduled one, at a step that nobody could name beforehand.
 };
 
 /// A failure among several steps that were under way.
@@ -52,18 +45,6 @@ private:
 struct data_ended {};
 
 using step_result = std::variant<stepped, data_ended, under_way>;
-
-struct step_outcome {
-  step_number step = 0;
-  batch_number next_batch = 0;
-  std::int64_t epoch = 0;
-  double learning_rate = 0;
-  double loss = 0;
-  double weight = 0;
-  bool gradients_finite = true;
-  metric_map logged;       // Besides the loss.
-  std::string non_finite;  // What else the step is known to have spoilt.
-};
 
 /// A piece of the work is done, and there is more.
 struct partly_scored {};
@@ -107,11 +88,11 @@ public:
   /// Moves the data on to where it stood after a bad step.
   virtual void skip_to(batch_number next_batch) = 0;
 
-  /// Fills the snapshot's parts, reusing their memory.
+  /// Fills the snapshot, reusing its memory.
   virtual void capture(snapshot& into) = 0;
   virtual void restore(const checkpoint_reader& from) = 0;
-  /// For a replica other than rank 0: does what rank 0 does, step by step, until the process is ended.
-  virtual void follow(const std::function<void(step_number)>& on_step) = 0;
+  /// For a replica that keeps no state of its own: does what rank 0 does, step by step, until the process is ended.
+  virtual void follow(const std::function<void(step_number)>& /*on_step*/) {}
 
   // The rest is for a model that lives in a process of its own, as a script's does.
 
@@ -120,6 +101,7 @@ public:
   /// False once only a new process could be restored.
   virtual bool can_restore() const { return true; }
   virtual void give_result(const result_given& /*result*/) {}
+  virtual void hear_follower(const replica_answer& /*answer*/) {}
   /// Scores with the model's own tensors, so `resume_after_scoring` has to follow before the next step.
   virtual std::unique_ptr<scoring_model> inline_scorer(const job_id& /*job*/) { return nullptr; }
   virtual void resume_after_scoring(const checkpoint_reader& /*own*/) {}
@@ -133,6 +115,9 @@ public:
 struct child_vitals {
   step_number step = 0;
   bool loading = false;
+  // Of a replica.
+  std::int64_t position = 0;
+  std::int64_t pulse = 0;  // Grows for as long as the process runs, even while it waits.
 };
 
 /// Lives as long as its worker, and keeps what it has loaded.

@@ -12,10 +12,14 @@ public:
 
   /// Readies the process for a job: sends its output to the job's log, or fetches what the job reads.
   virtual void prepare_job_files(job_setup& setup) = 0;
-  virtual checkpoint_reader open(const job_setup& job, const checkpoint_ref& checkpoint) = 0;
+  virtual checkpoint_reader open(const job_setup& job, step_number step) = 0;
   /// Opens a file that only the coordinator can publish.
   virtual std::unique_ptr<writable_file> stage(const path& run, const layout::job_output& output) = 0;
 };
+
+inline checkpoint_use use_by(const job_setup& job) {
+  return {.rank = job.place.rank, .replicas = static_cast<int>(job.crew.size())};
+}
 
 class local_files final : public job_files {
 public:
@@ -26,8 +30,8 @@ public:
     log_to_(setup.run_directory / layout::log(setup.attempt.trial, setup.attempt.job));
   }
 
-  checkpoint_reader open(const job_setup& job, const checkpoint_ref& checkpoint) override {
-    return {files_, job.run_directory / layout::checkpoints(job.attempt.trial), checkpoint};
+  checkpoint_reader open(const job_setup& job, step_number step) override {
+    return open_checkpoint(files_, job.run_directory / layout::checkpoints(job.attempt.trial), step, use_by(job));
   }
 
   std::unique_ptr<writable_file> stage(const path& run, const layout::job_output& output) override {

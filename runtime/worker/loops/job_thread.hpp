@@ -36,9 +36,8 @@ public:
   void start(std::function<std::unique_ptr<job_work>(job_vitals&)> make);
   void command(std::function<void(job_work&)> act);
 
-  /// Whether the job has made progress since the last call, or has nothing to do. `busy` says whether its processes
-  /// have used CPU time or read bytes.
-  bool alive(const child_vitals& child, const std::function<bool()>& busy);
+  /// Since the last call. `busy` says whether its processes have used CPU time or read bytes.
+  job_activity activity(const child_vitals& child, const std::function<bool()>& busy);
   bool over() const { return over_; }
   step_number step() const { return vitals_.step; }
 
@@ -60,6 +59,7 @@ private:
   std::atomic<std::int64_t> done_ = 0;
   std::atomic<std::int64_t> moves_ = 0;
   std::int64_t moves_at_last_look_ = 0;
+  std::int64_t pulse_at_last_look_ = 0;
 };
 
 /// Hands each message to `Work::on`, on the compute thread.

@@ -96,21 +96,33 @@ std::unique_ptr<writable_file> remote_files::stage(const path& /*run*/, const la
                                        .attempt = output.writer,
                                        .checkpoint = {output.step},
                                        .save = output.save,
+                                       .rank = output.rank,
                                        .hash = output.part}));
 }
 
-checkpoint_reader remote_files::open(const job_setup& job, const checkpoint_ref& checkpoint) {
+checkpoint_reader remote_files::open(const job_setup& job, step_number step) {
   // The one before stays, since a script ends with both its best and its last.
   const path folder = membership_.scratch / fmt::format("checkpoint-{}", checkpoints_fetched_++ % 2);
   real_file_system().remove(folder);
-  try {
-    const auto list = json_as<protocol::file_list>(
-        ask({.wants = purpose::checkpoint, .attempt = job.attempt, .checkpoint = checkpoint})->receive());
-    for (const auto& [name, entry] : list.files) fetch(entry, folder / path{name}.filename());
-  } catch (const storage_error& error) {
-    throw damaged_file{error.what()};
-  }
-  return {real_file_system(), folder, checkpoint};
+  const auto bring = [&](std::vector<checkpoint_file> files) {
+    try {
+      const auto list = json_as<protocol::file_list>(
+          ask({.wants = purpose::checkpoint, .attempt = job.attempt, .checkpoint = {step, std::move(files)}})
+              ->receive());
+      for (const auto& [name, entry] : list.files) fetch(entry, folder / path{name}.filename());
+    } catch (const storage_error& error) {
+      throw damaged_file{error.what()};
+    }
+  };
+  bring({{layout::checkpoint_name(step)}});
+  checkpoint_use use = use_by(job);
+  use.fetch = [&](const std::vector<std::string>& hashes) {
+    std::vector<checkpoint_file> parts;
+    parts.reserve(hashes.size());
+    for (const std::string& hash : hashes) parts.push_back({.hash = hash});
+    bring(std::move(parts));
+  };
+  return open_checkpoint(real_file_system(), folder, step, use);
 }
 
 }  // namespace troupe

@@ -23,7 +23,7 @@ public:
 
   /// Fetches the job's data and code, and points its config at them.
   void prepare_job_files(job_setup& setup) override;
-  checkpoint_reader open(const job_setup& job, const checkpoint_ref& checkpoint) override;
+  checkpoint_reader open(const job_setup& job, step_number step) override;
   std::unique_ptr<writable_file> stage(const path& run, const layout::job_output& output) override;
 
 private:

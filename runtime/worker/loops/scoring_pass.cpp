@@ -11,7 +11,7 @@ scoring_pass::scoring_pass(attempt_id scorer, const checkpoint_ref& checkpoint, 
   tools_.report(eval_started{scorer_, unix_time(), step_});
   vitals_.step = step_;
   vitals_.loading = true;
-  const checkpoint_reader reader = tools_.files.open(setup, checkpoint);
+  const checkpoint_reader reader = tools_.files.open(setup, step_);
   if (scorer_.job.decodes()) rows_ = tools_.files.stage(setup.run_directory, {scorer_, step_});
   call_task([&] { model_.begin(reader, rows_.get()); });
 }

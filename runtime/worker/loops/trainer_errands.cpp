@@ -33,7 +33,7 @@ bool trainer_errands::score(std::optional<step_number> own_step) {
   if (!offers_.empty() || !own_step) return true;
   vitals_.loading = true;
   vitals_.step = *own_step;
-  model_.resume_after_scoring(tools_.files.open(setup_, {*own_step, {{layout::checkpoint_name(*own_step)}}}));
+  model_.resume_after_scoring(tools_.files.open(setup_, *own_step));
   return true;
 }
 
@@ -44,9 +44,9 @@ bool trainer_errands::finish() {
     std::optional<checkpoint_reader> best;
     // The step is what names a checkpoint that turns out to be damaged.
     if (finish_->best) vitals_.step = finish_->best->step;
-    if (finish_->best) best.emplace(tools_.files.open(setup_, *finish_->best));
+    if (finish_->best) best.emplace(tools_.files.open(setup_, finish_->best->step));
     vitals_.step = finish_->last.step;
-    model_.begin_finishing(*finish_, tools_.files.open(setup_, finish_->last), best ? &*best : nullptr);
+    model_.begin_finishing(*finish_, tools_.files.open(setup_, finish_->last.step), best ? &*best : nullptr);
   }
   const std::optional<std::string> output = model_.finish();
   finished_ = output.has_value();

@@ -3,6 +3,7 @@
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/overloaded.hpp"
 #include "runtime/worker/loops/bad_step.hpp"
+#include "runtime/worker/loops/replicated_training.hpp"
 
 namespace troupe {
 namespace {
@@ -21,7 +22,8 @@ training_loop::training_loop(const start_job& start, job_tools tools, job_vitals
       vitals_{vitals},
       buffer_{std::move(buffer)},
       save_{std::move(save)},
-      model_{call_task([&] { return tools_.learning.make_training_model(setup_, !start.start.checkpoint); })},
+      model_{with_followers(
+          call_task([&] { return tools_.learning.make_training_model(setup_, !start.start.checkpoint); }), setup_)},
       schedule_{
           setup_.config.checkpoint.every_steps ? setup_.config.checkpoint.every_steps : model_->checkpoint_every(),
           setup_.config.checkpoint.at_steps} {
@@ -35,9 +37,10 @@ void training_loop::restore(const training_start& start) {
     vitals_.loading = true;
     vitals_.step = saved_step_ = start.checkpoint->step;
     scheduled_step_ = schedule_.contains(saved_step_) ? saved_step_ : -1;
-    const checkpoint_reader checkpoint = tools_.files.open(setup_, *start.checkpoint);
+    const checkpoint_reader checkpoint = tools_.files.open(setup_, saved_step_);
     call_task([&] { model_->restore(checkpoint); });
     position_ = checkpoint.position();
+    buffer_->stored = checkpoint.listed_parts();
   }
   mark_ = step_mark::none;
   paused_at_ = -1;
@@ -190,7 +193,8 @@ void training_loop::check_outcomes(bool wait) {
   for (const step_outcome& outcome : model_->take_outcomes(wait)) {
     if (bad_) return;
     if (auto reason = why_bad(outcome, setup_.config.recovery))
-      bad_ = {setup_.attempt, outcome.step, outcome.next_batch, std::move(*reason)};
+      bad_ = {setup_.attempt, outcome.step, outcome.next_batch,
+ *reason + (outcome.replica ? fmt::format(" on replica {}", *outcome.replica) : "")};
     position_.loss_sum += outcome.loss * outcome.weight;
     position_.loss_weight += outcome.weight;
     for (const auto& [name, value] : outcome.logged) {

@@ -20,6 +20,7 @@ public:
   void on(const stop_job& order);
   void on(const snapshot_released& released);
   void on(const result_given& result) { model_->give_result(result); }
+  void on(const replica_answer& answer) { model_->hear_follower(answer); }
   void on(const park_trainer& order);
   void on(const checkpoint_saved& offer) { errands_.add(offer); }
   void on(const finish_training& order) { errands_.add(order); }

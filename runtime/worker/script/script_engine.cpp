@@ -3,9 +3,20 @@
 #include "runtime/core/base/temporary_folder.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/platform/process/descendants.hpp"
+#include "runtime/worker/script/script_launch.hpp"
 #include "runtime/worker/script/script_scoring.hpp"
 
 namespace troupe {
+namespace {
+
+/// As many as this machine can hold, since a sharded model may not fit in one. The script's process forks them.
+std::int64_t replicas_to_inspect(const trial_config& config) {
+  constexpr std::int64_t most_on_cpu = 8;
+  const std::int64_t gpus = config.train.place.device == "cpu" ? 0 : std::ssize(gpus_for(config.script()));
+  return std::min(config.train.replicas, gpus > 0 ? gpus : most_on_cpu);
+}
+
+}  // namespace
 
 script_engine::script_engine() { adopt_orphans(); }
 
@@ -24,6 +35,8 @@ task_inspected script_engine::inspect(const trial_config& config, bool all_local
   };
   job_setup setup{.config = config, .wake = [] {}, .report = note};
   if (!all_local && setup.config.train.place.device != "cpu") setup.config.train.place.device = "auto";
+  const std::int64_t replicas = replicas_to_inspect(setup.config);
+  for (int rank = 0; replicas > 1 && rank < replicas; ++rank) setup.crew.push_back({local_node, rank});
   const temporary_folder own_files;
   const frames::ready declared = script_process{host_, setup, own_files.get(), true}.declared();
   found.parameters = declared.parameters;
@@ -32,7 +45,7 @@ task_inspected script_engine::inspect(const trial_config& config, bool all_local
   found.imported_files = declared.imported;
   found.platform = declared.platform;
   found.script = {declared.scorers, declared.last_step, declared.data_length,
-                  declared.state,   declared.opened,    declared.exact};
+                  declared.state,   declared.opened,    declared.exact, replicas};
   return found;
 }
 
@@ -50,7 +63,8 @@ std::unique_ptr<scoring_model> script_engine::make_scoring_model(const job_setup
 }
 
 child_vitals script_engine::child() const {
-  return {host_.control().step, host_.control().loading != 0 || host_.in_long_call};
+  return {host_.control().step, host_.control().loading != 0 || host_.in_long_call,
+ host_.control().position, host_.control().pulse};
 }
 
 }  // namespace troupe

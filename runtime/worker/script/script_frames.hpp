@@ -1,6 +1,7 @@
 // What a script's process sends. A struct's name is the frame's `type`: see docs/script-protocol.md.
 #pragma once
 
+#include "messages/replicas.hpp"
 #include "runtime/core/storage/element_type.hpp"
 #include "runtime/core/storage/exports.hpp"
 #include "runtime/worker/script/frame_socket.hpp"
@@ -32,6 +33,7 @@ struct steps {
   bool last = false;
   bool ends_epoch = false;
   std::string non_finite;
+  dwell_counts dwell;
 };
 
 struct failed {
@@ -48,7 +50,12 @@ struct failed {
 
 struct captured {
   std::string state;
-  module_tensors exports;
+  std::string exports;  // As JSON, like the state. The worker only checks it.
+  std::vector<std::vector<std::string>> frozen;
+};
+
+struct store {
+  int port = 0;
 };
 
 struct rows {
@@ -86,7 +93,9 @@ struct status {
   std::string text;
 };
 
-struct restored {};
+struct restored {
+  std::optional<step_number> last_step;
+};
 
 template <class Frame>
 bool is(const json& frame) {

@@ -3,7 +3,8 @@
 #include <fmt/format.h>
 
 #include "runtime/core/base/text.hpp"
-#include "runtime/platform/process/machine.hpp"
+#include "runtime/platform/process/gpus.hpp"
+#include "runtime/worker/script/replica_environment.hpp"
 
 namespace troupe {
 namespace {
@@ -22,23 +23,29 @@ std::optional<std::string> variable(const script_config& script, const std::stri
   return value != nullptr ? std::optional<std::string>{value} : std::nullopt;
 }
 
-/// None leaves the variable as it is.
-std::optional<std::string> visible_gpu(const job_setup& setup) {
+const std::string& device_of(const job_setup& setup) {
   const job_id& job = setup.attempt.job;
-  const std::string& device = (job.trains() ? setup.config.train.place : setup.config.scorers.at(job).place).device;
+  return (job.trains() ? setup.config.train.place : setup.config.scorers.at(job).place).device;
+}
+
+/// Those of all its replicas on this machine, as under `torchrun`. None leaves the variable as it is.
+std::optional<std::string> gpus_to_show(const job_setup& setup) {
+  const job_id& job = setup.attempt.job;
+  const std::string& device = device_of(setup);
   if (device == "cpu") return "";
-  std::vector<std::string> gpus;
-  const std::optional<std::string> listed = variable(setup.config.script(), "CUDA_VISIBLE_DEVICES");
-  if (listed && !listed->empty() && !listed->starts_with('-')) gpus = split(*listed, ',');
-  for (int gpu = 0; !listed && gpu < available_gpus(); ++gpu) gpus.push_back(std::to_string(gpu));
+  const std::vector<std::string> gpus = gpus_for(setup.config.script());
   if (gpus.empty() && device == "auto") return std::nullopt;
   const bool numbered = device.starts_with("cuda:");
-  const std::size_t index = numbered ? std::stoul(device.substr(5)) : static_cast<std::size_t>(setup.place.slot);
-  if (gpus.empty() || (numbered && index >= gpus.size()))
+  const std::size_t number = numbered ? std::stoul(device.substr(5)) : 0;
+  if (number >= gpus.size())
     throw job_error{failure_kind::misuse,
                     fmt::format("{}.device is {}, and this machine has {}\n  fix: remove the key, or write \"cpu\"",
                                 job.trains() ? "train" : job.text(), device, counted(std::ssize(gpus), "GPU"))};
-  return gpus[index % gpus.size()];
+  std::vector<std::string> shown;
+  for (const int slot : slots_here(setup))
+    shown.push_back(gpus[numbered ? number : static_cast<std::size_t>(slot) % gpus.size()]);
+  check_own_gpus(shown);
+  return joined(shown, ",");
 }
 
 }  // namespace
@@ -47,9 +54,15 @@ interpreter_setup interpreter_for(const script_config& script) {
   return {script.python, script.environment, script.preload};
 }
 
-std::map<std::string, std::string> job_environment(const job_setup& setup) {
+std::vector<std::string> gpus_for(const script_config& script) {
+  const auto listed = script.environment.find("CUDA_VISIBLE_DEVICES");
+  return gpu_ids(listed == script.environment.end() ? nullptr : &listed->second);
+}
+
+std::map<std::string, std::string> job_environment(const job_setup& setup, const std::optional<endpoint>& store) {
   std::map<std::string, std::string> environment;
-  if (const auto gpu = visible_gpu(setup)) environment["CUDA_VISIBLE_DEVICES"] = *gpu;
+  if (store) environment = replica_environment(setup, *store);
+  if (const auto gpus = gpus_to_show(setup)) environment["CUDA_VISIBLE_DEVICES"] = *gpus;
   if (!is_main(setup)) {
     environment["WANDB_MODE"] = "disabled";
     return environment;
@@ -60,7 +73,8 @@ std::map<std::string, std::string> job_environment(const job_setup& setup) {
   return environment;
 }
 
-json start_frame(const job_setup& setup, const path& own_folder, bool inspecting) {
+json start_frame(const job_setup& setup, const path& own_folder, bool inspecting,
+ const std::optional<endpoint>& store) {
   const trial_config& config = setup.config;
   const script_config& script = config.script();
   const job_id& job = setup.attempt.job;
@@ -72,6 +86,8 @@ json start_frame(const job_setup& setup, const path& own_folder, bool inspecting
           {"inspecting", inspecting},
           {"trial", setup.attempt.trial},
           {"rank", setup.place.rank},
+          {"replicas", std::max<std::size_t>(1, setup.crew.size())},
+          {"store", as_json(store)},
           {"is_main", is_main(setup)},
           {"id", lasting_id(setup)},
           {"dir", own_folder.string()},

@@ -7,6 +7,7 @@
 
 #include "runtime/core/base/text.hpp"
 #include "runtime/platform/process/process_table.hpp"
+#include "runtime/worker/script/replica_environment.hpp"
 #include "runtime/worker/script/script_launch.hpp"
 
 namespace troupe {
@@ -19,6 +20,7 @@ constexpr std::size_t most_declared = 10'000;
 
 failure_kind kind_in(const frames::failed& account) {
   if (account.needs_new_process) return failure_kind::needs_restart;
+  if (account.kind == "lost_peer") return failure_kind::lost_peer;
   return account.kind == "misuse" ? failure_kind::misuse : failure_kind::task_error;
 }
 
@@ -59,17 +61,20 @@ void script_process::start(const path& own_folder, bool inspecting) {
   const interpreter_setup interpreter = interpreter_for(setup_.config.script());
   if (!host_.server || !host_.server->serves(interpreter)) host_.server.emplace(interpreter);
   control_page& control = host_.control();
-  control.step = control.pause = control.loading = 0;
+  control.step = control.pause = control.loading = control.position = control.pulse = 0;
   host_.in_long_call = false;
+  const std::optional<endpoint> store =
+      setup_.config.train.distributed ? std::optional{find_store(setup_)} : std::nullopt;
   log_start_ = ::lseek(STDERR_FILENO, 0, SEEK_END);
   auto [ours, theirs] = socket_pair();
   socket_ = frame_socket{std::move(ours)};
   const pid_t pid = host_.server->fork(
-      job_environment(setup_), std::array{theirs.get(), host_.control_memory.get(), snapshot_.get(), STDERR_FILENO});
+      job_environment(setup_, store), std::array{theirs.get(), host_.control_memory.get(), snapshot_.get(), STDERR_FILENO});
   alive_ = true;
   theirs = descriptor{};
   setup_.report(job_spawned{setup_.attempt, pid});
-  send(start_frame(setup_, own_folder, inspecting));
+  send(start_frame(setup_, own_folder, inspecting, store));
+  if (store && setup_.place.rank == 0) announce_store(setup_, frames::read<frames::store>(await()).port);
   declared_ = frames::read<frames::ready>(await());
   check_declared();
   watcher_.emplace(std::vector{socket_.get(), host_.server->socket()}, setup_.wake);

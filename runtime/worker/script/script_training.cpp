@@ -3,61 +3,13 @@
 #include <fmt/format.h>
 
 #include "runtime/core/base/text.hpp"
+#include "runtime/worker/script/captured_state.hpp"
 #include "runtime/worker/script/script_scoring.hpp"
 
 namespace troupe {
 namespace {
 
-constexpr const char* state_key = "state";
 constexpr std::size_t most_logged = 64;
-
-/// It becomes a file's name.
-bool is_module_name(const std::string& name) {
-  const auto plain = [](char letter) {
-    return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_' || letter == '.' || letter == '-';
-  };
-  return !name.empty() && name.size() <= 128 && name.front() != '.' && std::ranges::all_of(name, plain);
-}
-
-tensor_entry tensor_in(const json& entry) {
-  if (!entry.is_array() || entry.size() != 3 || !entry[0].is_string() || !entry[1].is_string())
-    refuse_frame(to_text(entry));
-  const auto names = names_of(element_type{});
-  if (std::ranges::count(names, entry[1].get<std::string>()) == 0)
-    throw job_error{
-        failure_kind::misuse,
-        fmt::format("{} has the type {}, which troupe cannot save\n  fix: keep it in another type, or view it as uint8",
-                    quoted_value(entry[0].get<std::string>()), quoted_value(entry[1].get<std::string>()))};
-  const auto is_size = [](const json& size) { return size.is_number_integer(); };
-  if (!entry[2].is_array() || !std::all_of(entry[2].begin(), entry[2].end(), is_size)) refuse_frame(to_text(entry));
-  return {entry[0].get<std::string>(), json_as<element_type>(entry[1]), entry[2].get<shape>()};
-}
-
-/// Checks that the tensors lie as a safetensors file wants them, and that the exports name only them.
-tensor_index index_in(const json& frame) {
-  constexpr std::int64_t most_bytes = std::int64_t{1} << 50;
-  const auto captured = frames::read<frames::captured>(frame);
-  if (!frame.contains("tensors") || !frame["tensors"].is_array()) refuse_frame("it lists no tensors");
-  tensor_index index{
-      .metadata = {{state_key, captured.state}, {modules_key, to_text(frame.value("exports", json::object()))}}};
-  std::set<std::string> names{"__metadata__"};
-  std::int64_t total = 0;
-  for (const json& entry : frame["tensors"]) {
-    const tensor_entry tensor = tensor_in(entry);
-    total += std::min(bytes_of(tensor.type, tensor.sizes).value_or(most_bytes), most_bytes);
-    const bool in_order = index.tensors.empty() || size_of(index.tensors.back().type) >= size_of(tensor.type);
-    if (total >= most_bytes || !in_order || names.contains(tensor.name))
-      refuse_frame("the tensor " + tensor.name + " is out of place");
-    names.insert(tensor.name);
-    index.tensors.push_back(tensor);
-  }
-  names.erase("__metadata__");
-  for (const auto& [module, keys] : captured.exports)
-    if (!is_module_name(module) ||
-        std::ranges::any_of(keys, [&](const auto& key) { return !names.contains(key.second); }))
-      refuse_frame("the module " + module + " cannot be exported");
-  return index;
-}
 
 }  // namespace
 
@@ -100,7 +52,7 @@ step_result script_training::hear() {
   if (report.next_batches.empty() && !report.last) refuse_frame("it made no step");
   if (report.next_batches.empty()) return data_ended{};
   return stepped{step_, report.next_batches.back(), report.last,
-                 report.ends_epoch && process_->declared().checkpoint_at_epochs};
+                 report.ends_epoch && process_->declared().checkpoint_at_epochs, report.dwell};
 }
 
 void script_training::ask_for_result(const frames::want_result& request) {
@@ -161,7 +113,7 @@ void script_training::take_last_words(const frames::failed& account) {
 
 void script_training::capture(snapshot& into) {
   process_->send({{"type", "capture"}});
-  into.own.index = index_in(process_->await());
+  describe_snapshot(process_->await(), into);
   const auto memory = process_->snapshot_memory().map(static_cast<std::size_t>(into.own.index.lay_out()));
   if (!memory) refuse_frame("it lists more bytes than it has copied");
   into.own.data = memory->data;
@@ -170,13 +122,9 @@ void script_training::capture(snapshot& into) {
 
 void script_training::load(const checkpoint_reader& from, bool resumed) {
   process_->send({{"type", "restore"}, {"file", from.file().string()}, {"resumed", resumed}});
-  frames::read<frames::restored>(process_->await());
+  last_step_ = frames::read<frames::restored>(process_->await()).last_step;
   step_ = from.position().step;
   outcomes_.clear();
-}
-
-void script_training::follow(const std::function<void(step_number)>& /*on_step*/) {
-  ensure(false, "a script has one replica");
 }
 
 std::unique_ptr<scoring_model> script_training::inline_scorer(const job_id& job) {

@@ -9,7 +9,7 @@ class script_training final : public training_model {
 public:
   explicit script_training(std::shared_ptr<script_process> process) : process_{std::move(process)} {}
 
-  std::optional<step_number> last_step() const override { return process_->declared().last_step; }
+  std::optional<step_number> last_step() const override { return last_step_; }
   std::optional<step_number> checkpoint_every() const override { return process_->declared().checkpoint_every; }
 
   step_result step(step_number until) override;
@@ -18,7 +18,6 @@ public:
   void skip_to(batch_number next_batch) override { jump_ = next_batch; }
   void capture(snapshot& into) override;
   void restore(const checkpoint_reader& from) override { load(from, true); }
-  void follow(const std::function<void(step_number)>& on_step) override;
 
   void check_idle() override { process_->check_idle(); }
   bool can_restore() const override { return process_->alive(); }
@@ -41,6 +40,7 @@ private:
   void load(const checkpoint_reader& from, bool resumed);
 
   std::shared_ptr<script_process> process_;
+  std::optional<step_number> last_step_ = process_->declared().last_step;  // A checkpoint of other replicas moves it.
   step_number step_ = 0;
   std::optional<step_number> granted_;
   std::optional<batch_number> jump_;

@@ -35,6 +35,8 @@ struct control_page {
   std::atomic<std::int64_t> step;
   std::atomic<std::int64_t> pause;
   std::atomic<std::int64_t> loading;
+  std::atomic<std::int64_t> position;
+  std::atomic<std::int64_t> pulse;
 };
 
 }  // namespace troupe

@@ -7,6 +7,7 @@
 #include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/temporary_folder.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/storage/checkpoint_writer.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
@@ -98,18 +99,19 @@ private:
     model.capture(state_);
     state_.position.step = step;
     for (const tensor_entry& tensor : state_.own.index.tensors)
-      made[tensor.name] = checksum_of({state_.own.data.data() + tensor.offset, static_cast<std::size_t>(tensor.bytes)});
+      made[tensor.name] = checksum_of(state_.own.contents(tensor));
     return made;
   }
 
   void save() {
-    const path file = folder_.get() / layout::checkpoint_name(state_.position.step);
-    write_checkpoint(
-        [&](const std::optional<std::string>& /*part*/) { return real_file_system().open_for_writing(file, 0); },
-        state_);
+    const checkpoint_sink sink = [&](const std::string& part) {
+      const std::string name = part.empty() ? layout::checkpoint_name(state_.position.step) : layout::part_name(part);
+      return real_file_system().open_for_writing(folder_.get() / name, 0);
+    };
+    write_step(sink, state_, {write_parts(sink, state_)});
   }
 
-  checkpoint_reader open(step_number step) const { return {real_file_system(), folder_.get(), {step}}; }
+  checkpoint_reader open(step_number step) const { return open_checkpoint(real_file_system(), folder_.get(), step); }
 
   void train_straight(training_model& model, step_number steps) {
     model.capture(state_);
@@ -164,10 +166,11 @@ private:
       if (leak.is_module) faults_.push_back(fmt::format("{} has changed, and is in no checkpoint", leak.name));
     }
     const std::string changed = "these have changed in the loop, and are not in `state`: " + joined(names) + "\n";
+    const char* as_one = setup_.config.train.replicas > 1 ? "note: it was run as one replica\n" : "";
     if (faults_.empty())
       return {true, fmt::format("exact: {} agree after a rollback and after a restart{}\n{}", counted(last_, "step"),
                                 setup_.config.scorers.empty() ? "" : ", and so do the results",
-                                names.empty() ? "" : "note: " + changed)};
+                                (names.empty() ? "" : "note: " + changed) + as_one)};
     const std::string cause = names.empty() ? "no variable of the script explains it; look for the clock, files, "
                                               "threads, and generators inside libraries\n"
                                             : changed;

@@ -1,0 +1,46 @@
+"""Makes DistributedDataParallel forget nothing in a restart.
+
+It puts gradients into buckets, and the place in a bucket decides in which order three or more ranks add a number up.
+Left alone, it has one layout in a process's first step and another from then on. Here it gets its lasting layout before
+the first step: the parameters from last to first, which is about the order in which their gradients come.
+"""
+
+import functools
+import weakref
+from typing import Any
+
+from torch.nn.parallel import DistributedDataParallel
+
+_wrappers: "weakref.WeakSet[DistributedDataParallel]" = weakref.WeakSet()
+
+
+def fix_buckets() -> None:
+    """Before the script makes any."""
+    make_reducer = DistributedDataParallel._ddp_init_helper
+    construct = DistributedDataParallel.__init__
+
+    @functools.wraps(make_reducer)
+    def make_reversed(self: Any, parameters: Any, are_sparse: Any, names: Any, static_graph: bool, *more: Any) -> None:
+        # Otherwise it never regroups, and reverses the buckets by itself.
+        if static_graph or not self.find_unused_parameters:
+            names = {len(parameters) - 1 - index: name for index, name in names.items()}
+            parameters, are_sparse = parameters[::-1], are_sparse[::-1]
+        make_reducer(self, parameters, are_sparse, names, static_graph, *more)
+        self.reducer._push_all_rebuilt_params()
+        _wrappers.add(self)
+
+    @functools.wraps(construct)
+    def construct_and_settle(self: Any, *arguments: Any, **options: Any) -> None:
+        construct(self, *arguments, **options)
+        # The reducer learns of a static graph only now.
+        if self in _wrappers:
+            self.reducer._push_all_rebuilt_params()
+
+    DistributedDataParallel._ddp_init_helper = make_reversed  # type: ignore[method-assign,assignment]
+    DistributedDataParallel.__init__ = construct_and_settle  # type: ignore[method-assign]
+
+
+def begin_step() -> None:
+    """A forward pass without gradients has the next one skip the broadcast of buffers, which a new process would not."""
+    for wrapper in _wrappers:
+        wrapper.require_forward_param_sync = True

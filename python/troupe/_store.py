@@ -1,0 +1,43 @@
+"""The c10d store through which a job's replicas find each other, as they would through torchrun's."""
+
+import os
+import socket
+from datetime import timedelta
+
+import torch.distributed as dist
+
+from ._frames import Frame, Link
+from ._misuse import Misuse
+
+# Hangs are the supervisor's to notice.
+PATIENCE = timedelta(days=20)
+
+
+def open_store(start: Frame, link: Link) -> "dist.Store":
+    """Rank 0 serves it. In an inspection it also forks the other ranks, and in those this changes `start`."""
+    if not dist.is_available():
+        fix = "install a PyTorch that has it, or remove train.replicas"
+        raise Misuse("train.replicas is set, and this PyTorch was built without torch.distributed", fix)
+    host, port, listener = start["store"]["host"], start["store"]["port"], None
+    if start["rank"] == 0:
+        # Left to itself, a TCPStore listens on every interface.
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, 0), family=family, backlog=socket.SOMAXCONN)
+        port = listener.getsockname()[1]
+        link.send("store", port=port)
+    os.environ["MASTER_PORT"] = str(port)
+    if start["inspecting"]:
+        _fork_ranks(start)
+    if listener is not None and start["rank"] == 0:
+        # Before PyTorch 2.6, only the server without libuv takes a socket.
+        options = {"master_listen_fd": listener.detach(), "use_libuv": False, "wait_for_workers": False}
+        return dist.TCPStore(host, port, None, True, PATIENCE, **options)  # type: ignore[arg-type]
+    return dist.TCPStore(host, port, None, False, PATIENCE)
+
+
+def _fork_ranks(start: Frame) -> None:
+    for rank in range(1, start["replicas"]):
+        if os.fork() == 0:
+            start["rank"] = rank
+            os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank)))
+            return
