@@ -109,10 +109,10 @@ private:
 
   void beat() {
     const child_vitals child = services_.learning.child();
-    const job_activity activity = thread_->activity(child, services_.process_busy);
+    const liveness activity = thread_->activity(child, services_.process_busy);
     if (beat_sink_) {
       beat_sink_(replica_beat{.attempt = attempt_, .step = thread_->step(), .activity = activity, .position = child.position});
-    } else if (activity == job_activity::moving || activity == job_activity::idle) {
+    } else if (activity == liveness::moving || activity == liveness::idle) {
       self_->send(watchdog_, job_alive{attempt_, thread_->step()});
     }
   }

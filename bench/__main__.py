@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from bench import data, overhead, runs, scale, scripts, side_by_side, watching
+from bench import data, overhead, replicas, runs, scale, scripts, side_by_side, watching
 from bench.measuring import Benchmark
 
 BENCHMARKS: dict[str, Benchmark] = {
@@ -24,6 +24,9 @@ BENCHMARKS: dict[str, Benchmark] = {
     "script-stall": scripts.stall,
     "script-images": scripts.images,
     "script-memory": scripts.memory,
+    "replica-step": replicas.step,
+    "sharded": replicas.sharded,
+    "sharded-tensors": replicas.many_tensors,
     "quickstart": runs.quickstart,
     "restart": runs.restart,
     "python": runs.python_task,

@@ -98,15 +98,15 @@ struct share_written {
 // -- Replica to supervisor --------------------------------------------------------------------------------------------
 
 /// Since the last beat. One that is `blocked` may only be waiting for another, and a `frozen` one is not even that.
-enum class job_activity { moving, idle, blocked, frozen };
-constexpr auto names_of(job_activity /*tag*/) { return std::array{"moving", "idle", "blocked", "frozen"}; }
+enum class liveness { moving, idle, blocked, frozen };
+constexpr auto names_of(liveness /*tag*/) { return std::array{"moving", "idle", "blocked", "frozen"}; }
 
 /// In place of `job_alive`, and whatever it is doing.
 struct replica_beat {
   attempt_id attempt;
   int rank = 0;
   step_number step = 0;
-  job_activity activity = job_activity::moving;
+  liveness activity = liveness::moving;
   std::int64_t position = 0;  // Grows with each collective that it begins, alike on all replicas.
 };
 

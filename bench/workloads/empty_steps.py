@@ -53,4 +53,5 @@ for step, _ in troupe.steps(data, state=state, max_steps=STEPS, checkpoint_every
 
 added = [(end - start) - (plain_end - plain_start) for plain_start, plain_end, start, end in zip(*marks, strict=True)]
 wall_us, cpu_us = (1e6 * seconds / (STEPS - WARM_UP) for seconds in added)
-args.figures.write_text(json.dumps({"wall_us": wall_us, "cpu_us": cpu_us}))
+if troupe.job.is_main:
+    args.figures.write_text(json.dumps({"wall_us": wall_us, "cpu_us": cpu_us}))

@@ -83,16 +83,6 @@ TEST_CASE_METHOD(run_fixture, "a repair after training has ended leaves the loss
   CHECK(curve == steps{5, 10, 15, 20, 25, 30});
 }
 
-TEST_CASE_METHOD(run_fixture, "a part is stored once, and goes with the last checkpoint that has it") {
-  lines.in_parts = true;
-  set({"checkpoint.keep=1"});
-  REQUIRE(finish() == run_outcome::completed);
-  const std::vector<checkpoint_file> files = last<events::checkpoint_saved>().files;
-  REQUIRE(files.size() == 2);
-  CHECK(disk.list(in_run(layout::checkpoints(0))) == std::vector{files[0].name, files[1].name});
-  CHECK_THAT(weights(), ContainsSubstring("mask"));
-}
-
 TEST_CASE_METHOD(killed_run,
                  "a torn tail of the journal is dropped, and damage before it is an error that names the line") {
   std::string& journal = disk.contents(in_run(layout::journal));

@@ -37,7 +37,7 @@ TEST_CASE_METHOD(open_ended_run, "checkpoints that only the model can foresee co
 
 TEST_CASE_METHOD(open_ended_run, "a script that stands still is hung, however often it is asked to save") {
   set({"recovery.hang_timeout_secs=10", "checkpoint.every_secs=1"});
-  lines.hangs = true;
+  lines.hangs_on = 0;
   start().pass(std::chrono::seconds{15});
   CHECK_THAT(last<events::job_lost>().reason, ContainsSubstring("it hung"));
 }

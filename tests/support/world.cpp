@@ -144,7 +144,7 @@ public:
 
   void apply_holds(simulated_worker& worker) const {
     worker.compute().hold(worker.attempt() && held_jobs.contains(worker.attempt()->job.text()));
-    worker.disk().hold(writes_held);
+    worker.disk().hold(writes_held && held_rank.value_or(worker.rank()) == worker.rank());
   }
 
   void apply_holds() {
@@ -171,6 +171,7 @@ public:
   scheduler_actor scheduler;
   std::set<std::string> held_jobs;
   bool writes_held = false;
+  std::optional<int> held_rank;
 
   std::optional<run_finished> result;
   std::optional<std::string> fault;
@@ -270,7 +271,8 @@ void world::release(const std::string& job) {
   state_->apply_holds();
 }
 
-void world::hold_writes(bool held) {
+void world::hold_writes(bool held, std::optional<int> rank) {
+  state_->held_rank = rank;
   state_->writes_held = held;
   state_->apply_holds();
 }

@@ -74,8 +74,8 @@ public:
   /// The job's compute thread stands still, in this attempt and in later ones, until `release`.
   void hold(const std::string& job);
   void release(const std::string& job);
-  /// The same for the disk thread of the trainer.
-  void hold_writes(bool held);
+  /// The same for the disk thread of the trainer, or of one of its replicas.
+  void hold_writes(bool held, std::optional<int> rank = {});
   /// As SIGSTOP does: the worker does nothing more, and no message leaves it.
   void freeze(const std::string& job, trial_id trial = 0, int rank = 0);
 

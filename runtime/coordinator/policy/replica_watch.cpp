@@ -15,8 +15,8 @@ replica_watch::replica_watch(std::vector<replica_seat> crew, instant now) : crew
 std::optional<instant> replica_watch::on(const replica_beat& beat, bool excused, instant now) {
   if (beat.rank < 0 || beat.rank >= std::ssize(replicas_)) return std::nullopt;
   replicas_[static_cast<std::size_t>(beat.rank)] = {beat, now};
-  if (beat.activity == job_activity::moving) return now;
-  const auto is_idle = [](const replica& each) { return each.latest.activity == job_activity::idle; };
+  if (beat.activity == liveness::moving) return now;
+  const auto is_idle = [](const replica& each) { return each.latest.activity == liveness::idle; };
   if (!excused && !std::ranges::all_of(replicas_, is_idle)) return std::nullopt;
   return std::ranges::min_element(replicas_, {}, &replica::heard)->heard;
 }
@@ -39,7 +39,7 @@ std::string replica_watch::who_is_behind(instant silent_before) const {
     return ranks;
   };
   const std::vector<int> stopped = ranks_where(
-      [&](const replica& each) { return each.heard < silent_before || each.latest.activity == job_activity::frozen; });
+      [&](const replica& each) { return each.heard < silent_before || each.latest.activity == liveness::frozen; });
   if (!stopped.empty()) return named(stopped) + (stopped.size() == 1 ? " does" : " do") + " not respond";
   const auto position = [](const replica& each) { return each.latest.position; };
   const std::int64_t least = position(*std::ranges::min_element(replicas_, {}, position));

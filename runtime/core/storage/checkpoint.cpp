@@ -81,6 +81,14 @@ void checkpoint_reader::open_parts(file_system& files, const checkpoint_use& use
   }
 }
 
+std::vector<const safetensors_reader*> checkpoint_reader::files() const {
+  std::vector<const safetensors_reader*> all;
+  all.reserve(parts_.size() + 1);
+  for (const safetensors_reader& part : parts_) all.push_back(&part);
+  all.push_back(this);
+  return all;
+}
+
 void checkpoint_reader::list_tensors(std::size_t file, bool is_own) {
   const tensor_index& held = file_at(file).index();
   const auto text = held.metadata.find(shards_key);

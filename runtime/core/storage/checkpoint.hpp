@@ -50,6 +50,8 @@ public:
   checkpoint_reader(file_system& files, const path& own_file, const checkpoint_use& use = {});
 
   const training_position& position() const { return position_; }
+  /// The parts that were opened, and then the step's own file.
+  std::vector<const safetensors_reader*> files() const;
   /// The hashes of every replica's parts.
   const std::vector<std::string>& listed_parts() const { return listed_; }
 

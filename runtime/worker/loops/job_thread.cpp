@@ -52,7 +52,7 @@ void job_thread::keep_going() {
   });
 }
 
-job_activity job_thread::activity(const child_vitals& child, const std::function<bool()>& busy) {
+liveness job_thread::activity(const child_vitals& child, const std::function<bool()>& busy) {
   const std::int64_t done = done_;
   const bool awaiting = vitals_.awaiting;
   const bool child_moved = awaiting && child.step > 0 && child.step != vitals_.step;
@@ -61,10 +61,10 @@ job_activity job_thread::activity(const child_vitals& child, const std::function
   moves_at_last_look_ = moves;
   if (child_moved) vitals_.step = child.step;
   const bool has_pulse = std::exchange(pulse_at_last_look_, child.pulse) != child.pulse || child.pulse == 0;
-  if (moved) return job_activity::moving;
-  if (done == posted_ && !awaiting) return job_activity::idle;
-  if ((vitals_.loading || (awaiting && child.loading)) && busy()) return job_activity::moving;
-  return has_pulse ? job_activity::blocked : job_activity::frozen;
+  if (moved) return liveness::moving;
+  if (done == posted_ && !awaiting) return liveness::idle;
+  if ((vitals_.loading || (awaiting && child.loading)) && busy()) return liveness::moving;
+  return has_pulse ? liveness::blocked : liveness::frozen;
 }
 
 void job_thread::fail(const std::exception& error, step_number step, bool worker_is_sound) {

@@ -37,7 +37,7 @@ public:
   void command(std::function<void(job_work&)> act);
 
   /// Since the last call. `busy` says whether its processes have used CPU time or read bytes.
-  job_activity activity(const child_vitals& child, const std::function<bool()>& busy);
+  liveness activity(const child_vitals& child, const std::function<bool()>& busy);
   bool over() const { return over_; }
   step_number step() const { return vitals_.step; }
 
