@@ -97,7 +97,7 @@ int dispatch(int count, char** arguments) {
 
   int steps = 20;
   CLI::App* verify_app =
-      app.add_subcommand("verify", "Check that a script goes on exactly after a restart and a rollback");
+      app.add_subcommand("verify", "Check that training goes on exactly after a restart and a rollback");
   add_config_options(*verify_app, run.config);
   verify_app->add_option("--steps", steps, "How many to train")->capture_default_str()->check(CLI::Range(2, 100'000));
 

@@ -17,6 +17,8 @@
 #include "runtime/views/report/summary.hpp"
 #include "runtime/views/report/tensorboard.hpp"
 #include "runtime/views/report/terminal_view.hpp"
+#include "runtime/core/base/anchor.hpp"
+#include "runtime/coordinator/control/export_repair.hpp"
 
 namespace troupe {
 namespace {
@@ -76,7 +78,7 @@ run_finished run_in_view(coordinator& host, const std::shared_ptr<const run_plan
   tensorboard_view& tensorboard = views.tensorboard;
   tensorboard.show();
   terminal_view terminal{views.overview, opened.opening};
-  hook_runner hooks{plan->config.first().hooks, host.processes(), plan->directory / layout::hook_log, print_warning};
+  hook_runner hooks{plan->config.first().hooks, host.processes(), anchored(plan->directory / layout::hook_log), print_warning};
   for (const event& fact : opened.opening) hooks.on(fact);
   run_finished result = host.run(plan, std::move(opened), [&](const event& fact) {
     if (views.logs) views.logs->on(fact);
@@ -95,6 +97,7 @@ int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, op
   const run_finished result = run_in_view(host, plan, std::move(opened), views);
   const run_overview& overview = views.overview;
   if (!overview.state.ended) {
+    check_anchor(plan->directory);
     // The journal's tail may not be durable, so only what is certainly temporary goes.
     remove_temporary_files(real_file_system(), plan->directory, overview.state);
     throw storage_error{result.reason + disk_fix};
@@ -110,20 +113,36 @@ int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, op
   return doomed ? exit_failed : exit_status_for(result.outcome, host.stop_signal());
 }
 
-/// Fills in what the plan's jobs need to import the script as it was when `code` was taken.
+/// Fills in what the plan's jobs need to load the user's code as it was when `code` was taken.
 void pin_code(run_plan& plan, code_snapshot& code) {
-  for (auto& [key, done] : plan.inspections) done.found.code_fingerprint = code.add_imported(done.found.imported_files);
-  plan.script = {.run_id = checksum_of(random_token()), .code_root = code.root(), .code_copy = code.folder()};
+  for (auto& [key, done] : plan.inspections) {
+    const std::string fingerprint = code.add_imported(done.found.imported_files);
+    if (done.found.script) done.found.code_fingerprint = fingerprint;
+  }
+  if (!code.empty() || plan.config.first().engine() == engine_kind::script)
+    plan.script = {.run_id = checksum_of(random_token()), .code_root = code.root(), .code_copy = code.folder()};
+}
+
+void mend_exports(const export_repair& repair, const run_plan& plan, const run_state& state) {
+  const auto [mended, lost] = repair.mend(real_file_system(), plan, state);
+  for (const std::string& folder : mended) print_warning(folder + " was missing or damaged, and is written again");
+  for (const std::string& folder : lost)
+    print_warning(folder + " is missing or damaged, and so is its checkpoint; restore one, or train in another --dir");
 }
 
 int run_with(coordinator& host, const run_arguments& arguments) {
   file_system& files = real_file_system();
   const path directory = directory_for(arguments);
   std::optional<run_lock> lock;
-  if (run_lock::holder(directory)) lock.emplace(directory);
+  const auto take_lock = [&] {
+    if (lock) return;
+    lock.emplace(directory);
+    anchor_directory(std::filesystem::absolute(directory), run_lock::file_name);
+  };
+  if (run_lock::holder(directory)) take_lock();
   const std::optional<json> stored = stored_config(files, directory);
   // A new directory is made only once the config and the data have passed.
-  if (stored && !lock) lock.emplace(directory);
+  if (stored) take_lock();
 
   const auto plan =
       std::make_shared<run_plan>(run_plan{.config = load_config(arguments.config, stored), .directory = directory});
@@ -134,30 +153,32 @@ int run_with(coordinator& host, const run_arguments& arguments) {
   if (plan->listens) host.reserve_address(endpoint::parse(arguments.listen, "--listen"), directory);
   std::optional<dashboard_server> dashboard;
   if (arguments.dashboard_port) dashboard.emplace(*arguments.dashboard_port);
-  std::optional<code_snapshot> code;
-  if (plan->config.first().engine() == engine_kind::script) code.emplace(plan->config.first().script());
+  code_snapshot code{plan->config.first()};
   host.inspect(*plan, workers_to_warm(*plan, arguments.jobs));
   plan->jobs = jobs_named(arguments.jobs, plan->config.first());
-  if (code) pin_code(*plan, *code);
+  pin_code(*plan, code);
   if (!plan->listens)
     for (trial_id id = 0; id < plan->config.trials_checked(); ++id) check_fits_here(*plan, plan->config.trial(id));
   const std::string headline = plan_headline(*plan);
-  if (!lock) lock.emplace(directory);
+  take_lock();
   // A task may change its worker's working directory.
   plan->directory = std::filesystem::absolute(directory);
 
   run_views views{{.directory = directory}, tensorboard_view{plan->directory}};
+  export_repair repair;
   opened_run opened = open_run(files, *plan, [&](const event& fact) {
     views.overview.apply(fact);
     views.tensorboard.recall(fact);
+    repair.recall(fact);
   });
+  mend_exports(repair, *plan, opened.state);
   if (!opened.store) {
     print_line(
         "this run has already finished; to train on, raise train.max_steps, and to start anew, choose another --dir");
     print_result(summary_text(views.overview, trials_in_summary));
     return exit_status_for(opened.state.ended.value().outcome, 0);
   }
-  if (code) code->write(files, plan->directory);
+  if (!plan->script.code_copy.empty()) code.write(files, plan->directory);
   plan->script.run_id = opened.state.started.value().id;
   if (arguments.verbose) {
     const auto trials = std::views::keys(opened.state.trials);

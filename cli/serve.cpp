@@ -10,6 +10,8 @@
 #include "runtime/core/base/fail_fast.hpp"
 #include "runtime/platform/process/process_table.hpp"
 #include "runtime/platform/process/worker_process.hpp"
+#include "runtime/core/base/anchor.hpp"
+#include "runtime/core/storage/run_lock.hpp"
 
 namespace troupe {
 
@@ -41,7 +43,13 @@ void serve(const serve_arguments& arguments,
   task_queue compute;
   const std::unique_ptr<engine> learning = make_engine(compute);
   thread_executor disk{"troupe.disk"};
-  std::unique_ptr<job_files> files = std::make_unique<local_files>(real_file_system(), log_to);
+  const auto enter = [coordinator = arguments.parent_pid](const path& run, const path& log) {
+    anchor_directory(run, run_lock::file_name);
+    if (const int holder = run_lock::holder(anchored(run)).value_or(0); holder != 0 && holder != coordinator)
+      refuse_as_gone(run);
+    log_to(log);
+  };
+  std::unique_ptr<job_files> files = std::make_unique<local_files>(real_file_system(), enter);
   if (!arguments.membership.session.empty())
     files = std::make_unique<remote_files>(arguments.membership, arguments.worker);
   const worker_actor worker = spawn_worker(system, {*learning, *files, compute, disk, activity_probe{}});

@@ -1,4 +1,5 @@
-// troupe-worker: does one job at a time for a coordinator, which starts it. It also answers `troupe predict`.
+// troupe-worker: does one job at a time for a coordinator, which starts it. It also answers `troupe predict`
+// and `troupe verify`.
 #include <caf/actor_system.hpp>
 #include <caf/send.hpp>
 #include <fcntl.h>
@@ -6,6 +7,7 @@
 #include "cli/exit_status.hpp"
 #include "cli/predict_options.hpp"
 #include "cli/serve.hpp"
+#include "cli/verifying.hpp"
 #include "runtime/core/base/descriptor.hpp"
 #include "runtime/platform/process/worker_process.hpp"
 #include "runtime/worker/libtorch/engine/torch_engine.hpp"
@@ -34,6 +36,8 @@ int dispatch(int count, char** arguments) {
   CLI::App* serve_app = add_serve_command(app, served);
   bool with_python = false;
   serve_app->add_flag("--python", with_python);
+  verify_arguments verified;
+  CLI::App* verify_app = add_verify_command(app, verified);
   predict_request request;
   add_predict_command(app, request);
   try {
@@ -46,6 +50,7 @@ int dispatch(int count, char** arguments) {
       if (with_python) compute.post(start_python_early);
       return make_torch_engine();
     });
+  if (verify_app->parsed()) return verify_in_worker(*make_torch_engine(), verified, leaks_of);
   return predict_command(request);
 }
 

@@ -62,7 +62,7 @@ private:
   timed_executor timed_compute_{compute_};
   timed_executor timed_disk_{disk_};
   std::unique_ptr<engine> engine_;
-  local_files files_{around_.files, [](const path& /*log*/) {}};
+  local_files files_{around_.files, [](const path& /*run*/, const path& /*log*/) {}};
   worker_actor actor_;
   caf::actor command_socket_;
   job_listener_actor supervisor_;

@@ -25,11 +25,27 @@ bool may_hold_source(const std::filesystem::directory_entry& folder) {
          !holds("conda-meta") && !holds(layout::journal);
 }
 
+std::set<path> python_files_in(const trial_config& config) {
+  std::set<path> files;
+  if (config.engine() == engine_kind::script) {
+    files = {config.script().file};
+  } else {
+    files = {config.torch().task.file};
+    for (const auto& [name, set] : config.torch().data) files.insert(set.python.substr(0, set.python.rfind(':')));
+  }
+  files.erase("");
+  return files;
+}
+
 }  // namespace
 
-code_snapshot::code_snapshot(const script_config& script) {
-  if (!script.file.empty()) add(script.file);
-  std::deque<path> folders{script.file.empty() ? path{script.directory} : path{script.file}.parent_path()};
+code_snapshot::code_snapshot(const trial_config& config) {
+  std::deque<path> folders;
+  for (const path& file : python_files_in(config)) {
+    add(file);
+    if (std::ranges::count(folders, file.parent_path()) == 0) folders.push_back(file.parent_path());
+  }
+  if (config.engine() == engine_kind::script && folders.empty()) folders.emplace_back(config.script().directory);
   for (int seen = 0; !folders.empty() && seen < most_source_folders; ++seen, folders.pop_front()) {
     std::error_code unreadable;
     std::filesystem::directory_iterator entry{folders.front(), unreadable};

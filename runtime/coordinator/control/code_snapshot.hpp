@@ -3,20 +3,21 @@
 #include <map>
 
 #include "messages/jobs.hpp"
-#include "runtime/core/config/script_config.hpp"
+#include "runtime/core/config/trial_config.hpp"
 
 namespace troupe {
 
-/// A script's source as it was when the command began. The command's jobs import it from a copy in the run directory,
+/// The user's code as it was when the command began. The command's jobs import it from a copy in the run directory,
 /// so the user can go on editing.
 class code_snapshot {
 public:
-  /// Reads the Python files in and below the script's folder, within bounds, since a job may import any of them later.
-  explicit code_snapshot(const script_config& script);
+  /// Reads the Python files in and below the code's folders, within bounds, since a job may import any of them later.
+  explicit code_snapshot(const trial_config& config);
 
-  /// Adds those that the script imports from elsewhere, and returns a fingerprint of the files named.
+  /// Adds those that the code imports from elsewhere, and returns a fingerprint of the files named.
   std::string add_imported(const std::vector<std::string>& files);
 
+  bool empty() const { return sources_.empty(); }
   /// The deepest folder that holds all the files.
   path root() const;
   /// Where the copy goes, in the run directory. The name follows from the contents.

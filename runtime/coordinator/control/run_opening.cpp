@@ -34,7 +34,7 @@ bool touches(const change_list& changes, std::initializer_list<const char*> patt
 }
 
 /// A trial that is reopened in vain just ends again, so this errs towards reopening.
-bool may_go_on(const trial_state& trial, const change_list& changes, bool run_had_failed, bool longer) {
+bool may_go_on(const trial_state& trial, const change_list& changes, bool retries, bool longer) {
   if (trial.halt && touches(changes, {"recovery.*"})) return true;
   if (trial.stop && trial.stop->outcome == trial_outcome::early_stopped && touches(changes, {"early_stop*"}))
     return true;
@@ -49,7 +49,7 @@ bool may_go_on(const trial_state& trial, const change_list& changes, bool run_ha
   case trial_outcome::early_stopped:
     return more_work;
   case trial_outcome::failed:
-    return run_had_failed;
+    return retries;
   default:
     return false;
   }
@@ -179,22 +179,22 @@ opened_run open_run(file_system& files, const run_plan& plan, const std::functio
   }
 
   const std::optional<events::run_ended>& ended = run.state.ended;
-  // A sweep that is continued after a kill does not repeat its failed trials, but a lone trial always gets another go.
-  const bool had_failed = !plan.config.sweep() || (ended && ended->outcome == run_outcome::failed && !ended->aborted);
+  const bool finished =
+      ended && (ended->outcome == run_outcome::completed || (ended->outcome == run_outcome::failed && !ended->aborted));
+  // What failed a trial may have passed since. A sweep that is continued after a kill first does the others.
+  const bool retries = !plan.config.sweep() || finished;
   const bool script_is_longer = start.script && run.state.started && run.state.started->script &&
                                 run.state.started->script->last_step != start.script->last_step;
   const bool longer = script_is_longer || touches(changes, {"train.max_steps", "train.max_epochs"});
   commit opening{.events = {{start}}};
   for (const auto& [id, trial] : run.state.trials)
-    if (may_go_on(trial, changes, had_failed, longer)) opening.events.push_back({events::trial_reopened{}, id});
+    if (may_go_on(trial, changes, retries, longer)) opening.events.push_back({events::trial_reopened{}, id});
   for (const events::config_changed& change : changes) opening.events.push_back({change});
 
   // Last, so that if the tail is torn, the changes are found again.
   if (!run.state.config || !changes.empty()) opening.events.push_back({events::config_settled{{to_text(resolved)}}});
 
   make_directories(files, plan.directory);
-  const bool finished =
-      ended && (ended->outcome == run_outcome::completed || (ended->outcome == run_outcome::failed && !ended->aborted));
   if (finished && opening.events.size() == 1) {
     remove_unjournalled(files, plan.directory, run.state);
     return run;

@@ -33,9 +33,9 @@ std::optional<step_number> last_step_of(const run_plan& plan, const trial_config
 void settle_decay(trial_plan& plan, const std::optional<events::trial_started>& earlier) {
   schedule_config& schedule = std::get<torch_config>(plan.config.engine_config).optimizer.schedule;
   if (schedule.decays() && !schedule.decay_steps) {
-    const step_number after_warmup = std::max<step_number>(1, plan.start.last_step.value() - schedule.warmup_steps);
-    schedule.decay_steps = earlier ? earlier->decay_steps.value_or(after_warmup) : after_warmup;
-    plan.config.resolved["optimizer"]["schedule"]["decay_steps"] = *schedule.decay_steps;
+    if (earlier) schedule.decay_steps = earlier->decay_steps;
+    schedule.settle(plan.start.last_step.value());
+    plan.config.resolved["optimizer"]["schedule"]["decay_steps"] = schedule.decay_steps.value();
   }
   plan.start.decay_steps = schedule.decay_steps;
 }
@@ -72,8 +72,12 @@ trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_starte
   const task_inspected& found = inspected(plan.config);
   plan.data = found.data;
   plan.code_files = found.code_files;
+  if (!script.code_copy.empty()) {
+    plan.script = {script.run_id, script.code_root, directory / script.code_copy};
+    plan.code_files = copied_code(found, script.code_copy);
+  }
   if (found.script) {
-    plan.script = {script.run_id, script.code_root, directory / script.code_copy, found.script->opened};
+    plan.script.opened = found.script->opened;
     plan.compares_replays = found.script->exact;
   }
   plan.start = {.params = {to_text(config.params(id))}, .last_step = last_step_of(*this, plan.config)};
@@ -94,6 +98,14 @@ trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_starte
     if (scorer.in_trainer && plan.jobs.contains(trainer_job)) plan.jobs.insert(job);
   plan.config_text = to_toml(plan.config.resolved);
   return plan;
+}
+
+std::vector<std::string> run_plan::copied_code(const task_inspected& found, const path& copy) const {
+  std::vector<std::string> files;
+  files.reserve(found.code_files.size());
+  for (const path file : found.code_files)
+    files.push_back(directory / copy / file.lexically_normal().lexically_relative(script.code_root));
+  return files;
 }
 
 json run_plan::resolved() const { return config.sweep() ? config.resolved() : trial(0).config.resolved; }

@@ -58,6 +58,8 @@ struct run_plan {
   const task_inspected& inspected(const trial_config& trial) const {
     return inspections.at(inspection_key(trial)).found;
   }
+  /// The files that an export gets, in a copy of the code that is relative to the run directory.
+  std::vector<std::string> copied_code(const task_inspected& found, const path& copy) const;
   /// The run's config.toml.
   json resolved() const;
 

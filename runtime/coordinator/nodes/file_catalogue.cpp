@@ -20,12 +20,11 @@ file_catalogue::file_catalogue(const run_plan& plan) : run_directory_{plan.direc
         for (const std::string& file : {set.inputs, set.targets, set.file}) publish(file, false);
       publish(torch->task.init_from, false);
       for (const std::string& file : torch->task.files) publish(file, true);
-      for (const std::string& file : plan.inspected(config).imported_files) publish(file, true);
     } else {
       for (const std::string& file : config.script().files) publish(file, true);
-      publish(plan.directory / plan.script.code_copy, true);
     }
   }
+  if (!plan.script.code_copy.empty()) publish(plan.directory / plan.script.code_copy, true);
 }
 
 void file_catalogue::publish(const std::string& file, bool for_every_job) {

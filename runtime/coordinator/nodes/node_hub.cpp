@@ -6,6 +6,7 @@
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/platform/network/file_transfer.hpp"
 #include "runtime/platform/process/process_table.hpp"
+#include "runtime/core/base/anchor.hpp"
 
 namespace troupe {
 namespace {
@@ -221,7 +222,7 @@ void node_hub::copy_log(tls_stream& stream, worker_id worker) {
       const std::scoped_lock lock{mutex_};
       if (const auto found = workers_.find(worker); found != workers_.end()) log = found->second.job.log_file;
     }
-    std::ofstream{log, std::ios::app | std::ios::binary}.write(chunk.data(), static_cast<std::streamsize>(got));
+    std::ofstream{anchored(log), std::ios::app | std::ios::binary}.write(chunk.data(), static_cast<std::streamsize>(got));
   }
 }
 

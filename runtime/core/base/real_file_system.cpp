@@ -7,6 +7,7 @@
 #include "runtime/core/base/descriptor.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/file_system.hpp"
+#include "runtime/core/base/anchor.hpp"
 
 namespace troupe {
 namespace {
@@ -15,8 +16,14 @@ namespace {
   throw storage_error{fmt::format("cannot {} {}: {}", verb, target.string(), cause)};
 }
 
+path to_change(const path& target) {
+  check_anchor(target);
+  return anchored(target);
+}
+
 descriptor open_or_refuse(const path& target, int flags, std::string_view verb) {
-  descriptor file{::open(target.c_str(), flags | O_CLOEXEC, 0666)};
+  const path reached = (flags & O_CREAT) != 0 ? to_change(target) : anchored(target);
+  descriptor file{::open(reached.c_str(), flags | O_CLOEXEC, 0666)};
   if (!file) refuse(verb, target);
   return file;
 }
@@ -29,6 +36,7 @@ public:
   }
 
   void append(std::string_view bytes) override {
+    check_anchor(name_);
     while (!bytes.empty()) {
       const ssize_t written = ::write(file_.get(), bytes.data(), bytes.size());
       if (written < 0 && errno != EINTR) refuse("write", name_);
@@ -37,7 +45,9 @@ public:
   }
 
   void sync() override {
-    if (::fdatasync(file_.get()) != 0) refuse("write", name_);
+    struct stat status{};
+    if (::fdatasync(file_.get()) != 0 || ::fstat(file_.get(), &status) != 0) refuse("write", name_);
+    if (status.st_nlink == 0) refuse("write", name_, "it was deleted");
   }
 
 private:
@@ -84,17 +94,17 @@ public:
   }
 
   void rename(const path& from, const path& to) override {
-    if (::rename(from.c_str(), to.c_str()) != 0) refuse("rename", from);
+    if (::rename(to_change(from).c_str(), to_change(to).c_str()) != 0) refuse("rename", from);
   }
 
   void remove(const path& target) override {
     std::error_code problem;
-    std::filesystem::remove_all(target, problem);
+    std::filesystem::remove_all(to_change(target), problem);
     if (problem) refuse("remove", target, problem.message());
   }
 
   void make_directory(const path& directory) override {
-    if (::mkdir(directory.c_str(), 0777) != 0 && errno != EEXIST) refuse("create", directory);
+    if (::mkdir(to_change(directory).c_str(), 0777) != 0 && errno != EEXIST) refuse("create", directory);
   }
 
   void sync_directory(const path& directory) override {
@@ -103,12 +113,12 @@ public:
     if (::fsync(handle.get()) != 0 && errno != EINVAL) refuse("sync", directory);
   }
 
-  bool exists(const path& target) override { return ::access(target.c_str(), F_OK) == 0; }
+  bool exists(const path& target) override { return ::access(anchored(target).c_str(), F_OK) == 0; }
 
   std::vector<std::string> list(const path& directory) override {
     std::vector<std::string> names;
     std::error_code absent;
-    for (const auto& entry : std::filesystem::directory_iterator{directory, absent})
+    for (const auto& entry : std::filesystem::directory_iterator{anchored(directory), absent})
       names.push_back(entry.path().filename().string());
     std::ranges::sort(names);
     return names;

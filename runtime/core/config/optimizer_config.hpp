@@ -60,6 +60,10 @@ struct schedule_config {
   double end_rate = 0;
 
   bool decays() const { return kind == "exponential" || kind == "polynomial" || kind == "cosine"; }
+  /// A decay of no given length takes all the steps after the warm-up.
+  void settle(step_number last_step) {
+    if (decays() && !decay_steps) decay_steps = std::max<step_number>(1, last_step - warmup_steps);
+  }
 };
 
 struct optimizer_config {

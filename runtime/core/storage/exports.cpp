@@ -111,6 +111,34 @@ void write_winner(file_system& files, const path& run, const export_winner& orde
   files.remove(retired);
 }
 
+std::optional<std::string> fingerprint_if_whole(file_system& files, const path& folder) {
+  if (!files.exists(folder / layout::description)) return std::nullopt;
+  const json task = json::parse(read_whole(files, folder / layout::description), nullptr, false);
+  if (!task.is_object() || !task.contains("task") || !task.at("task").is_object()) return std::nullopt;
+  const json kind = task.at("task").value("kind", json{});
+  std::map<std::string, std::string> modules;
+  for (const path name : files.list(folder)) {
+    if (name.extension() != ".safetensors" || (kind != "script" && name != layout::weights)) continue;
+    try {
+      const safetensors_reader weights{files, folder / name};
+      if (weights.verify_as(exported_weights_format)) modules[name.stem()] = weights.stored_checksum();
+    } catch (const damaged_file&) {
+      return std::nullopt;
+    }
+  }
+  std::string hashes;
+  for (const auto& [name, hash] : modules) hashes += hash;
+  if (kind == "script") return hashes.empty() ? "" : checksum_of(hashes);
+  const bool lacks_code = (kind == "python" || kind == "plugin") && files.list(folder / layout::code).empty();
+  return hashes.empty() || lacks_code ? std::nullopt : std::optional{hashes};
+}
+
+void copy_export(file_system& files, const path& source, const path& target) {
+  make_directories(files, target);
+  for (const std::string& name : files.list(source))
+    if (name != layout::config) copy_tree(files, source / name, target / name);
+}
+
 export_description read_export_description(file_system& files, const path& folder) {
   const path file = folder / layout::description;
   if (!files.exists(file))

@@ -29,6 +29,11 @@ struct export_description {
 std::string write_export(file_system& files, const path& run, const export_checkpoint& order);
 void write_winner(file_system& files, const path& run, const export_winner& order);
 
+/// What `write_export` returned for it. None if a file is missing or damaged.
+std::optional<std::string> fingerprint_if_whole(file_system& files, const path& folder);
+/// From an export, or from best/.
+void copy_export(file_system& files, const path& source, const path& target);
+
 /// Throws `input_error` if `folder` is no export.
 export_description read_export_description(file_system& files, const path& folder);
 

@@ -114,10 +114,8 @@ void safetensors_reader::read_header() {
   read_range(0, header_);
 
   using plain = nlohmann::json;
-  const plain root = plain::parse(header_.substr(length_bytes), [this](int depth, plain::parse_event_t, plain&) {
-    if (depth > 3) refuse("its header is nested too deeply");
-    return true;
-  });
+  // Without a callback, which would make this quadratic in the tensors. The parser does not recurse.
+  const plain root = plain::parse(header_.substr(length_bytes));
   for (const auto& [name, entry] : root.get_ref<const plain::object_t&>()) {
     if (name == "__metadata__") {
       if (!entry.is_null()) entry.get_to(index_.metadata);

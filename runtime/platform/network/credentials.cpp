@@ -10,6 +10,7 @@
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/config/document.hpp"
 #include "runtime/core/storage/run_layout.hpp"
+#include "runtime/core/base/anchor.hpp"
 
 namespace troupe {
 namespace {
@@ -100,7 +101,7 @@ credentials credentials::load(const path& file) {
 void credentials::save(const path& file) const {
   // Made private before anything is written to it.
   real_file_system().remove(partial_name(file));
-  if (!descriptor{::open(partial_name(file).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)})
+  if (!descriptor{::open(anchored(partial_name(file)).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)})
     throw storage_error{fmt::format("cannot write {}: {}", file.string(), error_text())};
   write_atomically(real_file_system(), file,
                    "# Whoever has this file is trusted by the run. Keep it private.\n" + to_toml(as_json(*this)));

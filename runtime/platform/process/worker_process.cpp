@@ -11,6 +11,7 @@
 
 #include "runtime/core/base/descriptor.hpp"
 #include "runtime/platform/process/descendants.hpp"
+#include "runtime/core/base/anchor.hpp"
 
 namespace troupe {
 namespace {
@@ -59,7 +60,7 @@ void limit_spinning() {
 }
 
 void log_to(const path& file) {
-  const descriptor log{::open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)};
+  const descriptor log{::open(anchored(file).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)};
   if (!log) return;
   std::fflush(nullptr);
   ::dup2(log.get(), STDOUT_FILENO);

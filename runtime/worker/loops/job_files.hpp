@@ -19,11 +19,13 @@ public:
 
 class local_files final : public job_files {
 public:
-  local_files(file_system& files, std::function<void(const path&)> log_to)
-      : files_{files}, log_to_{std::move(log_to)} {}
+  /// Ties the process to the run's directory, and sends its output to the log.
+  using entrance = std::function<void(const path& run, const path& log)>;
+
+  local_files(file_system& files, entrance enter) : files_{files}, enter_{std::move(enter)} {}
 
   void prepare_job_files(job_setup& setup) override {
-    log_to_(setup.run_directory / layout::log(setup.attempt.trial, setup.attempt.job));
+    enter_(setup.run_directory, setup.run_directory / layout::log(setup.attempt.trial, setup.attempt.job));
   }
 
   checkpoint_reader open(const job_setup& job, const checkpoint_ref& checkpoint) override {
@@ -36,7 +38,7 @@ public:
 
 private:
   file_system& files_;
-  std::function<void(const path&)> log_to_;
+  entrance enter_;
 };
 
 }  // namespace troupe

@@ -68,6 +68,11 @@ void remote_files::prepare_job_files(job_setup& setup) {
   for (const std::string& name : manifest.for_every_job) fetch(manifest.files.at(name), mirror_of(name));
   if (auto* script = std::get_if<script_config>(&setup.config.engine_config))
     return point_at_mirror(*script, setup.script);
+  // A plugin may look for other files beside itself, so the copy of the code goes where the original would be.
+  const script_context code = std::exchange(setup.script, {});
+  for (const std::string& name : manifest.for_every_job)
+    if (!code.code_copy.empty() && name.starts_with(code.code_copy + "/"))
+      fetch(manifest.files.at(name), mirror_of(code.code_root + name.substr(code.code_copy.size())));
   point_at_mirror(std::get<torch_config>(setup.config.engine_config), setup.attempt.job, manifest);
 }
 

@@ -41,7 +41,7 @@ std::shared_ptr<script_process> script_engine::start(const job_setup& setup) {
                                           false);
 }
 
-std::unique_ptr<script_training> script_engine::train(const job_setup& setup) {
+std::unique_ptr<training_model> script_engine::make_training_model(const job_setup& setup, bool /*fresh*/) {
   return std::make_unique<script_training>(start(setup));
 }
 

@@ -13,14 +13,10 @@ public:
   void warm_up(const interpreter_setup& interpreter);
 
   task_inspected inspect(const trial_config& config, bool all_local) override;
-  std::unique_ptr<training_model> make_training_model(const job_setup& setup, bool /*fresh*/) override {
-    return train(setup);
-  }
+  std::unique_ptr<training_model> make_training_model(const job_setup& setup, bool fresh) override;
   std::unique_ptr<scoring_model> make_scoring_model(const job_setup& setup) override;
   bool isolates_tasks() const override { return true; }
   child_vitals child() const override;
-
-  std::unique_ptr<script_training> train(const job_setup& setup);
 
 private:
   std::shared_ptr<script_process> start(const job_setup& setup);

@@ -10,7 +10,7 @@
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/worker/libtorch/engine/device.hpp"
 #include "runtime/worker/libtorch/engine/model.hpp"
-#include "runtime/worker/libtorch/engine/tensors.hpp"
+#include "runtime/worker/libtorch/engine/first_weights.hpp"
 #include "runtime/worker/libtorch/engine/trial_data.hpp"
 
 namespace troupe {

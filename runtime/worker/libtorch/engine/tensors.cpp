@@ -5,12 +5,8 @@
 #include <ATen/core/grad_mode.h>
 #include <fmt/format.h>
 
-#include <set>
-
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/huge_pages.hpp"
-#include "runtime/core/storage/exports.hpp"
-#include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
 namespace {
@@ -30,23 +26,7 @@ std::optional<element_type> element_type_of(const at::Tensor& tensor) {
 
 std::span<char> memory_of(const at::Tensor& tensor) { return {static_cast<char*>(tensor.data_ptr()), tensor.nbytes()}; }
 
-void load_tensor(const safetensors_reader& file, const tensor_entry& entry, const at::Tensor& tensor) {
-  const at::ScalarType stored = scalar_type_of(entry.type);
-  if (tensor.is_cpu() && tensor.is_contiguous() && tensor.scalar_type() == stored)
-    return file.read(entry, memory_of(tensor));
-  const at::Tensor staged = at::empty(entry.sizes, stored);
-  file.read(entry, memory_of(staged));
-  tensor.copy_(staged);
-}
-
 }  // namespace
-
-named_tensors state_of(task& model, std::string_view prefix) {
-  named_tensors state = model.parameters();
-  std::ranges::move(model.buffers(), std::back_inserter(state));
-  for (auto& [name, tensor] : state) name.insert(0, prefix);
-  return state;
-}
 
 std::vector<at::Tensor> places_in_snapshot(const named_tensors& tensors, snapshot& into, bool pinned) {
   into.own.index.tensors.clear();
@@ -75,51 +55,16 @@ std::vector<at::Tensor> places_in_snapshot(const named_tensors& tensors, snapsho
   return places;
 }
 
-void load_tensors(const safetensors_reader& file, const named_tensors& tensors) {
+at::Tensor read_tensor(const safetensors_reader& file, const tensor_entry& entry, const at::Tensor& into) {
   const at::NoGradGuard no_grad;
-  const std::string fix = "use weights that were saved from this model";
-  std::set<const void*> loaded;
-  for (const auto& [name, tensor] : tensors) {
-    const tensor_entry* entry = file.find(name);
-    if (entry == nullptr) continue;
-    // A buffer may start empty and get its shape when the model first runs, which a rollback to step 0 undoes.
-    const bool late_shape = tensor.numel() == 0 || (entry->bytes == 0 && !tensor.requires_grad());
-    if (tensor.sizes() != at::IntArrayRef{entry->sizes} && late_shape) tensor.resize_(entry->sizes);
-    if (tensor.sizes() != at::IntArrayRef{entry->sizes})
-      throw input_error{file.file().string(),
-                        fmt::format("tensor {} has the shape {}, and the model's has {}", name,
-                                    shape_text(entry->sizes), shape_text(tensor.sizes().vec())),
-                        fix};
-    load_tensor(file, *entry, tensor);
-    loaded.insert(tensor.unsafeGetTensorImpl());
-  }
-  // Some programs save a tied weight under one of its names only.
-  for (const auto& [name, tensor] : tensors)
-    if (!loaded.contains(tensor.unsafeGetTensorImpl()))
-      throw input_error{file.file().string(), fmt::format("the model's tensor {} is missing", name), fix};
-}
-
-void load_model(const safetensors_reader& file, task& model, std::string_view prefix) {
-  const named_tensors state = state_of(model, prefix);
-  load_tensors(file, state);
-  const std::map<std::string, at::Tensor> by_name{state.begin(), state.end()};
-  for (const tensor_entry& entry : file.index().tensors)
-    if (entry.name.starts_with(prefix) && !by_name.contains(entry.name))
-      throw input_error{file.file().string(), fmt::format("the model has no tensor {}", entry.name),
-                        "use weights that were saved from this model"};
-}
-
-void load_first_weights(const path& file, task& model) {
-  try {
-    const safetensors_reader weights{real_file_system(),
-                                     std::filesystem::is_directory(file) ? file / layout::weights : file};
-    const bool is_checkpoint = weights.verify_as(checkpoint_format);
-    if (!is_checkpoint) weights.verify_as(exported_weights_format);
-    load_model(weights, model, is_checkpoint ? model_prefix : "");
-  } catch (const damaged_file& error) {
-    throw input_error{
-        fmt::format("{}\n  fix: name a whole safetensors file, such as an export's {}", error.what(), layout::weights)};
-  }
+  const at::ScalarType stored = scalar_type_of(entry.type);
+  const bool direct = into.defined() && into.is_cpu() && into.is_contiguous() && into.scalar_type() == stored &&
+                      !into.is_conj() && !into.is_neg();
+  const at::Tensor target = direct ? into : at::empty(entry.sizes, stored);
+  file.read(entry, memory_of(target));
+  // Caches that are keyed on a tensor's version have to see this write.
+  if (direct && !into.is_inference()) into.unsafeGetTensorImpl()->bump_version();
+  return direct || !into.defined() ? target : into.copy_(target);
 }
 
 bool is_finite_on_host(const at::Tensor& tensor) {

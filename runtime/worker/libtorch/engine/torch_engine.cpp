@@ -6,7 +6,7 @@
 #include "runtime/core/base/input_file.hpp"
 #include "runtime/worker/libtorch/engine/device.hpp"
 #include "runtime/worker/libtorch/engine/model.hpp"
-#include "runtime/worker/libtorch/engine/tensors.hpp"
+#include "runtime/worker/libtorch/engine/first_weights.hpp"
 #include "runtime/worker/libtorch/engine/torch_scoring.hpp"
 #include "runtime/worker/libtorch/engine/torch_training.hpp"
 #include "runtime/worker/libtorch/tasks/libraries.hpp"
@@ -37,21 +37,41 @@ void inspect_data(const trial_config& config, trial_data& data, const task_schem
   }
 }
 
-void inspect_model(const trial_config& config, const task_schema& schema, task_inspected& found) {
+std::vector<std::string> lone_row_warnings(const trial_config& config, trial_data& data) {
+  const batching_config& batching = config.torch().batching;
+  const std::int64_t each = batching.batch_size / config.train.replicas;
+  std::vector<std::string> warnings;
+  for (const auto& [name, weight] : batching.data)
+    if (!batching.drop_last && std::ssize(data.rows(name)) % each == 1)
+      warnings.push_back(fmt::format(
+          "each epoch of data.{} ends with a batch of one row, which batch norm may refuse; set train.drop_last = true",
+          name));
+  return warnings;
+}
+
+void inspect_model(const trial_config& config, trial_data& data, const task_schema& schema, task_inspected& found) {
   const std::unique_ptr<task> model = make_task(config.torch().task, schema, config.seed, at::kCPU);
-  if (!config.torch().task.init_from.empty()) load_first_weights(config.torch().task.init_from, *model);
+  const auto note = std::back_inserter(found.notes);
+  if (!config.torch().task.init_from.empty())
+    std::ranges::move(load_first_weights(config.torch().task.init_from, *model), note);
+  if (python_task* module = as_python(*model)) {
+    std::ranges::move(module->doubts(), note);
+    if (module->needs_two_rows()) std::ranges::move(lone_row_warnings(config, data), note);
+  }
   const named_tensors parameters = model->parameters();
   const optimizer updates{config.torch().optimizer, parameters};
   std::set<const void*> counted;
   for (const auto& [name, tensor] : parameters)
     if (counted.insert(tensor.unsafeGetTensorImpl()).second) found.parameters += tensor.numel();
   found.groups = updates.members();
-  found.export_bytes = bytes_in(state_of(*model, ""));
-  found.checkpoint_bytes = found.export_bytes + bytes_in(updates.state());
+  found.export_bytes = bytes_in(weights_of(*model));
+  found.checkpoint_bytes = bytes_in(state_of(*model).tensors) + bytes_in(updates.state());
 }
 
 void inspect_code(const task_config& task, task_inspected& found) {
   std::vector<std::string> files = python_if_started() != nullptr ? python().code_files() : std::vector<std::string>{};
+  if (python_if_started() != nullptr && !python().interpreter_doubt().empty())
+    found.notes.push_back(python().interpreter_doubt());
   if (task.kind == "plugin") files.push_back(task.library);
   checksum sum;
   for (const std::string& file : files) sum.add(content_fingerprint(file));
@@ -74,7 +94,7 @@ data_configs training_sources(const trial_config& config) {
 class torch_engine final : public engine {
 public:
   task_inspected inspect(const trial_config& config, bool all_local) override {
-    begin_job();
+    begin_job({});
     task_inspected found;
     if (all_local) find_device(config.train.place.device, "train.device");
     found.platform = platform_description(at::Device{config.train.place.device});
@@ -87,7 +107,7 @@ public:
     trial_data data{config, cache_, {}};
     const task_schema schema = data.learn_schema();
     inspect_data(config, data, schema, found);
-    inspect_model(config, schema, found);
+    inspect_model(config, data, schema, found);
     inspect_code(config.torch().task, found);
     // This worker trains next, and other workers evaluate.
     cache_.keep_only(training_sources(config), config.torch().task);
@@ -95,17 +115,18 @@ public:
   }
 
   std::unique_ptr<training_model> make_training_model(const job_setup& setup, bool fresh) override {
-    begin_job();
+    begin_job(setup.script);
     return std::make_unique<torch_training>(setup, cache_, fresh);
   }
 
   std::unique_ptr<scoring_model> make_scoring_model(const job_setup& setup) override {
-    begin_job();
+    begin_job(setup.script);
     return std::make_unique<torch_scoring>(setup, cache_);
   }
 
 private:
-  static void begin_job() {
+  static void begin_job(const script_context& code) {
+    pin_code(code.code_root, code.code_copy);
     if (python_bridge* bridge = python_if_started()) bridge->forget_user_modules();
   }
 
@@ -115,6 +136,12 @@ private:
 }  // namespace
 
 std::unique_ptr<engine> make_torch_engine() { return std::make_unique<torch_engine>(); }
+
+std::vector<leak> leaks_of(training_model& model) {
+  std::vector<leak> leaks;
+  for (const std::string& name : dynamic_cast<torch_training&>(model).changed_globals()) leaks.push_back({name});
+  return leaks;
+}
 
 void start_python_early() noexcept { try_to_start_python(); }
 

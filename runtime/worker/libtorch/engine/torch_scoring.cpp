@@ -9,7 +9,7 @@
 #include "runtime/worker/data/tokens.hpp"
 #include "runtime/worker/libtorch/engine/device.hpp"
 #include "runtime/worker/libtorch/engine/model.hpp"
-#include "runtime/worker/libtorch/engine/tensors.hpp"
+#include "runtime/worker/libtorch/engine/model_state.hpp"
 
 namespace troupe {
 namespace {
@@ -68,14 +68,22 @@ torch_scoring::torch_scoring(job_setup setup, source_cache& cache)
     task_ = make_task(setup_.config.torch().task, {}, setup_.config.seed, device_);
 }
 
+/// In eval mode, a user's model may have cached or merged anything.
+void torch_scoring::forget_last_checkpoint() {
+  if (!task_ || setup_.config.torch().task.built_in()) return;
+  if (python_task* module = as_python(*task_)) return module->rebuild();
+  task_.reset();
+}
+
 void torch_scoring::load(const checkpoint_reader& from) {
   if (!source_) {
     std::vector<std::string> notes_already_shown;
     schema_ = schema_from_text(from.index().metadata.at(schema_key));
     source_ = data_.batches(scoring().data, schema_, notes_already_shown);
   }
+  if (std::exchange(has_scored_, true)) forget_last_checkpoint();
   if (!task_) task_ = make_task(setup_.config.torch().task, schema_, setup_.config.seed, device_);
-  load_model(from, *task_, model_prefix);
+  restore_model(*task_, tensors_in(from), description_in(from));
   task_->set_training(false);
   position_ = from.position();
 }
@@ -109,7 +117,12 @@ batch_result torch_scoring::decode(row_list rows, const batch& examples) {
   return result;
 }
 
-void torch_scoring::on_end(const metric_map& metrics) {
+void torch_scoring::on_end(metric_map& metrics) {
+  if (python_task* module = as_python(*task_)) {
+    const at::NoGradGuard no_grad;
+    for (const auto& [name, value] : module->set_metrics(setup_.config.torch().data.at(scoring().data).head))
+      metrics[name] = value;
+  }
   if (!task_->has_callbacks()) return;
   callback_context context = callback_context_for(setup_, *task_);
   context.step = position_.step;

@@ -14,7 +14,8 @@ private:
   std::int64_t rows() const override { return std::ssize(rows_); }
   void load(const checkpoint_reader& from) override;
   batch_result score_rows(std::int64_t first_row, std::int64_t count) override;
-  void on_end(const metric_map& metrics) override;
+  void on_end(metric_map& metrics) override;
+  void forget_last_checkpoint();
   batch_result decode(row_list rows, const batch& examples);
 
   job_setup setup_;
@@ -25,6 +26,7 @@ private:
   task_schema schema_;  // From the first checkpoint, so that the training data need not be loaded.
   std::unique_ptr<batch_source> source_;
   std::unique_ptr<task> task_;
+  bool has_scored_ = false;
   training_position position_;
 };
 

@@ -8,12 +8,16 @@
 #include "runtime/worker/libtorch/engine/model.hpp"
 #include "runtime/worker/libtorch/engine/tensors.hpp"
 #include "runtime/worker/loops/bad_step.hpp"
+#include "runtime/worker/libtorch/engine/first_weights.hpp"
+#include "runtime/worker/libtorch/engine/state_transfer.hpp"
+#include "runtime/core/base/text.hpp"
 
 namespace troupe {
 namespace {
 
 /// How many steps an accelerator may run ahead of the check for a bad loss.
 constexpr std::size_t most_pending = 256;
+constexpr const char* scaler_name = "optimizer.loss_scale";
 
 std::map<std::string, std::vector<std::int64_t>> training_rows(const batching_config& train, trial_data& data) {
   std::map<std::string, std::vector<std::int64_t>> rows;
@@ -47,6 +51,7 @@ torch_training::torch_training(job_setup setup, source_cache& cache, bool fresh)
       schema_text_{schema_text(schema_)},
       order_{setup_.config.torch().batching, setup_.config.seed, training_rows(setup_.config.torch().batching, data_)},
       task_{make_task(setup_.config.torch().task, schema_, setup_.config.seed, device_)},
+      module_{as_python(*task_)},
       optimizer_{setup_.config.torch().optimizer, task_->parameters()},
       context_{callback_context_for(setup_, *task_)},
       copier_{device_} {
@@ -58,6 +63,18 @@ torch_training::torch_training(job_setup setup, source_cache& cache, bool fresh)
   if (setup_.config.torch().batching.precision == "fp16") scaler_.emplace();
   task_->set_training(true);
   if (setup_.config.train.replicas > 1) replicas_.emplace(setup_, device_);
+}
+
+weighted_mean torch_training::loss_of(const batch& examples) {
+  const batching_config& batching = setup_.config.torch().batching;
+  try {
+    const autocast_scope autocast{device_, batching.precision};
+    return task_->loss(examples);
+  } catch (const std::runtime_error& error) {
+    const bool lone_row = examples.rows == 1 && batching.batch_size > setup_.config.train.replicas;
+    if (!lone_row || kind_of(error) != failure_kind::task_error) throw;
+    throw std::runtime_error{fmt::format("{}\n  note: this batch has one row; train.drop_last = true leaves it out", error.what())};
+  }
 }
 
 // Weights are known only after each forward pass, so batches are weighed against the first and the sum is corrected
@@ -72,17 +89,13 @@ torch_training::accumulated torch_training::accumulate(const step_plan& plan) {
     const row_list rows = share_of(chosen.rows, setup_.config, setup_.place.rank);
     if (rows.empty()) continue;
     const batch examples = sources_.at(chosen.data_set)->gather(rows, device_);
-    const weighted_mean loss = [&] {
-      const autocast_scope autocast{device_, setup_.config.torch().batching.precision};
-      return task_->loss(examples);
-    }();
+    const weighted_mean loss = loss_of(examples);
     check_mean("loss", loss);
     if (loss.weight == 0) continue;
     if (first_weight == 0) first_weight = loss.weight;
     const double share = scale * loss.weight / first_weight;
     // A head whose whole path is frozen has nothing to learn, but a loss that was cut from its graph is a mistake.
-    const bool may_be_frozen = !optimizer_.trains_anything() || !examples.head.empty();
-    if (loss.mean.requires_grad() || !may_be_frozen)
+    if (loss.mean.requires_grad() || (examples.head.empty() && optimizer_.trains_anything()))
       (share == 1 ? loss.mean : loss.mean.to(at::kFloat) * share).backward();
     const at::Tensor mean = loss.mean.detach();
     total.weight += loss.weight;
@@ -102,7 +115,7 @@ step_result torch_training::step(step_number /*until*/) {
   const step_plan plan = planner_.next();
   if (replicas_) {
     replicas_->announce({plan, !state_shared_});
-    if (!state_shared_) share_state();
+    catch_up(!state_shared_);
     state_shared_ = true;
   }
   make_step(plan);
@@ -113,18 +126,24 @@ void torch_training::follow(const std::function<void(step_number)>& on_step) {
   while (true) {
     const auto [plan, with_state] = replicas_.value().hear();
     on_step(plan.step);
-    if (with_state) share_state();
+    catch_up(with_state);
     make_step(plan);
     outcomes_.clear();
     pending_.clear();
   }
 }
 
-/// After a start or a rollback. The other replicas never read a checkpoint.
-void torch_training::share_state() {
-  const at::Tensor scaler = scaler_state();
-  for (const named_tensors& state : {state_of(*task_, ""), optimizer_state(scaler)}) replicas_.value().broadcast(state);
-  set_scaler_state(scaler);
+/// The other replicas never read a checkpoint, and never call back, so rank 0 sends them what either has changed.
+void torch_training::catch_up(bool with_state) {
+  if (with_state) {
+    const model_state first = from_first_replica(replicas_.value(), setup_.place.rank == 0, whole_state(), device_);
+    if (setup_.place.rank == 0) return;
+    stored_tensors tensors{"the first replica"};
+    tensors.add(first.tensors);
+    restore(tensors, first.description);
+  } else if (module_ != nullptr ? module_->has_step_callback() : task_->has_callbacks()) {
+    replicas_.value().broadcast(weights_of(*task_));
+  }
 }
 
 void torch_training::pool_with_replicas(accumulated& total) {
@@ -140,6 +159,7 @@ void torch_training::pool_with_replicas(accumulated& total) {
 
 void torch_training::make_step(const step_plan& plan) {
   accumulated total = accumulate(plan);
+  follow_the_module();
   if (replicas_) pool_with_replicas(total);
   const tensor_list gradients = optimizer_.gradients();
   if (total.gradient_factor != 1 && !gradients.empty()) at::_foreach_mul_(gradients, total.gradient_factor);
@@ -159,11 +179,35 @@ void torch_training::make_step(const step_plan& plan) {
   } else {
     optimizer_.drop_gradients();
   }
-  if (setup_.place.rank > 0 || !task_->has_callbacks() || why_bad(outcome, setup_.config.recovery)) return;
+  if (setup_.place.rank == 0 && task_->has_callbacks() && !why_bad(outcome, setup_.config.recovery))
+    call_back(plan, outcome.loss);
+}
+
+void torch_training::call_back(const step_plan& plan, double loss) {
+  if (module_ != nullptr && !module_->has_step_callback()) return;
   context_.step = plan.step;
   context_.epoch = plan.epoch;
-  context_.metrics = {{"loss", outcome.loss}, {"learning_rate", plan.learning_rate}};
+  context_.metrics = {{"loss", loss}, {"learning_rate", plan.learning_rate}};
+  const std::optional<other_state> before = replicas_ ? std::optional{other_state{state_of(*task_)}} : std::nullopt;
   task_->on_step_end(context_);
+  follow_the_module();
+  if (before && other_state{state_of(*task_)}.differs_from(*before)) state_shared_ = false;
+}
+
+void torch_training::follow_the_module() {
+  if (module_ == nullptr) return;
+  const layer_changes changes = module_->changes();
+  if (changes.parameters_replaced) {
+    optimizer_.follow(task_->parameters());
+    state_shared_ = false;
+  }
+  if (changes.other_layers.empty() || has_other_layers_) return;
+  has_other_layers_ = true;
+  setup_.report(job_warning{
+      setup_.attempt,
+      fmt::format("the module has changed its layers at {}; an evaler, a replica, a restart and a rollback build it "
+                  "anew, without that change, so build every layer in __init__ and switch with a flag",
+                  abridged(joined(changes.other_layers), 200))});
 }
 
 void torch_training::update(const step_plan& plan) {
@@ -189,38 +233,53 @@ std::vector<step_outcome> torch_training::take_outcomes(bool wait) {
   return std::exchange(outcomes_, {});
 }
 
-named_tensors torch_training::optimizer_state(const at::Tensor& scaler) const {
-  named_tensors state = optimizer_.state();
-  if (scaler_) state.emplace_back("optimizer.loss_scale", scaler);
+model_state torch_training::whole_state() {
+  model_state state = state_of(*task_);
+  std::ranges::move(optimizer_.state(), std::back_inserter(state.tensors));
+  if (scaler_)
+    state.tensors.emplace_back(scaler_name,
+                               at::tensor({scaler_->scale, static_cast<double>(scaler_->clean_steps)}, at::kDouble));
   return state;
 }
 
-at::Tensor torch_training::scaler_state() const {
-  const loss_scaler scaler = scaler_.value_or(loss_scaler{});
-  return at::tensor({scaler.scale, static_cast<double>(scaler.clean_steps)}, at::kDouble);
-}
-
-void torch_training::set_scaler_state(const at::Tensor& state) {
-  if (scaler_) scaler_ = {.scale = state[0].item<double>(), .clean_steps = state[1].item<std::int64_t>()};
-}
-
 void torch_training::capture(snapshot& into) {
-  named_tensors state = state_of(*task_, model_prefix);
-  std::ranges::move(optimizer_state(scaler_state()), std::back_inserter(state));
-  copier_.copy(state, into);
+  const model_state state = whole_state();
+  copier_.copy(state.tensors, into);
   // A user's task may write to its state anywhere. Ours do so only in the update.
   if (!setup_.config.torch().task.built_in()) copier_.hold_writes_back();
   into.own.index.metadata[schema_key] = schema_text_;
+  if (!state.description.empty()) into.own.index.metadata[model_state_key] = state.description;
+  if (replicas_ && module_ != nullptr) warn_of_unshared_state(state_of(*task_));
+}
+
+void torch_training::warn_of_unshared_state(const model_state& now) {
+  const other_state saved{now};
+  if (!first_saved_) first_saved_ = saved;
+  if (const std::string name = saved.first_changed_tensor(*first_saved_); !name.empty())
+    setup_.report(job_warning{
+        setup_.attempt,
+        fmt::format("{} changes in training, and a checkpoint holds only the first replica's, so a restart is exact "
+                    "only if all replicas have the same; a persistent buffer is kept the same for them",
+                    name)});
 }
 
 void torch_training::restore(const checkpoint_reader& from) {
-  const at::Tensor scaler = scaler_state();
-  load_model(from, *task_, model_prefix);
-  load_tensors(from, optimizer_state(scaler));
-  optimizer_.drop_gradients();
-  set_scaler_state(scaler);
+  restore(tensors_in(from), description_in(from));
   planner_.go_to(from.position().step, from.position().next_batch);
   state_shared_ = false;
+}
+
+void torch_training::restore(const stored_tensors& from, const std::string& description) {
+  restore_model(*task_, from, description);
+  follow_the_module();  // A load hook may replace a parameter.
+  optimizer_.restore(from);
+  if (!scaler_) return;
+  const at::Tensor scaler = from.reader()(scaler_name, {});
+  scaler_ = {.scale = scaler[0].item<double>(), .clean_steps = scaler[1].item<std::int64_t>()};
+}
+
+std::vector<std::string> torch_training::changed_globals() const {
+  return module_ != nullptr ? module_->changed_globals() : std::vector<std::string>{};
 }
 
 }  // namespace troupe

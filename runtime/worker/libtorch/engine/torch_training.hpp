@@ -7,6 +7,7 @@
 #include "runtime/worker/libtorch/engine/trial_data.hpp"
 #include "runtime/worker/libtorch/rules/loss_scaler.hpp"
 #include "runtime/worker/loops/engine.hpp"
+#include "runtime/worker/libtorch/engine/model_state.hpp"
 
 namespace troupe {
 
@@ -21,6 +22,10 @@ public:
   void capture(snapshot& into) override;
   void restore(const checkpoint_reader& from) override;
   void follow(const std::function<void(step_number)>& on_step) override;
+  bool can_restore() const override { return !has_other_layers_; }
+
+  /// What the task has changed that no checkpoint holds, as far as that can be seen.
+  std::vector<std::string> changed_globals() const;
 
 private:
   struct accumulated {
@@ -40,11 +45,14 @@ private:
   accumulated accumulate(const step_plan& plan);
   void make_step(const step_plan& plan);
   void pool_with_replicas(accumulated& total);
-  void share_state();
+  weighted_mean loss_of(const batch& examples);
+  void call_back(const step_plan& plan, double loss);
+  void follow_the_module();
+  void catch_up(bool with_state);
+  void warn_of_unshared_state(const model_state& now);
   void update(const step_plan& plan);
-  at::Tensor scaler_state() const;
-  void set_scaler_state(const at::Tensor& state);
-  named_tensors optimizer_state(const at::Tensor& scaler) const;
+  model_state whole_state();
+  void restore(const stored_tensors& from, const std::string& description);
 
   job_setup setup_;
   step_planner planner_;
@@ -55,12 +63,15 @@ private:
   std::map<std::string, std::unique_ptr<batch_source>> sources_;
   batch_order order_;
   std::unique_ptr<task> task_;
+  python_task* module_;  // The same, if it is a Python module.
   optimizer optimizer_;
   std::optional<loss_scaler> scaler_;
   callback_context context_;
   snapshot_copier copier_;
   std::optional<replica_group> replicas_;
   bool state_shared_ = false;
+  bool has_other_layers_ = false;
+  std::optional<other_state> first_saved_;  // Kept only with replicas.
   std::vector<step_outcome> outcomes_;
   std::vector<pending_outcome> pending_;
 };

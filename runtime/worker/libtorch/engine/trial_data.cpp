@@ -3,6 +3,8 @@
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 
+#include <thread>
+
 #include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/input_file.hpp"
@@ -10,6 +12,7 @@
 #include "runtime/worker/data/batch_order.hpp"
 #include "runtime/worker/libtorch/engine/device.hpp"
 #include "runtime/worker/libtorch/tasks/libraries.hpp"
+#include "runtime/core/base/clock.hpp"
 
 namespace troupe {
 namespace {
@@ -48,11 +51,13 @@ public:
   batch gather(row_list rows, at::Device device) override {
     tensor_memory memory{device.is_cuda()};
     examples_->gather(rows, memory);
+    const at::Tensor targets = memory.on(at::kCPU, batch_memory::part::targets);
+    const std::any targets_on_host = device.is_cpu() || !targets.defined() ? std::any{} : std::any{targets};
     return {memory.on(device, batch_memory::part::inputs),
             memory.on(device, batch_memory::part::targets),
             std::ssize(rows),
             head_,
-            {}};
+            targets_on_host};
   }
 
   std::vector<std::string> references(row_list rows, const batch& /*examples*/) override {
@@ -86,6 +91,14 @@ private:
   std::shared_ptr<python_data_set> set_;
   std::string head_;
 };
+
+/// These were there when the run began. A mount that is away for a moment would fail one trial after another.
+void await_files(const data_config& data, const recovery_config& recovery) {
+  const instant limit = std::chrono::steady_clock::now() + from_seconds(std::min(30.0, recovery.hang_timeout_secs / 2));
+  for (const std::string& file : {data.inputs, data.targets, data.file})
+    while (!file.empty() && !real_file_system().exists(file) && std::chrono::steady_clock::now() < limit)
+      std::this_thread::sleep_for(std::chrono::milliseconds{100});
+}
 
 /// The size, then a checksum of a few items, since reading them all could take as long as an epoch.
 data_set_facts sampled_facts(python_data_set& set) {
@@ -121,10 +134,11 @@ const trial_data::source& trial_data::load(const std::string& name) {
   const data_config& data = config_.torch().data.at(origin);
   source found;
   if (data.python.empty()) {
+    if (expected_.contains(origin)) await_files(data, config_.recovery);
     found.file = cache_.get(data, config_.torch().task);
     found.rows = found.file.source->rows();
   } else {
-    const input_file must_exist{data.python.substr(0, data.python.rfind(':'))};
+    const input_file must_exist{pinned_copy(data.python.substr(0, data.python.rfind(':')))};
     found.python = python().make_data_set(data.python);
     found.rows = found.python->rows();
     if (found.rows == 0) throw input_error{data.python, "this data set is empty", "return at least one item"};

@@ -30,7 +30,8 @@ private:
   virtual std::int64_t rows() const = 0;
   virtual void load(const checkpoint_reader& from) = 0;
   virtual batch_result score_rows(std::int64_t first_row, std::int64_t count) = 0;
-  virtual void on_end(const metric_map& /*metrics*/) {}
+  /// May add to an evaler's metrics.
+  virtual void on_end(metric_map& /*metrics*/) {}
 
   scoring_config scoring_;
   writable_file* lines_ = nullptr;

@@ -6,6 +6,7 @@
 #include "messages/json.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/platform/process/installation.hpp"
+#include "runtime/core/base/input_file.hpp"
 
 namespace troupe {
 namespace {
@@ -40,13 +41,46 @@ python_start& the_python_start() {
   return start;
 }
 
+struct code_pin {
+  path root;
+  path copy;
+};
+
+code_pin& the_code_pin() {
+  static code_pin pin;
+  return pin;
+}
+
+void pin_python_code() {
+  if (python_bridge* bridge = python_if_started()) bridge->pin_code(the_code_pin().root, the_code_pin().copy);
+}
+
+/// The original for as long as it is unchanged, since it may find other libraries beside itself.
+path library_to_load(const path& library) {
+  const path copy = pinned_copy(library);
+  const bool unchanged = copy == library || (real_file_system().exists(library) &&
+                                             content_fingerprint(library) == content_fingerprint(copy));
+  return unchanged ? library : copy;
+}
+
 }  // namespace
+
+void pin_code(const path& root, const path& copy) {
+  the_code_pin() = {root, copy};
+  pin_python_code();
+}
+
+path pinned_copy(const path& file) {
+  const auto& [root, copy] = the_code_pin();
+  const path copied = copy / file.lexically_normal().lexically_relative(root);
+  return !copy.empty() && real_file_system().exists(copied) ? copied : file;
+}
 
 std::unique_ptr<task> make_plugin_task(const task_config& config, const task_schema& schema) {
   const std::string rebuild = "build the plugin against this troupe, with find_package(troupe)";
   // Lazily, so that a plugin for another LibTorch gets as far as saying so.
   const auto* entry =
-      static_cast<const plugin_entry*>(load_symbol(config.library, "troupe_plugin", RTLD_LAZY, rebuild));
+      static_cast<const plugin_entry*>(load_symbol(library_to_load(config.library), "troupe_plugin", RTLD_LAZY, rebuild));
   if (entry == nullptr)
     throw input_error{config.library, "this library is not a troupe plugin",
                       "add TROUPE_PLUGIN(YourTask); to its source"};
@@ -74,8 +108,13 @@ void try_to_start_python() noexcept {
     void* entry = load_symbol(installed_file("libtroupe-python.so"), "troupe_python_bridge", RTLD_NOW | RTLD_GLOBAL,
                               "run ./dev build, or build troupe where CMake can find Python and PyTorch");
     start.bridge = reinterpret_cast<python_bridge_entry>(entry)();
-  } catch (const std::exception&) {
+    pin_python_code();
+  } catch (const std::exception& error) {
     start.failure = std::current_exception();
+    if (const char* chosen = std::getenv("TROUPE_PYTHON"))
+      start.failure = std::make_exception_ptr(
+          input_error{fmt::format("TROUPE_PYTHON = {}", chosen), error.what(),
+                      "unset it, or name a virtual environment made from troupe's Python with --system-site-packages"});
   }
 }
 

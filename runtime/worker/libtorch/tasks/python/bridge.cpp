@@ -7,7 +7,7 @@
 
 #include <filesystem>
 
-#include "bridge_source.hpp"
+#include "runtime/core/base/errors.hpp"
 #include "runtime/worker/libtorch/tasks/python_bridge.hpp"
 
 namespace troupe {
@@ -26,7 +26,7 @@ held_object hold(py::object object) {
           }};
 }
 
-/// bridge.py. It is never released, because the interpreter is never shut down.
+/// The package in python/troupe/_tasks. It is never released, because the interpreter is never shut down.
 py::handle& helpers() {
   static py::handle module;
   return module;
@@ -39,6 +39,7 @@ auto in_python(Call call) {
     return call();
   } catch (const py::error_already_set& error) {
     if (!helpers()) throw std::runtime_error{error.what()};
+    if (error.matches(helpers().attr("Misuse"))) throw job_error{failure_kind::misuse, py::str{error.value()}};
     if (error.trace()) PyException_SetTraceback(error.value().ptr(), error.trace().ptr());
     throw std::runtime_error{helpers().attr("describe")(error.value()).cast<std::string>()};
   }
@@ -50,25 +51,32 @@ py::object part_of(const batch& examples, int index) {
   return tensor.defined() ? py::cast(tensor) : py::none{};
 }
 
-py::dict head_of(const batch& examples) {
-  return examples.head.empty() ? py::dict{} : py::dict{"head"_a = examples.head};
+py::object targets_on_host(const batch& examples) {
+  if (const auto* on_host = std::any_cast<at::Tensor>(&examples.native)) return py::cast(*on_host);
+  return part_of(examples, examples.native.has_value() ? 3 : 1);
 }
 
-class module_adapter final : public task {
+py::dict keywords_for(const std::string& head) { return head.empty() ? py::dict{} : py::dict{"head"_a = head}; }
+
+py::cpp_function for_python(const tensor_reader& read) {
+  return [&read](const std::string& name, const std::optional<at::Tensor>& into) {
+    const py::gil_scoped_release released;
+    return read(name, into.value_or(at::Tensor{}));
+  };
+}
+
+using names = std::vector<std::string>;
+
+class module_adapter final : public python_task {
 public:
   explicit module_adapter(py::object adapter)
-      : adapter_{hold(std::move(adapter))}, has_callbacks_{adapter_->attr("has_callbacks")().cast<bool>()} {}
+      : adapter_{hold(std::move(adapter))},
+        has_step_callback_{call<bool>("has", "on_step_end")},
+        has_eval_callback_{call<bool>("has", "on_eval_end")} {}
 
-  named_tensors parameters() override { return state(true); }
-  named_tensors buffers() override { return state(false); }
-
-  void set_training(bool training) override {
-    in_python([&] { adapter_->attr("set_training")(training); });
-  }
-
-  void move_to(at::Device device) override {
-    in_python([&] { adapter_->attr("move_to")(device.str()); });
-  }
+  named_tensors parameters() override { return call<named_tensors>("parameters"); }
+  named_tensors buffers() override { return call<named_tensors>("buffers"); }
+  void set_training(bool training) override { call<void>("set_training", training); }
 
   weighted_mean loss(const batch& examples) override {
     return in_python([&] {
@@ -87,23 +95,60 @@ public:
     });
   }
 
-  std::vector<std::string> decode(const batch& examples, std::int64_t /*beam_size*/) override {
-    return in_python([&] {
-      return adapter_->attr("decode")(part_of(examples, 0), head_of(examples)).cast<std::vector<std::string>>();
-    });
+  std::map<std::string, double> set_metrics(const std::string& head) override {
+    return in_python([&] { return call<std::map<std::string, double>>("set_metrics", keywords_for(head)); });
+  }
+
+  names decode(const batch& examples, std::int64_t /*beam_size*/) override {
+    return in_python([&] { return call<names>("decode", part_of(examples, 0), keywords_for(examples.head)); });
   }
 
   void on_step_end(const callback_context& context) override { call_back("on_step_end", context); }
   void on_eval_end(const callback_context& context) override { call_back("on_eval_end", context); }
-  bool has_callbacks() const override { return has_callbacks_; }
+  bool has_callbacks() const override { return has_step_callback_ || has_eval_callback_; }
+  bool has_step_callback() const override { return has_step_callback_; }
+
+  void rebuild() override { call<void>("rebuild"); }
+
+  model_state save() override {
+    auto [tensors, description] = call<std::pair<named_tensors, std::string>>("save");
+    return {std::move(tensors), std::move(description)};
+  }
+
+  void restore(const std::string& description, const tensor_reader& read) override {
+    in_python([&] { call<void>("restore", description, for_python(read)); });
+  }
+
+  unmatched_names load_weights(const tensor_shapes& stored, const tensor_reader& read) override {
+    const auto [missing, left_over] =
+        in_python([&] { return call<std::pair<names, names>>("load_weights", stored, for_python(read)); });
+    return {missing, left_over};
+  }
+
+  unpickled unpickle(const std::string& file) override {
+    const auto [tensors, others] = call<std::pair<named_tensors, names>>("unpickle", file);
+    return {tensors, others};
+  }
+
+  layer_changes changes() override {
+    const auto [replaced, other_layers] = call<std::pair<bool, names>>("changes");
+    return {replaced, other_layers};
+  }
+
+  names weight_names() override { return call<names>("weight_names"); }
+  names changed_globals() override { return call<names>("changed_globals"); }
+  names doubts() override { return call<names>("doubts"); }
+  bool needs_two_rows() override { return call<bool>("needs_two_rows"); }
 
 private:
-  named_tensors state(bool parameters) {
-    return in_python([&] { return adapter_->attr("state")(parameters).cast<named_tensors>(); });
+  template <class Result, class... Arguments>
+  Result call(const char* method, const Arguments&... arguments) {
+    return in_python([&] { return adapter_->attr(method)(arguments...).template cast<Result>(); });
   }
 
   py::object judge(const char* method, const batch& examples) {
-    return adapter_->attr(method)(part_of(examples, 0), part_of(examples, 1), examples.rows, head_of(examples));
+    return adapter_->attr(method)(part_of(examples, 0), part_of(examples, 1), targets_on_host(examples), examples.rows,
+                                  keywords_for(examples.head));
   }
 
   void call_back(const char* name, const callback_context& context) {
@@ -114,7 +159,8 @@ private:
   }
 
   held_object adapter_;
-  bool has_callbacks_;
+  bool has_step_callback_;
+  bool has_eval_callback_;
 };
 
 class data_set_adapter final : public python_data_set {
@@ -149,12 +195,26 @@ private:
   held_object adapter_;
 };
 
+std::filesystem::path folder_of_library_with(void* symbol) {
+  Dl_info library{};
+  ::dladdr(symbol, &library);
+  return std::filesystem::canonical(library.dli_fname).parent_path();
+}
+
 /// TROUPE_PYTHON may name a virtual environment's interpreter. Otherwise it is the one that belongs to libpython.
 std::string interpreter_path() {
   if (const char* chosen = std::getenv("TROUPE_PYTHON")) return chosen;
-  Dl_info library{};
-  ::dladdr(reinterpret_cast<void*>(&Py_Initialize), &library);
-  return std::filesystem::canonical(library.dli_fname).parent_path().parent_path() / "bin" / "python3";
+  return folder_of_library_with(reinterpret_cast<void*>(&Py_Initialize)).parent_path() / "bin" / "python3";
+}
+
+/// Under a name of its own, since the environment may have another version of troupe.
+py::object import_own_package() {
+  const std::string file = folder_of_library_with(reinterpret_cast<void*>(&helpers)) / "python/troupe/__init__.py";
+  const py::module_ tools = py::module_::import("importlib.util");
+  const py::object spec = tools.attr("spec_from_file_location")("_troupe", file);
+  // Its __init__ is for scripts, and need not run.
+  py::module_::import("sys").attr("modules")["_troupe"] = tools.attr("module_from_spec")(spec);
+  return py::module_::import("_troupe._tasks");
 }
 
 class embedded_python final : public python_bridge {
@@ -170,15 +230,19 @@ public:
     PyConfig_SetBytesString(&config, &config.program_name, interpreter_path().c_str());
     py::initialize_interpreter(&config, 0, nullptr, false);
     PyEval_SaveThread();
-    in_python([] {
-      py::object module = py::module_::import("types").attr("ModuleType")("troupe_bridge");
-      py::exec(py::str{bridge_source}, module.attr("__dict__"));
-      helpers() = module.release();
-    });
+    in_python([] { helpers() = import_own_package().release(); });
   }
 
   void forget_user_modules() override {
     in_python([] { helpers().attr("forget_user_modules")(); });
+  }
+
+  void pin_code(const std::string& root, const std::string& copy) override {
+    in_python([&] { helpers().attr("pin_code")(root, copy); });
+  }
+
+  std::string interpreter_doubt() override {
+    return in_python([] { return helpers().attr("interpreter_doubt")().cast<std::string>(); });
   }
 
   void seed(std::uint64_t seed) override {
@@ -186,9 +250,9 @@ public:
   }
 
   std::unique_ptr<task> make_task(const std::string& file, const std::string& class_name, const std::string& loss,
-                                  const std::string& params_json, std::uint64_t seed) override {
+                                  const std::string& params_json, std::uint64_t seed, at::Device device) override {
     return in_python([&] {
-      return std::make_unique<module_adapter>(helpers().attr("Task")(file, class_name, loss, params_json, seed));
+      return std::make_unique<module_adapter>(helpers().attr("Task")(file, class_name, loss, params_json, seed, device.str()));
     });
   }
 

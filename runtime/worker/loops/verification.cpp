@@ -1,4 +1,4 @@
-#include "runtime/worker/script/verification.hpp"
+#include "runtime/worker/loops/verification.hpp"
 
 #include <fmt/format.h>
 
@@ -8,6 +8,7 @@
 #include "runtime/core/base/temporary_folder.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
+#include "runtime/core/base/errors.hpp"
 
 namespace troupe {
 namespace {
@@ -41,29 +42,32 @@ public:
 
 class verifier {
 public:
-  verifier(script_engine& engine, const trial_config& config, const report_sink& report)
-      : engine_{engine},
-        setup_{.config = config, .run_directory = folder_.get(), .wake = [this] { wake(); }, .report = report} {
+  verifier(engine& learning, const trial_config& config, const data_facts& data)
+      : engine_{learning},
+        setup_{.config = config, .run_directory = folder_.get(), .data = data, .wake = [this] { wake(); }, .report = [](const job_report& /*any*/) {}} {
     // No checkpoint is regular then, so no step asks for a result.
     setup_.config.checkpoint.every_steps = static_cast<step_number>(step_count.high);
   }
 
-  verification run(step_number steps) {
-    std::unique_ptr<script_training> model = engine_.train(setup_);
+  verification run(step_number steps, const leak_finder& find_leaks) {
+    std::unique_ptr<training_model> model = engine_.make_training_model(setup_, true);
     train_straight(*model, std::min(steps, model->last_step().value_or(steps)));
-    const std::vector<frames::leak> leaks = model->leaks();
+    const std::vector<leak> leaks = find_leaks(*model);
     std::map<job_id, fingerprints> results;
     for (const auto& [job, scorer] : setup_.config.scorers)
-      results[job] = score(*model->inline_scorer(job), job, last_);
+      if (const auto in_trainer = model->inline_scorer(job)) results[job] = score(*in_trainer, job, last_);
     try {
-      replay(*model, "a rollback");
+      if (model->can_restore()) replay(*model, "a rollback");
     } catch (const job_error& error) {
       // A run then takes a new process, which is checked next.
       if (error.kind() != failure_kind::needs_restart) throw;
     }
     model.reset();
-    replay(*engine_.train(setup_), "a restart");
-    for (const auto& [job, result] : results) score_apart(job, result);
+    replay(*engine_.make_training_model(setup_, false), "a restart");
+    for (const auto& [job, scorer] : setup_.config.scorers) {
+      if (!results.contains(job)) results[job] = score(*scorer_for(job), job, last_);
+      score_apart(job, results.at(job));
+    }
     return conclude(leaks);
   }
 
@@ -145,40 +149,46 @@ private:
     return found;
   }
 
-  /// With the trainer's threads, and after another checkpoint, whose traces must not matter.
-  void score_apart(const job_id& job, const fingerprints& in_trainer) {
+  /// With the trainer's threads.
+  std::unique_ptr<scoring_model> scorer_for(const job_id& job) {
     job_setup own = setup_;
     own.attempt.job = job;
     own.config.scorers.at(job).place = own.config.train.place;
-    const std::unique_ptr<scoring_model> model = engine_.make_scoring_model(own);
+    return engine_.make_scoring_model(own);
+  }
+
+  /// After another checkpoint, whose traces must not matter.
+  void score_apart(const job_id& job, const fingerprints& at_once) {
+    const std::unique_ptr<scoring_model> model = scorer_for(job);
     score(*model, job, middle_);
-    if (const std::vector<std::string> names = differing(in_trainer, score(*model, job, last_)); !names.empty())
+    if (const std::vector<std::string> names = differing(at_once, score(*model, job, last_)); !names.empty())
       faults_.push_back(fmt::format("in a process of its own, {} differs at step {} in {}", job, last_, listed(names)));
   }
 
-  verification conclude(const std::vector<frames::leak>& leaks) {
+  verification conclude(const std::vector<leak>& leaks) {
+    const bool is_script = setup_.config.engine() == engine_kind::script;
     std::vector<std::string> names;
-    for (const frames::leak& leak : leaks) {
-      names.push_back(leak.name);
+    for (const leak& found : leaks) {
+      names.push_back(found.name);
       // It may affect no loss, but it would be lost in a restart.
-      if (leak.is_module) faults_.push_back(fmt::format("{} has changed, and is in no checkpoint", leak.name));
+      if (found.is_module) faults_.push_back(fmt::format("{} has changed, and is in no checkpoint", found.name));
     }
-    const std::string changed = "these have changed in the loop, and are not in `state`: " + joined(names) + "\n";
+    const std::string changed = fmt::format("these have changed in the loop, and are not in {}: {}\n", is_script ? "`state`" : "the module", joined(names));
     if (faults_.empty())
       return {true, fmt::format("exact: {} agree after a rollback and after a restart{}\n{}", counted(last_, "step"),
                                 setup_.config.scorers.empty() ? "" : ", and so do the results",
                                 names.empty() ? "" : "note: " + changed)};
-    const std::string cause = names.empty() ? "no variable of the script explains it; look for the clock, files, "
-                                              "threads, and generators inside libraries\n"
-                                            : changed;
-    return {
-        false,
-        fmt::format(
-            "not exact:\n  {}\n{}  fix: put what a step hands to the next into `state`, a plain value inside a dict\n",
-            joined(faults_, "\n  "), cause)};
+    const std::string unexplained =
+        fmt::format("no {} explains it; look for {}the clock, files, threads, and generators inside libraries\n",
+                    is_script ? "variable of the script" : "global variable",
+                    is_script ? "" : "objects of your own classes in the module, ");
+    const char* fix = is_script ? "into `state`, a plain value inside a dict"
+                                : "into the module: an attribute, a buffer, or get_extra_state()";
+    return {false, fmt::format("not exact:\n  {}\n{}  fix: put what a step hands to the next {}\n",
+                               joined(faults_, "\n  "), names.empty() ? unexplained : changed, fix)};
   }
 
-  script_engine& engine_;
+  engine& engine_;
   temporary_folder folder_;
   job_setup setup_;
   snapshot state_;
@@ -194,9 +204,9 @@ private:
 
 }  // namespace
 
-verification verify_script(script_engine& engine, const trial_config& declared, step_number steps,
-                           const report_sink& report) {
-  return verifier{engine, declared, report}.run(steps);
+verification verify(engine& learning, const trial_config& declared, const data_facts& data, step_number steps,
+                    const leak_finder& find_leaks) {
+  return verifier{learning, declared, data}.run(steps, find_leaks);
 }
 
 }  // namespace troupe
