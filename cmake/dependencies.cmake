@@ -26,8 +26,9 @@ endif()
 
 if(TROUPE_WITH_TORCH)
   find_package(Torch 2.10 REQUIRED)
-  # oneDNN must not be linked beside LibTorch, so the engine loads it: see matrix_products.cpp.
+  # Not by oneDNN's CMake config, which would compile us with the compiler's OpenMP beside LibTorch's.
   find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
+  find_library(DNNL_LIBRARY dnnl REQUIRED)
   find_path(NCCL_INCLUDE_DIR nccl.h)
   find_package(Python COMPONENTS Interpreter Development.Embed)
   find_library(TORCH_PYTHON_LIBRARY torch_python HINTS ${TORCH_INSTALL_PREFIX}/lib)

@@ -31,17 +31,14 @@ tensors make_model(bool convolutional) {
   return parameters;
 }
 
-at::Tensor forward(const tensors& parameters, at::Tensor x, bool as_troupe) {
-  const auto linear = [&](const at::Tensor& inputs, const at::Tensor& weight, const at::Tensor& bias) {
-    return as_troupe ? troupe::fastest_linear(inputs, weight, bias) : at::linear(inputs, weight, bias);
-  };
+at::Tensor forward(const tensors& parameters, at::Tensor x, bool blocked) {
   auto layer = parameters.begin();
-  if (as_troupe && layer->dim() == 4) x = x.to_mkldnn();
+  if (blocked && layer->dim() == 4) x = x.to_mkldnn();
   for (; layer->dim() == 4; layer += 2)
     x = at::max_pool2d(at::conv2d(x, layer[0], layer[1], 1, 1), {2, 2}, {2, 2}).relu();
   x = x.to_dense().flatten(1);
-  for (; layer + 2 < parameters.end(); layer += 2) x = linear(x, layer[0], layer[1]).relu_();
-  return linear(x, layer[0], layer[1]);
+  for (; layer + 2 < parameters.end(); layer += 2) x = at::linear(x, layer[0], layer[1]).relu_();
+  return at::linear(x, layer[0], layer[1]);
 }
 
 template <class Make>
@@ -56,7 +53,10 @@ tensors one_for_each(const tensors& parameters, Make make) {
 int main(int count, char** arguments) {
   if (count != 5) return 2;
   const bool as_troupe = std::string_view{arguments[4]} == "troupe";
-  if (as_troupe) troupe::keep_freed_memory();
+  if (as_troupe) {
+    troupe::keep_freed_memory();
+    troupe::use_fastest_matrix_products();
+  }
   at::Context::setFlushDenormal(true);
   ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
   ::mallopt(M_TRIM_THRESHOLD, 1 << 30);

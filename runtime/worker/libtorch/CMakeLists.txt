@@ -10,7 +10,6 @@ file(GLOB sources CONFIGURE_DEPENDS engine/*.cpp tasks/*.cpp)
 add_library(troupe_engine STATIC ${sources})
 troupe_target(troupe_engine)
 target_link_libraries(troupe_engine PUBLIC troupe_worker PRIVATE troupe_task ${CMAKE_DL_LIBS})
-target_include_directories(troupe_engine SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_compile_definitions(troupe_engine PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 target_precompile_headers(troupe_engine PRIVATE <ATen/ATen.h> <boost/pfr/core_name.hpp> <filesystem> <fmt/format.h>
                           <nlohmann/json.hpp>)

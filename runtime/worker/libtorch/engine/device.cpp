@@ -51,6 +51,7 @@ at::Device prepare_device(const placement& place, int slot, bool deterministic, 
   if (place.device == "cuda")
     device.set_index(static_cast<at::DeviceIndex>(slot % at::detail::getCUDAHooks().deviceCount()));
   at::set_num_threads(static_cast<int>(place.threads));
+  use_fastest_matrix_products();
   at::Context& context = at::globalContext();
   context.setUserEnabledMkldnn(true);
   context.setDeterministicAlgorithms(deterministic && device.is_cuda(), false);
@@ -74,7 +75,7 @@ void seed_generators(std::uint64_t seed, at::Device device) {
 
 std::string platform_description(at::Device device) {
   return fmt::format("troupe {}, LibTorch {}, {}, {}{}{}", TROUPE_VERSION, TORCH_VERSION, processor_name(),
-                     at::get_cpu_capability(), onednn_is_faster_here() ? ", dnnl_sgemm" : "",
+                     at::get_cpu_capability(), use_fastest_matrix_products() ? ", oneDNN products" : "",
                      device.is_cuda() ? ", CUDA" : "");
 }
 

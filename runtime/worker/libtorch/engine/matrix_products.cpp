@@ -1,92 +1,83 @@
 #include "runtime/worker/libtorch/engine/matrix_products.hpp"
 
 #include <ATen/ATen.h>
-#include <ATen/autocast_mode.h>
-#include <dlfcn.h>
-#include <dnnl.h>
-#include <torch/csrc/autograd/custom_function.h>
+#include <ATen/ops/addmm_cpu_dispatch.h>
+#include <ATen/ops/mm_cpu_dispatch.h>
+#include <torch/library.h>
+
+namespace at::native {
+// result = beta * result + alpha * left * right. LibTorch exports this, but does not ship its header.
+TORCH_API void mkldnn_matmul(const Tensor& left, const Tensor& right, const Tensor& result, float beta, float alpha);
+}  // namespace at::native
 
 namespace troupe {
 namespace {
 
-/// LibTorch has a oneDNN of its own inside, and the two share weak symbols. If both were linked, the later one would
-/// run the other's set-up, find no kernels, and multiply four times slower. So this one resolves its symbols in itself.
-auto* load_sgemm() {
-  const std::string name = "libdnnl.so." + std::to_string(DNNL_VERSION_MAJOR);
-  void* library = ::dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
-  void* function = library == nullptr ? nullptr : ::dlsym(library, "dnnl_sgemm");
-  TORCH_CHECK(function != nullptr, "cannot load oneDNN: ", ::dlerror());
-  return reinterpret_cast<decltype(&dnnl_sgemm)>(function);
-}
-
-/// A matrix as BLAS takes it: by rows, or as the transpose of one that is.
-struct blas_operand {
-  explicit blas_operand(const at::Tensor& matrix)
-      : transposed{!matrix.is_contiguous()}, rows{(transposed ? matrix.t() : matrix).contiguous()} {}
-
-  char form() const { return transposed ? 'T' : 'N'; }
-
-  bool transposed;
-  at::Tensor rows;
-};
-
-at::Tensor onednn_product(const at::Tensor& left, const at::Tensor& right) {
-  TORCH_CHECK(left.size(1) == right.size(0), left.sizes(), " and ", right.sizes(), " cannot be multiplied");
-  static auto* const sgemm = load_sgemm();
-  const blas_operand first{left};
-  const blas_operand second{right};
-  at::Tensor result = at::empty({left.size(0), right.size(1)}, left.options());
-  const dnnl_status_t status =
-      sgemm(first.form(), second.form(), left.size(0), right.size(1), left.size(1), 1,
-            first.rows.const_data_ptr<float>(), first.rows.size(1), second.rows.const_data_ptr<float>(),
-            second.rows.size(1), 0, result.mutable_data_ptr<float>(), result.size(1));
-  TORCH_CHECK(status == dnnl_success, "dnnl_sgemm failed with status ", static_cast<int>(status));
-  return result;
-}
-
-/// inputs * transposed weight.
-struct weighted_sums : torch::autograd::Function<weighted_sums> {
-  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& inputs,
-                            const at::Tensor& weight) {
-    context->save_for_backward({inputs, weight});
-    return onednn_product(inputs, weight.t());
-  }
-
-  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
-                                                 const torch::autograd::variable_list& gradients) {
-    const torch::autograd::variable_list saved = context->get_saved_variables();
-    return {context->needs_input_grad(0) ? onednn_product(gradients[0], saved[1]) : at::Tensor{},
-            context->needs_input_grad(1) ? onednn_product(gradients[0].t(), saved[0]) : at::Tensor{}};
-  }
-};
-
-/// Only the operands decide. If what ran before counted, a restart would change bits.
-bool suits_onednn(const at::Tensor& inputs, const at::Tensor& weight) {
-  constexpr std::int64_t multiplications_worth_a_call = 1 << 20;
-  return inputs.is_cpu() && inputs.scalar_type() == at::kFloat && !at::autocast::is_autocast_enabled(at::kCPU) &&
-         inputs.numel() * weight.size(0) >= multiplications_worth_a_call;
-}
-
-}  // namespace
-
-bool onednn_is_faster_here() {
+bool mkl_is_slow_here() {
 #ifdef __x86_64__
-  return at::hasMKL() && __builtin_cpu_is("amd") != 0 && __builtin_cpu_supports("avx512f") != 0;
+  return at::hasMKL() && at::hasMKLDNN() && __builtin_cpu_is("amd") != 0 && __builtin_cpu_supports("avx512f") != 0;
 #else
   return false;
 #endif
 }
 
-at::Tensor onednn_linear(const at::Tensor& inputs, const at::Tensor& weight, const at::Tensor& bias) {
-  at::Tensor outputs = weighted_sums::apply(inputs.flatten(0, -2), weight);
-  if (bias.defined()) outputs.add_(bias);
-  // A view would make the ReLU that follows in place copy its gradient.
-  return inputs.dim() == 2 ? outputs : outputs.unflatten(0, inputs.sizes().slice(0, inputs.sizes().size() - 1));
+/// LibTorch refuses this function to a oneDNN without AVX-512, and ONEDNN_MAX_CPU_ISA can take that away.
+bool onednn_multiplies() {
+  try {
+    at::native::mkldnn_matmul(at::ones({2, 2}, at::kFloat), at::ones({2, 2}, at::kFloat), at::empty({2, 2}, at::kFloat),
+                              0, 1);
+    return true;
+  } catch (const c10::Error&) {
+    return false;
+  }
 }
 
-at::Tensor fastest_linear(const at::Tensor& inputs, const at::Tensor& weight, const at::Tensor& bias) {
-  return onednn_is_faster_here() && suits_onednn(inputs, weight) ? onednn_linear(inputs, weight, bias)
-                                                                 : at::linear(inputs, weight, bias);
+bool is_plain_matrix(const at::Tensor& tensor) {
+  return tensor.dim() == 2 && tensor.scalar_type() == at::kFloat && tensor.is_non_overlapping_and_dense() &&
+         !tensor.is_neg();
+}
+
+// oneDNN takes a millisecond to compile a kernel for each new shape, which has to pay off: the product is huge, or its
+// sizes are round and so likely to come again. What came before must not count, or a restart would change bits.
+bool suits_onednn(const at::Tensor& left, const at::Tensor& right) {
+  constexpr double worth_a_call = 0x1p20;
+  constexpr double worth_compiling = 0x1p29;
+  if (!is_plain_matrix(left) || !is_plain_matrix(right) || left.size(1) != right.size(0)) return false;
+  const bool round = left.size(0) % 8 == 0 && left.size(1) % 8 == 0 && right.size(1) % 8 == 0;
+  const double multiplications = static_cast<double>(left.numel()) * static_cast<double>(right.size(1));
+  return multiplications >= (round ? worth_a_call : worth_compiling) && at::globalContext().userEnabledMkldnn();
+}
+
+at::Tensor product(const at::Tensor& left, const at::Tensor& right) {
+  if (!suits_onednn(left, right)) return at::cpu::mm(left, right);
+  at::Tensor result = at::empty({left.size(0), right.size(1)}, left.options());
+  at::native::mkldnn_matmul(left, right, result, 0, 1);
+  return result;
+}
+
+at::Tensor product_with_bias(const at::Tensor& bias, const at::Tensor& left, const at::Tensor& right,
+                             const at::Scalar& beta, const at::Scalar& alpha) {
+  const bool is_linear_layer = suits_onednn(left, right) && bias.scalar_type() == at::kFloat && bias.dim() == 1 &&
+                               bias.size(0) == right.size(1) && beta.equal(1) && alpha.equal(1);
+  return is_linear_layer ? product(left, right).add_(bias) : at::cpu::addmm(bias, left, right, beta, alpha);
+}
+
+bool replace_kernels() {
+  // LibTorch warns of any kernel that replaces one of its own.
+  struct : c10::WarningHandler {
+    void process(const c10::Warning& /*warning*/) override {}
+  } unheard;
+  const c10::WarningUtils::WarningHandlerGuard quiet{&unheard};
+  static torch::Library kernels{torch::Library::IMPL, "aten", c10::DispatchKey::CPU, __FILE__, __LINE__};
+  kernels.impl("mm", TORCH_FN(product)).impl("addmm", TORCH_FN(product_with_bias));
+  return true;
+}
+
+}  // namespace
+
+bool use_fastest_matrix_products() {
+  static const bool replaced = mkl_is_slow_here() && onednn_multiplies() && replace_kernels();
+  return replaced;
 }
 
 }  // namespace troupe

@@ -9,6 +9,7 @@
 #include "runtime/core/storage/exports.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/worker/libtorch/engine/device.hpp"
+#include "runtime/worker/libtorch/engine/matrix_products.hpp"
 #include "runtime/worker/libtorch/engine/model.hpp"
 #include "runtime/worker/libtorch/engine/tensors.hpp"
 #include "runtime/worker/libtorch/engine/trial_data.hpp"
@@ -52,6 +53,7 @@ void predict(const predict_request& request, const std::function<void(std::strin
   const task_schema schema = schema_from_text(description.schema.text);
   const std::string head = head_of(request, schema);
   const at::Device device = find_device(request.device, "--device");
+  use_fastest_matrix_products();
 
   const std::shared_ptr<const data_source> source = source_of(request, schema.at(head));
   std::vector<std::string> notes;

@@ -6,7 +6,6 @@
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/worker/data/data_source.hpp"
-#include "runtime/worker/libtorch/engine/matrix_products.hpp"
 #include "runtime/worker/libtorch/tasks/built_in.hpp"
 
 namespace troupe {
@@ -127,9 +126,9 @@ private:
 
   at::Tensor forward(const batch& examples) const {
     at::Tensor x = convolved(examples.inputs.to(at::kFloat).reshape(row_)).reshape({examples.rows, -1});
-    for (const affine& layer : hidden_) x = dropped(fastest_linear(x, layer.weight, layer.bias).relu_());
+    for (const affine& layer : hidden_) x = dropped(at::linear(x, layer.weight, layer.bias).relu_());
     const affine& output = heads_.at(examples.head).layer;
-    return fastest_linear(x, output.weight, output.bias);
+    return at::linear(x, output.weight, output.bias);
   }
 
   weighted_mean loss_of(const at::Tensor& outputs, const batch& examples) const {

@@ -6,7 +6,6 @@
 
 #include "runtime/core/base/text.hpp"
 #include "runtime/worker/data/tokens.hpp"
-#include "runtime/worker/libtorch/engine/matrix_products.hpp"
 #include "runtime/worker/libtorch/tasks/beam_search.hpp"
 #include "runtime/worker/libtorch/tasks/built_in.hpp"
 
@@ -130,10 +129,10 @@ private:
       x = at::cat(
           {forwards_[layer].run(x, forward_state), reversed(backwards_[layer].run(reversed(x), backward_state))}, 2);
     }
-    const at::Tensor first = fastest_linear(x[0], bridge_.weight, bridge_.bias).tanh().unsqueeze(0);
+    const at::Tensor first = at::linear(x[0], bridge_.weight, bridge_.bias).tanh().unsqueeze(0);
     decoder_states.assign(decoder_.size(), {first, at::zeros_like(first)});
     const at::Tensor values = x.transpose(0, 1).contiguous();
-    return {values, fastest_linear(values, attention_).transpose(1, 2), padding.unsqueeze(1)};
+    return {values, at::linear(values, attention_).transpose(1, 2), padding.unsqueeze(1)};
   }
 
   at::Tensor run_decoder(const at::Tensor& tokens, std::vector<lstm_state>& states) const {
@@ -147,8 +146,7 @@ private:
     const at::Tensor weights =
         at::bmm(queries, source.keys).masked_fill(source.padding, -std::numeric_limits<double>::infinity()).softmax(2);
     const at::Tensor both = at::cat({queries, at::bmm(weights, source.values)}, 2);
-    return fastest_linear(dropped(fastest_linear(both, combine_.weight, combine_.bias).tanh()), output_.weight,
-                          output_.bias);
+    return at::linear(dropped(at::linear(both, combine_.weight, combine_.bias).tanh()), output_.weight, output_.bias);
   }
 
   /// With the true previous token at each position.

@@ -1,17 +1,18 @@
 #include "runtime/worker/libtorch/engine/matrix_products.hpp"
 
 #include <ATen/ATen.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <catch2/catch_all.hpp>
-#include <dlfcn.h>
 
 namespace troupe::testing {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-struct seeded_matrices {
-  seeded_matrices() { at::manual_seed(0); }
+struct replaced_kernels {
+  replaced_kernels() {
+    if (!use_fastest_matrix_products()) SKIP("LibTorch's own kernels are used on this processor");
+    at::manual_seed(0);
+  }
 };
 
 at::Tensor matrix(std::int64_t rows, std::int64_t columns, std::string_view layout = "rows") {
@@ -28,75 +29,41 @@ double error_of(const at::Tensor& single, const at::Tensor& exact) {
   return (single.to(at::kDouble) - exact).abs().max().item<double>();
 }
 
-at::Tensor exact_copy(const at::Tensor& single) { return single.detach().to(at::kDouble).requires_grad_(); }
-
-TEST_CASE_METHOD(seeded_matrices, "oneDNN's linear layer and its gradients have float32's precision in every layout") {
-  const std::string_view input_layout = GENERATE("rows", "columns", "gaps", "unaligned", "repeated");
-  const std::string_view other_layout = GENERATE("rows", "columns", "gaps", "unaligned", "repeated");
-  const std::int64_t rows = GENERATE(64, 63, 1);
-  const std::int64_t width = GENERATE(136, 1);
-  CAPTURE(input_layout, other_layout, rows, width);
-  const std::array single{matrix(rows, 264, input_layout).detach().requires_grad_(),
-                          matrix(width, 264, other_layout).detach().requires_grad_(),
-                          at::randn({width}).requires_grad_()};
-  const std::array exact{exact_copy(single[0]), exact_copy(single[1]), exact_copy(single[2])};
-  const at::Tensor outputs = onednn_linear(single[0], single[1], single[2]);
-  const at::Tensor exact_outputs = at::linear(exact[0], exact[1], exact[2]);
-  CHECK(error_of(outputs, exact_outputs) < 2e-4);
-
-  const at::Tensor gradient = matrix(rows, width, other_layout);
-  outputs.backward(gradient);
-  exact_outputs.backward(gradient.to(at::kDouble));
-  for (std::size_t index = 0; index < single.size(); ++index)
-    CHECK(error_of(single.at(index).grad(), exact.at(index).grad()) < 2e-3);
+TEST_CASE_METHOD(replaced_kernels, "products have float32's precision in every layout, with any bias and factors") {
+  const std::string_view left_layout = GENERATE("rows", "columns", "gaps", "unaligned", "repeated");
+  const std::string_view right_layout = GENERATE("rows", "columns", "gaps", "unaligned", "repeated");
+  const std::int64_t rows = GENERATE(64, 63);
+  CAPTURE(left_layout, right_layout, rows);
+  const at::Tensor left = matrix(rows, 264, left_layout);
+  const at::Tensor right = matrix(264, 136, right_layout);
+  const at::Tensor exact = left.to(at::kDouble).mm(right.to(at::kDouble));
+  CHECK(error_of(left.mm(right), exact) < 2e-4);
+  for (const at::Tensor& bias : {at::randn({136}), at::randn({1}), at::randn({rows, 136})}) {
+    CHECK(error_of(at::addmm(bias, left, right), exact + bias) < 2e-4);
+    CHECK(error_of(at::addmm(bias, left, right, 2, 0.5), (0.5 * exact) + (2 * bias)) < 2e-4);
+  }
 }
 
-TEST_CASE_METHOD(seeded_matrices, "oneDNN's linear layer takes sequences, needs no bias, and allows a ReLU in place") {
-  const at::Tensor inputs = at::randn({5, 7, 24}).transpose(0, 1);
-  const at::Tensor weight = matrix(16, 24).requires_grad_();
-  const at::Tensor exact_weight = exact_copy(weight);
-  const at::Tensor outputs = onednn_linear(inputs, weight).relu_();
-  const at::Tensor exact_outputs = at::linear(inputs.to(at::kDouble), exact_weight).relu_();
-  CHECK(error_of(outputs, exact_outputs) < 2e-4);
-  outputs.sum().backward();
-  exact_outputs.sum().backward();
-  CHECK(error_of(weight.grad(), exact_weight.grad()) < 2e-4);
+TEST_CASE_METHOD(replaced_kernels, "a product's bits depend neither on earlier products nor on where it is in memory") {
+  const at::Tensor left = matrix(64, 784, "unaligned");
+  const at::Tensor right = matrix(784, 256, "columns");
+  const at::Tensor first = left.mm(right);
+  for (const std::int64_t rows : {8, 72, 256}) matrix(rows, 784).mm(right);
+  CHECK(left.clone().mm(right).equal(first));
 }
 
-TEST_CASE_METHOD(seeded_matrices, "a product's bits depend neither on earlier products nor on where it is in memory") {
-  const at::Tensor inputs = matrix(64, 784, "unaligned");
-  const at::Tensor weight = matrix(256, 784);
-  const at::Tensor first = onednn_linear(inputs, weight);
-  for (const std::int64_t rows : {8, 72, 256}) onednn_linear(matrix(rows, 784), weight);
-  CHECK(onednn_linear(inputs.clone(), weight).equal(first));
-}
-
-TEST_CASE_METHOD(seeded_matrices, "a NaN reaches its row of a product and no other") {
-  const at::Tensor inputs = matrix(64, 256);
-  inputs[5][7] = NAN;
-  const at::Tensor spoiled = onednn_linear(inputs, at::zeros({128, 256})).isnan();
+TEST_CASE_METHOD(replaced_kernels, "a NaN reaches its row of a product and no other") {
+  const at::Tensor left = matrix(64, 256);
+  left[5][7] = NAN;
+  const at::Tensor spoiled = left.mm(at::zeros({256, 128})).isnan();
   CHECK(spoiled[5].all().item<bool>());
   CHECK(spoiled.sum().item<std::int64_t>() == 128);
 }
 
-TEST_CASE_METHOD(seeded_matrices, "operands that do not fit are refused before oneDNN reads them") {
-  CHECK_THROWS_WITH(onednn_linear(matrix(64, 256), matrix(256, 128)), ContainsSubstring("cannot be multiplied"));
-  CHECK_THROWS_WITH(onednn_linear(matrix(64, 256), matrix(128, 256).to(at::kDouble)), ContainsSubstring("Double"));
-}
-
-TEST_CASE_METHOD(seeded_matrices, "the built-in tasks' products leave LibTorch's kernels in place for a user's model") {
-  onednn_linear(matrix(64, 784), matrix(256, 784));
-  fastest_linear(matrix(64, 784), matrix(256, 784));
-  for (const char* name : {"aten::mm", "aten::addmm"}) {
-    // This lists the file that registered each kernel.
-    const std::string kernels = c10::Dispatcher::singleton().findSchemaOrThrow(name, "").dumpState();
-    CHECK_THAT(kernels, ContainsSubstring("RegisterCPU") && !ContainsSubstring("matrix_products"));
-  }
-}
-
-TEST_CASE_METHOD(seeded_matrices, "oneDNN's symbols stay apart from those of the copy inside LibTorch") {
-  onednn_linear(matrix(8, 8), matrix(8, 8));
-  CHECK(::dlsym(RTLD_DEFAULT, "dnnl_sgemm") == nullptr);
+TEST_CASE_METHOD(replaced_kernels, "operands that do not fit get LibTorch's own errors") {
+  CHECK_THROWS_WITH(matrix(64, 256).mm(matrix(128, 256)), ContainsSubstring("cannot be multiplied"));
+  CHECK_THROWS_WITH(matrix(64, 256).mm(matrix(256, 128).to(at::kDouble)), ContainsSubstring("dtype"));
+  CHECK_THROWS_WITH(at::addmm(at::zeros({5}), matrix(64, 256), matrix(256, 128)), ContainsSubstring("size"));
 }
 
 }  // namespace
