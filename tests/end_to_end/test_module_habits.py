@@ -30,8 +30,7 @@ targets = "y.npy"
 [optimizer]
 name = "sgd"
 learning_rate = 0.05
-momentum = 0.5
-weight_decay = 0.01
+params = {{ momentum = 0.5, weight_decay = 0.01 }}
 [train]
 max_steps = 30
 batch_size = 16

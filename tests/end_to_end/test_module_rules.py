@@ -13,7 +13,7 @@ from torch.nn import functional
 IN_ORDER = [
     "data={train={inputs='x.npy', targets='y.npy'}}",
     "evaler={train={batch_size=7}}",
-    "optimizer={name='sgd', learning_rate=0.1, momentum=0.5}",
+    "optimizer={name='sgd', learning_rate=0.1, params={momentum=0.5}}",
     "train.shuffle=false",
     "task.loss=cross_entropy",
 ]
@@ -124,7 +124,7 @@ def test_first_weights_come_in_any_usual_form_and_go_through_the_load_hooks(proj
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (lambda folder: (folder / "shards/part-0").unlink(), 'the shard "part-0" is not beside it'),
+        (lambda folder: (folder / "shards/part-0").unlink(), "the shard `part-0` is not beside it"),
         (lambda folder: (folder / "shards/model.safetensors.index.json").write_text("[]"), "no index of shards"),
         (lambda folder: (folder / "plain.pt").replace(folder / "shards/model.safetensors"), "torch.save wrote this"),
     ],

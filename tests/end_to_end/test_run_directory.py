@@ -1,8 +1,10 @@
 """A run touches only the directory that it locked, and running again mends what it exported."""
 
+import contextlib
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from harness import Run
@@ -23,20 +25,25 @@ def empty(folder):
 def test_a_run_whose_directory_is_taken_stops_and_leaves_the_new_run_alone(project, clear):
     old = project.run("train.max_steps=100000000", "checkpoint.every_steps=500")
     old.start().next("eval_done")
-    stopped = [old.process.pid, old.pid_of("trainer"), old.pid_of("evaler.test")]
-    signal_all(stopped, signal.SIGSTOP)
+    stopped = [old.pid_of("trainer"), old.pid_of("evaler.test"), old.process.pid]
+    for pid in stopped:
+        freeze(pid)
     clear(old.directory)
     Run(project.config, old.directory, "seed=1").finish()
     before = contents(old.directory)
-    signal_all(stopped, signal.SIGCONT)
+    for pid in stopped:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
     old.wait(status=1)
     assert GONE in old.errors.read_text()
     assert contents(old.directory) == before
 
 
-def signal_all(pids, number):
-    for pid in pids:
-        os.kill(pid, number)
+def freeze(pid):
+    """The kernel tells only a parent that a process has stopped, and a thread may first finish a write."""
+    os.kill(pid, signal.SIGSTOP)
+    while any(stat.read_text().rpartition(")")[2].split()[0] != "T" for stat in Path(f"/proc/{pid}").glob("task/*/stat")):
+        os.sched_yield()
 
 
 def overwrite_end(file):

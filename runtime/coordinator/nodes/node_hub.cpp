@@ -2,11 +2,11 @@
 
 #include <fstream>
 
+#include "runtime/core/base/anchor.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/platform/network/file_transfer.hpp"
 #include "runtime/platform/process/process_table.hpp"
-#include "runtime/core/base/anchor.hpp"
 
 namespace troupe {
 namespace {
@@ -222,7 +222,8 @@ void node_hub::copy_log(tls_stream& stream, worker_id worker) {
       const std::scoped_lock lock{mutex_};
       if (const auto found = workers_.find(worker); found != workers_.end()) log = found->second.job.log_file;
     }
-    std::ofstream{anchored(log), std::ios::app | std::ios::binary}.write(chunk.data(), static_cast<std::streamsize>(got));
+    std::ofstream{anchored_to_change(log), std::ios::app | std::ios::binary}.write(chunk.data(),
+                                                                                   static_cast<std::streamsize>(got));
   }
 }
 

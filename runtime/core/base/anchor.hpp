@@ -15,6 +15,11 @@ path anchored(const path& target);
 /// Throws `storage_error` if `target` is in the anchored directory, and that is gone.
 void check_anchor(const path& target);
 
+inline path anchored_to_change(const path& target) {
+  check_anchor(target);
+  return anchored(target);
+}
+
 [[noreturn]] void refuse_as_gone(const path& directory);
 
 }  // namespace troupe

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "runtime/core/base/anchor.hpp"
 #include "runtime/core/base/descriptor.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/file_system.hpp"
-#include "runtime/core/base/anchor.hpp"
 
 namespace troupe {
 namespace {
@@ -16,13 +16,8 @@ namespace {
   throw storage_error{fmt::format("cannot {} {}: {}", verb, target.string(), cause)};
 }
 
-path to_change(const path& target) {
-  check_anchor(target);
-  return anchored(target);
-}
-
 descriptor open_or_refuse(const path& target, int flags, std::string_view verb) {
-  const path reached = (flags & O_CREAT) != 0 ? to_change(target) : anchored(target);
+  const path reached = (flags & O_CREAT) != 0 ? anchored_to_change(target) : anchored(target);
   descriptor file{::open(reached.c_str(), flags | O_CLOEXEC, 0666)};
   if (!file) refuse(verb, target);
   return file;
@@ -94,17 +89,17 @@ public:
   }
 
   void rename(const path& from, const path& to) override {
-    if (::rename(to_change(from).c_str(), to_change(to).c_str()) != 0) refuse("rename", from);
+    if (::rename(anchored_to_change(from).c_str(), anchored_to_change(to).c_str()) != 0) refuse("rename", from);
   }
 
   void remove(const path& target) override {
     std::error_code problem;
-    std::filesystem::remove_all(to_change(target), problem);
+    std::filesystem::remove_all(anchored_to_change(target), problem);
     if (problem) refuse("remove", target, problem.message());
   }
 
   void make_directory(const path& directory) override {
-    if (::mkdir(to_change(directory).c_str(), 0777) != 0 && errno != EEXIST) refuse("create", directory);
+    if (::mkdir(anchored_to_change(directory).c_str(), 0777) != 0 && errno != EEXIST) refuse("create", directory);
   }
 
   void sync_directory(const path& directory) override {

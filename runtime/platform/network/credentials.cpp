@@ -5,12 +5,12 @@
 #include <openssl/rand.h>
 #include <openssl/x509v3.h>
 
+#include "runtime/core/base/anchor.hpp"
 #include "runtime/core/base/descriptor.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/config/document.hpp"
 #include "runtime/core/storage/run_layout.hpp"
-#include "runtime/core/base/anchor.hpp"
 
 namespace troupe {
 namespace {
@@ -101,7 +101,8 @@ credentials credentials::load(const path& file) {
 void credentials::save(const path& file) const {
   // Made private before anything is written to it.
   real_file_system().remove(partial_name(file));
-  if (!descriptor{::open(anchored(partial_name(file)).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)})
+  if (!descriptor{
+          ::open(anchored_to_change(partial_name(file)).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)})
     throw storage_error{fmt::format("cannot write {}: {}", file.string(), error_text())};
   write_atomically(real_file_system(), file,
                    "# Whoever has this file is trusted by the run. Keep it private.\n" + to_toml(as_json(*this)));

@@ -8,9 +8,9 @@
 #include <bit>
 #include <fstream>
 
+#include "runtime/core/base/anchor.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
-#include "runtime/core/base/anchor.hpp"
 
 namespace troupe {
 namespace {
@@ -118,8 +118,7 @@ bool same_bytes(const path& one, const path& other) {
 
 tensorboard_file::tensorboard_file(const path& folder, double time)
     : draft_{partial_name(folder / "draft")}, file_{draft_}, begun_at_{time} {
-  check_anchor(folder);
-  std::filesystem::create_directories(anchored(folder));
+  std::filesystem::create_directories(anchored_to_change(folder));
   real_file_system().remove(draft_);
   append(event_with(time, 0, event_field::file_version, "brain.Event:2"), 0);
   // This tells TensorBoard to forget the files before this one.
@@ -142,7 +141,7 @@ void tensorboard_file::append(const std::string& event, step_number step) {
 void tensorboard_file::flush() {
   if (unwritten_.empty()) return;
   // Opened each time, since a sweep may have more of these than a process may have descriptors.
-  if (!(std::ofstream{anchored(file_), std::ios::app | std::ios::binary} << unwritten_ << std::flush))
+  if (!(std::ofstream{anchored_to_change(file_), std::ios::app | std::ios::binary} << unwritten_ << std::flush))
     throw storage_error{"cannot write " + file_.string()};
   unwritten_.clear();
   unwritten_.shrink_to_fit();
@@ -168,7 +167,7 @@ void tensorboard_file::take_over() {
     real_file_system().rename(draft_, file_);
   }
   for (const std::string& name : names)
-    if (folder / name != file_) std::filesystem::resize_file(anchored(folder / name), 0);
+    if (folder / name != file_) std::filesystem::resize_file(anchored_to_change(folder / name), 0);
 }
 
 void tensorboard_file::add_scalars(double time, step_number step, const metric_map& values) {

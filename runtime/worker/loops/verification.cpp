@@ -5,10 +5,10 @@
 #include <condition_variable>
 
 #include "runtime/core/base/checksum.hpp"
+#include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/temporary_folder.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
-#include "runtime/core/base/errors.hpp"
 
 namespace troupe {
 namespace {
@@ -44,7 +44,11 @@ class verifier {
 public:
   verifier(engine& learning, const trial_config& config, const data_facts& data)
       : engine_{learning},
-        setup_{.config = config, .run_directory = folder_.get(), .data = data, .wake = [this] { wake(); }, .report = [](const job_report& /*any*/) {}} {
+        setup_{.config = config,
+               .run_directory = folder_.get(),
+               .data = data,
+               .wake = [this] { wake(); },
+               .report = [](const job_report& /*any*/) {}} {
     // No checkpoint is regular then, so no step asks for a result.
     setup_.config.checkpoint.every_steps = static_cast<step_number>(step_count.high);
   }
@@ -99,11 +103,16 @@ private:
       made["the learning rate"] = fmt::to_string(outcome.learning_rate);
       for (const auto& [name, value] : outcome.logged) made["the logged " + name] = fmt::to_string(value);
     }
-    model.capture(state_);
-    state_.position.step = step;
+    capture(model);
+    state_.position = {.step = step, .next_batch = std::get<stepped>(result).next_batch};
     for (const tensor_entry& tensor : state_.own.index.tensors)
       made[tensor.name] = checksum_of({state_.own.data.data() + tensor.offset, static_cast<std::size_t>(tensor.bytes)});
     return made;
+  }
+
+  void capture(training_model& model) {
+    model.capture(state_);
+    if (state_.await_copy) std::exchange(state_.await_copy, {})();
   }
 
   void save() {
@@ -116,7 +125,7 @@ private:
   checkpoint_reader open(step_number step) const { return {real_file_system(), folder_.get(), {step}}; }
 
   void train_straight(training_model& model, step_number steps) {
-    model.capture(state_);
+    capture(model);
     save();
     for (step_number step = 1; step <= steps; ++step) {
       const std::optional<fingerprints> made = make_step(model, step);
@@ -173,7 +182,8 @@ private:
       // It may affect no loss, but it would be lost in a restart.
       if (found.is_module) faults_.push_back(fmt::format("{} has changed, and is in no checkpoint", found.name));
     }
-    const std::string changed = fmt::format("these have changed in the loop, and are not in {}: {}\n", is_script ? "`state`" : "the module", joined(names));
+    const std::string changed = fmt::format("these have changed in the loop, and are not in {}: {}\n",
+                                            is_script ? "`state`" : "the module", joined(names));
     if (faults_.empty())
       return {true, fmt::format("exact: {} agree after a rollback and after a restart{}\n{}", counted(last_, "step"),
                                 setup_.config.scorers.empty() ? "" : ", and so do the results",
