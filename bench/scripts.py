@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench.measuring import ROOT, THREAD_COUNTS, WORKLOADS, Figures, endless_run, figures_from, peak_megabytes, run
+from bench.measuring import ROOT, THREAD_COUNTS, WORKLOADS, Figures, endless_run, figures_from, journal, peak_megabytes, run
 
 SAMPLED_SECS = 4
 
@@ -47,7 +47,7 @@ def memory(folder: Path) -> Figures:
         while (parent := _field(family[-1], "status", "PPid")) != running.coordinator.pid:
             family.append(parent)
         ours, our_peak = _most_held(family), peak_megabytes(family[0])
-    snapshot = max(file.stat().st_size for file in (folder / "run").rglob("step-*.safetensors")) / 1e6
+    snapshot = sum(file["bytes"] for file in journal(folder / "run", "checkpoint_saved")[-1]["files"]) / 1e6
     with subprocess.Popen(_plainly(script, THREAD_COUNTS[-1]), stdout=subprocess.PIPE) as loop:
         try:
             assert loop.stdout is not None

@@ -2,6 +2,7 @@
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/input_file.hpp"
+#include "runtime/core/storage/checkpoint.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/platform/network/file_transfer.hpp"
 
@@ -19,6 +20,7 @@ file_catalogue::file_catalogue(const run_plan& plan) : run_directory_{plan.direc
       for (const auto& [name, set] : torch->data)
         for (const std::string& file : {set.inputs, set.targets, set.file}) publish(file, false);
       publish(torch->task.init_from, false);
+      for (const path& part : parts_beside(real_file_system(), torch->task.init_from)) publish(part, false);
       for (const std::string& file : torch->task.files) publish(file, true);
     } else {
       for (const std::string& file : config.script().files) publish(file, true);

@@ -37,7 +37,22 @@ bool count_up(shape& index, const shape& sizes) {
   return false;
 }
 
+std::vector<std::vector<std::string>> parts_by_rank(const safetensors_reader& file) {
+  const auto listed = file.index().metadata.find(parts_key);
+  if (listed == file.index().metadata.end() || !file.index().metadata.contains(checkpoint_format.key)) return {};
+  return json_as<std::vector<std::vector<std::string>>>(json::parse(listed->second));
+}
+
 }  // namespace
+
+std::vector<path> parts_beside(file_system& files, const path& file) try {
+  std::vector<path> parts;
+  for (const std::vector<std::string>& hashes : parts_by_rank({files, file}))
+    for (const std::string& hash : hashes) parts.push_back(file.parent_path() / layout::part_name(hash));
+  return parts;
+} catch (const damaged_file&) {
+  return {};
+}
 
 checkpoint_reader open_checkpoint(file_system& files, const path& folder, step_number step, const checkpoint_use& use) {
   checkpoint_reader checkpoint{files, folder / layout::checkpoint_name(step), use};
@@ -58,7 +73,7 @@ checkpoint_reader::checkpoint_reader(file_system& files, const path& own_file, c
 }
 
 void checkpoint_reader::open_parts(file_system& files, const checkpoint_use& use) {
-  const auto by_rank = json_as<std::vector<std::vector<std::string>>>(json::parse(index().metadata.at(parts_key)));
+  const auto by_rank = parts_by_rank(*this);
   const std::size_t own = static_cast<std::size_t>(use.rank) % by_rank.size();
   std::set<std::string> listed;
   std::set<std::string> needed;

@@ -72,6 +72,9 @@ private:
   std::map<std::string, stored_tensor> tensors_;
 };
 
+/// The parts that lie beside this file, if it is a checkpoint that has some. Nothing is verified.
+std::vector<path> parts_beside(file_system& files, const path& file);
+
 /// The checkpoint of this step, among a trial's.
 checkpoint_reader open_checkpoint(file_system& files, const path& folder, step_number step,
                                   const checkpoint_use& use = {});

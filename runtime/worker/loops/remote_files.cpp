@@ -1,6 +1,7 @@
 #include "runtime/worker/loops/remote_files.hpp"
 
 #include "runtime/core/base/errors.hpp"
+#include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
@@ -92,6 +93,11 @@ void remote_files::point_at_mirror(torch_config& config, const job_id& job, cons
       if (published == *name || published.starts_with(*name + "/")) fetch(entry, mirror_of(published));
     *name = mirror_of(*name);
   }
+  // First weights may be a checkpoint with parts.
+  for (const auto& [published, entry] : manifest.files)
+    if (job.trains() && mirror_of(published).parent_path() == path{config.task.init_from}.parent_path() &&
+        matches_pattern(layout::part_name("*"), path{published}.filename()))
+      fetch(entry, mirror_of(published));
   for (std::string* name : code_of(config))
     if (!name->empty()) *name = mirror_of(*name);
 }

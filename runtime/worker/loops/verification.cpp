@@ -186,10 +186,11 @@ private:
     }
     const std::string changed = fmt::format("these have changed in the loop, and are not in {}: {}\n",
                                             is_script ? "`state`" : "the module", joined(names));
+    const char* as_one = setup_.config.train.replicas > 1 ? "note: it was run as one replica\n" : "";
     if (faults_.empty())
-      return {true, fmt::format("exact: {} agree after a rollback and after a restart{}\n{}", counted(last_, "step"),
+      return {true, fmt::format("exact: {} agree after a rollback and after a restart{}\n{}{}", counted(last_, "step"),
                                 setup_.config.scorers.empty() ? "" : ", and so do the results",
-                                names.empty() ? "" : "note: " + changed)};
+                                names.empty() ? "" : "note: " + changed, as_one)};
     const std::string unexplained =
         fmt::format("no {} explains it; look for {}the clock, files, threads, and generators inside libraries\n",
                     is_script ? "variable of the script" : "global variable",

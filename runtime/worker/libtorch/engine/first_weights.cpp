@@ -77,7 +77,6 @@ std::vector<std::string> load_first_weights(const path& source, task& model) try
   stored_tensors weights{(files.size() == 1 ? files.front() : source).string()};
   std::deque<safetensors_reader> readers;
   std::vector<std::string> warnings;
-  bool is_checkpoint = false;
   for (const path& file : files) {
     if (is_from_torch_save(file)) {
       const unpickled found = unpickle(file, model);
@@ -88,11 +87,15 @@ std::vector<std::string> load_first_weights(const path& source, task& model) try
       continue;
     }
     const safetensors_reader& reader = readers.emplace_back(real_file_system(), file);
-    is_checkpoint = reader.verify_as(checkpoint_format);
-    if (!is_checkpoint) reader.verify_as(exported_weights_format);
+    if (reader.index().metadata.contains(checkpoint_format.key)) {
+      const checkpoint_reader checkpoint{real_file_system(), file};
+      load_weights(model, tensors_in(checkpoint).behind(model_prefix));
+      return warnings;
+    }
+    reader.verify_as(exported_weights_format);
     weights.add(reader);
   }
-  load_weights(model, is_checkpoint ? weights.behind(model_prefix) : weights);
+  load_weights(model, weights);
   return warnings;
 } catch (const damaged_file& error) {
   throw input_error{

@@ -32,6 +32,17 @@ row_list share_of(row_list rows, const trial_config& config, int rank) {
   return rows.subspan(first, std::min(each, rows.size() - first));
 }
 
+/// As a checkpoint names them.
+std::vector<std::string> frozen_names(task& model, const optimizer& updates) {
+  std::set<const void*> trained;
+  for (const at::Tensor& weight : updates.weights())
+    if (weight.requires_grad()) trained.insert(weight.unsafeGetTensorImpl());
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : model.parameters())
+    if (!trained.contains(tensor.unsafeGetTensorImpl())) names.push_back(std::string{model_prefix} + name);
+  return names;
+}
+
 /// 1 if any gradient is not finite, and 0 otherwise, without waiting for the device.
 at::Tensor overflow_flag(const tensor_list& gradients, at::Device device) {
   const auto options = at::TensorOptions{device}.dtype(at::kFloat);
@@ -247,6 +258,7 @@ void torch_training::capture(snapshot& into) {
   copier_.copy(state.tensors, into);
   // A user's task may write to its state anywhere. Ours do so only in the update.
   if (!setup_.config.torch().task.built_in()) copier_.hold_writes_back();
+  into.frozen = {frozen_names(*task_, optimizer_)};
   into.own.index.metadata[schema_key] = schema_text_;
   if (!state.description.empty()) into.own.index.metadata[model_state_key] = state.description;
   if (replicas_ && module_ != nullptr) warn_of_unshared_state(state_of(*task_));

@@ -63,3 +63,26 @@ def test_a_frozen_base_is_stored_once_and_sent_to_a_node_once_until_it_changes(s
     assert len(parts(folder)) == len(stored) + 1
     assert run.events("eval_done", step=11)[0]["metrics"]["corner"] == 7
     assert len(run.modules()["model"]) == 48 * 4
+
+
+MODULE = """
+class Net(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(8, 600), nn.Linear(600, 600), nn.Linear(600, 3))
+        self[:2].requires_grad_(False)
+"""
+
+
+def test_the_frozen_base_of_a_module_is_stored_once_and_its_checkpoint_starts_another_run_on_a_node(project):
+    sets = ["task.loss=cross_entropy", "train.max_steps=10", "checkpoint={every_steps=1, keep='all'}"]
+    first = project.python_task(MODULE, *sets)
+    first.finish()
+    folder = first.directory / "trials/0/checkpoints"
+    assert len(list(folder.glob("step-*"))) == 11
+    assert sum(file.stat().st_size for file in folder.iterdir()) < 1.25 * len(first.weights())
+
+    start = f"task.init_from='{folder}/step-00000010.safetensors'"
+    second = project.python_task(MODULE, *sets, start, "seed=1", "optimizer={name='sgd', learning_rate=0}")
+    project.node(second.start("--listen=127.0.0.1:0", "--slots=0"), "far")
+    second.wait()
+    assert second.weights() == first.weights()
