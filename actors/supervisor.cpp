@@ -16,7 +16,6 @@ public:
       : self_{self},
         services_{std::move(services)},
         scheduler_{std::move(scheduler)},
-        stopper_{stopper_for(self->system(), plan.config, state)},
         control_{std::move(plan), std::move(state), now()} {
     act();
   }
@@ -55,12 +54,6 @@ private:
     replica_placement place;
   };
 
-  static early_stopper_actor stopper_for(caf::actor_system& system, const trial_config& config,
-                                         const trial_state& state) {
-    if (!config.early_stop || !config.objective) return {};
-    return spawn_early_stopper(system, {*config.objective, *config.early_stop}, state.results);
-  }
-
   instant now() const { return self_->clock().now(); }
 
   /// Nobody hears of a decision before it, and every decision before it, is in the journal.
@@ -88,6 +81,12 @@ private:
 
   void deliver(const hire_worker& request) { self_->send(services_.pool, request, as<employer_actor>(self_)); }
   void deliver(const release_worker& request) { self_->send(services_.pool, request); }
+  void deliver(const restart_judging& order) {
+    const trial_config& config = control_.config();
+    stopper_ =
+        spawn_early_stopper(self_->system(), {config.objective.value(), config.early_stop.value()}, order.results);
+  }
+
   void deliver(const judge_result& request) { self_->send(stopper_, request, as<verdict_listener_actor>(self_)); }
   void deliver(const judge_rung& request) { self_->send(scheduler_, request, as<rung_listener_actor>(self_)); }
   void deliver(const abort_run& request) { self_->send(scheduler_, request); }

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/coordinator/control/parent_history.hpp"
+
 namespace troupe {
 
 struct config_arguments {
@@ -23,6 +25,7 @@ struct run_arguments {
   bool trust_network = false;
   std::optional<int> dashboard_port;
   bool verbose = false;
+  std::optional<fork_request> fork;
 };
 
 struct node_arguments {

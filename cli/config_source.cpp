@@ -34,11 +34,16 @@ void add_script_arguments(config_document& document, const std::vector<std::stri
 }  // namespace
 
 run_config load_config(const config_arguments& arguments, const std::optional<json>& previous) {
-  config_document document = document_for(arguments);
+  return load_config(document_for(arguments), arguments, previous);
+}
+
+run_config load_config(config_document document, const config_arguments& arguments,
+                       const std::optional<json>& previous) {
   for (const std::string& assignment : arguments.assignments) document.assign(assignment);
   add_script_arguments(document, arguments.script_arguments);
   run_config config{std::move(document), {.cores = available_cores(), .previous = previous ? &*previous : nullptr}};
-  if (config.first().engine() == engine_kind::libtorch) require_libtorch(arguments.file);
+  if (config.first().engine() == engine_kind::libtorch)
+    require_libtorch(arguments.file.empty() ? "this run" : arguments.file);
   return config;
 }
 

@@ -8,6 +8,9 @@ namespace troupe {
 /// The config file, or what a bare script is short for, with `--set` and the script's arguments applied. `previous` is
 /// the stored config of a run that is being continued.
 run_config load_config(const config_arguments& arguments, const std::optional<json>& previous);
+/// From `document`, in place of the file that the arguments would name.
+run_config load_config(config_document document, const config_arguments& arguments,
+                       const std::optional<json>& previous);
 
 /// What the run directory is called unless the user says.
 std::string run_name(const config_arguments& arguments);

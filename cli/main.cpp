@@ -23,17 +23,37 @@ constexpr const char* examples = R"(Examples:
 
 Exit status: 0 finished, 1 failed or diverged, 2 bad usage, config or data, 130 and 143 interrupted and saved.)";
 
-void add_config_options(CLI::App& command, config_arguments& config) {
-  command.add_option("CONFIG", config.file, "A TOML config, or a Python script, whose own arguments go after --");
-  command.add_option("-m", config.module, "Run a module, as `python -m` does")->type_name("MODULE");
+void add_set_option(CLI::App& command, config_arguments& config) {
   command.add_option("--set", config.assignments, "Override a key of the config")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
 }
 
+void add_config_options(CLI::App& command, config_arguments& config) {
+  command.add_option("CONFIG", config.file, "A TOML config, or a Python script, whose own arguments go after --");
+  command.add_option("-m", config.module, "Run a module, as `python -m` does")->type_name("MODULE");
+  add_set_option(command, config);
+}
+
+void add_run_options(CLI::App& command, run_arguments& run) {
+  command.add_option("--slots", run.slots, "Trainers to run at a time on this machine [the GPUs, or the cores]")
+      ->check(CLI::Range(0, 4096));
+  command.add_option("--listen", run.listen, "Take nodes at this address, and write DIR/join.toml")
+      ->type_name("HOST:PORT");
+  command.add_flag("--trust-network", run.trust_network, "Let replicas span nodes; their gradients are not encrypted");
+  command.add_option("--jobs", run.jobs, "Only these jobs, e.g. trainer,evaler.test")
+      ->type_name("LIST")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command.add_option("--dashboard", run.dashboard_port, "Serve the live page on this loopback port; 0 picks one")
+      ->type_name("PORT")
+      ->check(CLI::Range(0, 65535));
+  command.add_flag("--verbose", run.verbose, "Show what the trainer prints");
+}
+
 /// Takes what follows `--` off the command line, so that a script gets it as it was typed.
 std::vector<std::string> take_script_arguments(int& count, char** arguments) {
-  if (count < 4 || !matches_any(arguments[1], {"run", "check", "verify"})) return {};
+  if (count < 4 || !matches_any(arguments[1], {"run", "fork", "check", "verify"})) return {};
   char** const end = arguments + count;
   char** const mark = std::find(arguments + 3, end, std::string_view{"--"});
   // `troupe run --dir DIR -- CONFIG` has none.
@@ -73,23 +93,23 @@ int dispatch(int count, char** arguments) {
   CLI::App* run_app = app.add_subcommand("run", "Start a run, or continue the one in DIR");
   add_config_options(*run_app, run.config);
   run_app->add_option("--dir", run.directory, "The run directory [runs/<config name>]")->type_name("DIR");
-  run_app->add_option("--slots", run.slots, "Trainers to run at a time on this machine [the GPUs, or the cores]")
-      ->check(CLI::Range(0, 4096));
-  run_app->add_option("--listen", run.listen, "Take nodes at this address, and write DIR/join.toml")
-      ->type_name("HOST:PORT");
-  run_app->add_flag("--trust-network", run.trust_network, "Let replicas span nodes; their gradients are not encrypted");
-  run_app->add_option("--jobs", run.jobs, "Only these jobs, e.g. trainer,evaler.test")
-      ->type_name("LIST")
-      ->delimiter(',')
-      ->allow_extra_args(false);
-  run_app->add_option("--dashboard", run.dashboard_port, "Serve the live page on this loopback port; 0 picks one")
-      ->type_name("PORT")
-      ->check(CLI::Range(0, 65535));
-  run_app->add_flag("--verbose", run.verbose, "Show what the trainer prints");
+  add_run_options(*run_app, run);
   run_app->footer(
       "Examples:\n  troupe run train.py -- --lr 0.1\n  troupe run net.toml\n  troupe run net.toml --set "
       "train.max_steps=20000\n  troupe run net.toml "
       "--jobs trainer");
+
+  fork_request fork;
+  CLI::App* fork_app = app.add_subcommand("fork", "Start a new run from a checkpoint of another");
+  fork_app->add_option("RUN", fork.parent, "The run to start from, which is only read")->required();
+  fork_app->add_option("--step", fork.step, "A kept checkpoint's step, best or last")->capture_default_str();
+  fork_app->add_option("--trial", fork.trial, "Of a sweep [its best]");
+  fork_app->add_option("--dir", run.directory, "The new run's directory")->type_name("NEW")->required();
+  add_set_option(*fork_app, run.config);
+  add_run_options(*fork_app, run);
+  fork_app->footer(
+      "Examples:\n  troupe fork runs/train --step best --dir runs/gentler -- --lr 0.001\n"
+      "  troupe fork runs/net --step 4000 --dir runs/longer --set train.max_steps=20000");
 
   CLI::App* check_app =
       app.add_subcommand("check", "Validate a config, its data and its task, and say what a run would do");
@@ -157,7 +177,8 @@ int dispatch(int count, char** arguments) {
   if (predict_app->parsed()) require_libtorch("`troupe predict`");
   if (version || predict_app->parsed()) hand_to_worker(arguments);
   if (verify_app->parsed()) return verify_command(run.config, steps);
-  if (run_app->parsed()) return run_command(run);
+  if (fork_app->parsed()) run.fork = fork;
+  if (run_app->parsed() || fork_app->parsed()) return run_command(run);
   if (check_app->parsed()) return check_command(run.config);
   if (status_app->parsed()) return status_command(run.directory, as_json);
   if (dashboard_app->parsed()) return dashboard_command(run.directory, port);

@@ -3,8 +3,11 @@
 #include "cli/coordinator.hpp"
 #include "cli/exit_status.hpp"
 #include "runtime/coordinator/control/code_snapshot.hpp"
+#include "runtime/coordinator/control/export_repair.hpp"
 #include "runtime/coordinator/control/hook_runner.hpp"
 #include "runtime/coordinator/control/run_cleanup.hpp"
+#include "runtime/coordinator/control/run_fork.hpp"
+#include "runtime/core/base/anchor.hpp"
 #include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
@@ -17,8 +20,6 @@
 #include "runtime/views/report/summary.hpp"
 #include "runtime/views/report/tensorboard.hpp"
 #include "runtime/views/report/terminal_view.hpp"
-#include "runtime/core/base/anchor.hpp"
-#include "runtime/coordinator/control/export_repair.hpp"
 
 namespace troupe {
 namespace {
@@ -78,7 +79,8 @@ run_finished run_in_view(coordinator& host, const std::shared_ptr<const run_plan
   tensorboard_view& tensorboard = views.tensorboard;
   tensorboard.show();
   terminal_view terminal{views.overview, opened.opening};
-  hook_runner hooks{plan->config.first().hooks, host.processes(), anchored(plan->directory / layout::hook_log), print_warning};
+  hook_runner hooks{plan->config.first().hooks, host.processes(), anchored(plan->directory / layout::hook_log),
+                    print_warning};
   for (const event& fact : opened.opening) hooks.on(fact);
   run_finished result = host.run(plan, std::move(opened), [&](const event& fact) {
     if (views.logs) views.logs->on(fact);
@@ -144,8 +146,11 @@ int run_with(coordinator& host, const run_arguments& arguments) {
   // A new directory is made only once the config and the data have passed.
   if (stored) take_lock();
 
-  const auto plan =
-      std::make_shared<run_plan>(run_plan{.config = load_config(arguments.config, stored), .directory = directory});
+  std::optional<run_fork> fork;
+  if (arguments.fork) fork.emplace(files, *arguments.fork, directory);
+  const auto plan = std::make_shared<run_plan>(run_plan{
+      .config = fork ? load_config(fork->config(), arguments.config, stored) : load_config(arguments.config, stored),
+      .directory = directory});
   plan->slots = arguments.slots.value_or(default_slots(plan->config));
 
   plan->listens = !arguments.listen.empty();
@@ -159,10 +164,13 @@ int run_with(coordinator& host, const run_arguments& arguments) {
   pin_code(*plan, code);
   if (!plan->listens)
     for (trial_id id = 0; id < plan->config.trials_checked(); ++id) check_fits_here(*plan, plan->config.trial(id));
+  if (fork) fork->check(*plan);
   const std::string headline = plan_headline(*plan);
   take_lock();
   // A task may change its worker's working directory.
   plan->directory = std::filesystem::absolute(directory);
+  if (fork) fork->install(plan->directory);
+  plan->fork = fork_origin_in(files, plan->directory);
 
   run_views views{{.directory = directory}, tensorboard_view{plan->directory}};
   export_repair repair;
@@ -171,6 +179,7 @@ int run_with(coordinator& host, const run_arguments& arguments) {
     views.tensorboard.recall(fact);
     repair.recall(fact);
   });
+  if (opened.state.fork) plan->fork = std::make_shared<const events::forked>(*opened.state.fork);
   mend_exports(repair, *plan, opened.state);
   if (!opened.store) {
     print_line(

@@ -107,6 +107,7 @@ struct file_text {
 struct commit {
   std::vector<std::string> directories;
   std::vector<file_text> files;
+  std::vector<file_move> copies;
   std::vector<file_move> moves;
   std::vector<event> events;
   std::vector<std::string> removals;

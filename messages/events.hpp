@@ -152,6 +152,10 @@ struct rolled_back {
   batch_number next_batch = 0;
   std::string reason;
   std::optional<std::int64_t> log_bytes;  // As in `job_lost`.
+  std::int64_t depth = 1;                 // It grows while the trial goes bad before it has passed the last bad step.
+  step_number floor = 0;                  // No later rollback goes back past this step.
+  double rate_scale = 1;                  // What every learning rate is multiplied by from here on.
+  bool voids = false;                     // It goes back past scheduled checkpoints, which are void with their results.
 };
 
 /// A bad step with no rollback left. The trial diverges, unless an earlier checkpoint stops it first.
@@ -209,6 +213,22 @@ struct run_ended {
   bool misuse = false;
 };
 
+/// Every trial of this run starts from a checkpoint of another run, its parent, which need not exist any more.
+struct forked {
+  int format = 1;
+  std::string parent;
+  trial_id parent_trial = 0;
+  step_number step = 0;
+  std::vector<checkpoint_file> files;
+  double rate_scale = 1;
+  // These two are taken over only by a fork that changes no more than continuing the parent could.
+  std::vector<rolled_back> rollbacks;
+  std::optional<score> patience_from;  // The result that an early stop counts from.
+  // The parent's, up to `step`. Long ones are thinned.
+  std::vector<progress> curve;
+  std::vector<eval_done> results;
+};
+
 /// An event that a later release wrote.
 struct unknown {};
 
@@ -223,7 +243,8 @@ using event_body =
                  events::checkpoint_skipped, events::eval_started, events::eval_done, events::decode_done,
                  events::rolled_back, events::halted, events::rung_judged, events::discarded, events::exported,
                  events::export_removed, events::node_joined, events::node_lost, events::trial_ended, events::run_ended,
-                 events::training_ended, events::job_warned, events::replay_differs, events::script_finished>;
+                 events::training_ended, events::job_warned, events::replay_differs, events::script_finished,
+                 events::forked>;
 
 struct event {
   event_body body;

@@ -16,6 +16,7 @@ struct training_start {
   jump_map jumps;
   std::vector<step_number> scheduled;  // Scheduled checkpoints from there on, which stay so under any later schedule.
   step_number careful_through = 0;  // The last attempt failed here, perhaps from a bad step that it had yet to notice.
+  rate_scales rates;
 };
 
 /// Where a process of a job stands.
@@ -36,6 +37,7 @@ struct script_context {
   std::string code_root;  // A source file below this is read from the same place below `code_copy`.
   std::string code_copy;
   std::map<std::string, std::string> opened;  // As inspection found them.
+  std::optional<step_number> fork_step;  // Of the parent's checkpoint, in which the script's own values take effect.
 };
 
 struct start_job {
@@ -196,7 +198,8 @@ struct loss_out_of_bounds {
   step_number step = 0;
   batch_number next_batch = 0;
   std::string reason;
-  bool needs_restart = false;  // This process cannot go back.
+  bool needs_restart = false;             // This process cannot go back.
+  std::optional<step_number> spike_from;  // The first of the high losses that end with this step.
 };
 
 struct eval_started {
@@ -277,6 +280,7 @@ struct task_inspected {
   std::string platform;
   std::vector<std::string> notes;
   std::optional<script_facts> script;
+  std::map<std::string, std::vector<std::int64_t>> shapes;  // Of a checkpoint's tensors, unless those are very many.
 };
 
 }  // namespace troupe

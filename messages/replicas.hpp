@@ -47,6 +47,7 @@ struct replica_order {
   replica_task task = replica_task::train;
   step_number step = 0;  // To train until, or of the checkpoint.
   std::optional<batch_number> skip_to;
+  double rate_scale = 1;
   job_id scorer;
   std::optional<finish_training> finish;
 };

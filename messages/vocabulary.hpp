@@ -22,6 +22,8 @@ using metric_map = std::map<std::string, double>;
 
 /// For each checkpoint that was rolled back to, the batch at which training goes on from it.
 using jump_map = std::map<step_number, batch_number>;
+/// After each of these steps, every learning rate is multiplied by that much, until the next.
+using rate_scales = std::map<step_number, double>;
 
 /// The coordinator's own machine.
 inline constexpr const char* local_node = "local";
@@ -75,7 +77,8 @@ struct script_facts {
   std::map<std::string, std::string> state;   // Each entry's kind and shapes.
   std::map<std::string, std::string> opened;  // The small text files that it has read, to their hashes.
   bool exact = true;
-  std::int64_t replicas = 1;  // How many it was run as. The length of its data may depend on that.
+  std::int64_t replicas = 1;            // How many it was run as. The length of its data may depend on that.
+  std::map<std::string, double> rates;  // Each learning rate in `state`, before the first step.
 };
 
 /// A file in a trial's checkpoints/.

@@ -104,7 +104,7 @@ class Job(End):
 
     def run(self, until, next_batch=None, expected="steps", **fields):
         assert self.ready["type"] == "ready", self.ready["text"]
-        usual = {"alarm_above": "inf", "careful": False}
+        usual = {"alarm_above": "inf", "careful": False, "rate_scale": 1}
         return self.ask("run", expected, until=until, next_batch=next_batch, **usual | fields)
 
     def capture(self, numbers=itertools.count()):  # noqa: B008
@@ -161,6 +161,7 @@ class Project:
         start |= {"dir": str(self.folder / "own"), "file": str(self.source / "train.py"), "module": "", "args": []}
         start |= {"directory": str(self.source), "seed": 7, "threads": 1, "deterministic": True, "inline": []}
         start |= {"replicas": 1, "store": None}
+        start |= {"fork_step": None}
         start |= {"code_root": "", "code_copy": "", "max_steps": None, "max_epochs": None, "checkpoint_every": None}
         self.job = Job(self.server, self.folder, env or {}, start | changes)
         return self.job

@@ -164,6 +164,7 @@ class Supervised:
             export_bytes=sum(sizes[name] for names in saved.exports.values() for name in names.values()),
             imported=imported,
             opened=opened,
+            rates=training.first_values.rates(),
             platform=_kernels.describe_platform(),
         )
         return training
@@ -171,6 +172,7 @@ class Supervised:
     def _run(self, training: Training, command: Frame) -> Iterator[tuple[Step, Any]]:
         training.logbook.alarm_above = float("inf" if command["alarm_above"] is None else command["alarm_above"])
         training.logbook.is_careful = command["careful"]
+        training.rate_scale.set(command["rate_scale"])
         is_first = not training.checks.has_seen_step
         if self._replicas:
             self._replicas.start_sampling()
@@ -215,7 +217,7 @@ class Supervised:
 
     def _restore(self, training: Training, path: str, is_resumed: bool) -> None:
         with self._checkpoint(path) as files:
-            training.restore(files.tree, files, is_resumed)
+            training.restore(files.tree, files, is_resumed, self._start["fork_step"])
 
     def _score(self, training: Training, job: str, path: str) -> None:
         if job not in training.scorers:

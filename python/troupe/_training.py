@@ -13,11 +13,13 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from . import _ddp, _kernels, _seeds
 from ._checks import Checks
 from ._feed import END, Feed
+from ._first_values import FirstValues
 from ._host import PAUSE, STEP, Host
 from ._job import job
 from ._limits import Limits, Request
 from ._logbook import Logbook
 from ._misuse import Misuse, in_child_process, refuse
+from ._rates import RateScale
 from ._replicas import Replicas
 from ._rescaling import rescaled
 from ._scorers import Scorer
@@ -46,6 +48,8 @@ class Training:
         self.feed = Feed(request.data, seed, job.rank, host)
         self.limits = Limits(request, self.feed.length)
         self.state = State(request.state, request.data)
+        self.first_values = FirstValues(request.state, request.data)
+        self.rate_scale = RateScale()
         self.logbook = Logbook(os.environ.get("TROUPE_LATE_LOSSES") == "1")
         # The last step that was made, and its epoch.
         self.number = self.epoch = 0
@@ -136,7 +140,7 @@ class Training:
             "next_batches": next_batches,
             "logged": {"loss": [None] * len(next_batches), **logged},
             "epoch": self.epoch,
-            "learning_rate": None if rate is None else float(rate),
+            "learning_rate": None if rate is None else float(rate) * self.rate_scale.scale,
             "last": is_last,
             "ends_epoch": self._has_ended_epoch,
             "non_finite": non_finite,
@@ -155,13 +159,19 @@ class Training:
             "replicas": self._count_replicas(),
             "gpu": _kernels.describe_gpu(),
         }
-        return self.state.save(position)
+        saved = self.state.save(position)
+        saved.tree["first_values"] = self.first_values.of_run
+        return saved
 
     def check_checkpoint(self) -> None:
         self.checks.at_checkpoint(self._has_updated)
 
-    def restore(self, tree: Any, source: TensorSource, is_resumed: bool) -> None:
+    def restore(self, tree: Any, source: TensorSource, is_resumed: bool, fork_step: int | None = None) -> None:
         position = self.state.restore(tree, source)
+        if position["number"] == fork_step:
+            self.first_values.take_effect(tree["first_values"], self._host.warn)
+        else:
+            self.first_values.keep_saved(tree["first_values"], self._host.warn)
         # After an inline scorer, only the state has moved.
         if not is_resumed and self.number > 0 and position["number"] == self.number:
             return
@@ -179,6 +189,7 @@ class Training:
 
     def stop_watching(self) -> None:
         self._hook.remove()
+        self.rate_scale.stop()
 
     def end(self) -> None:
         """Leaves the same for the code after the loop, whether or not this process has made any step."""
@@ -262,6 +273,8 @@ class Training:
 
     def _end_step(self, step: Step) -> None:
         logbook = self.logbook
+        if self.rate_scale.scale != 1:
+            self.rate_scale.after_step()
         if logbook.step_has_loss:
             self._has_loss = True
         elif self._has_updated and job.rank == 0:

@@ -92,7 +92,22 @@ private:
     if (one_in(3)) sets.emplace_back("decoder.test={}");
     draw_engine(open_ended, steps);
     if (one_in(4)) draw_earlier_config(sweep || open_ended ? steps : every * (1 + random_.below(4)), steps);
+    if (one_in(2)) draw_rescue();
     if (sweep) draw_sweep(open_ended ? "task.params.rate" : "optimizer.learning_rate");
+  }
+
+  void draw_rescue() {
+    std::vector<std::string>& sets = command_.sets;
+    rescues_ = true;
+    sets.push_back("recovery.max_trials=" + pick(1, 8));
+    if (one_in(2))
+      sets.insert(sets.end(), {"recovery.spike_factor=3", "recovery.spike_steps=" + pick(1, 4),
+                               "recovery.spike_window=" + pick(1, 6)});
+    if (one_in(2)) sets.push_back("recovery.skip_batches=" + pick(1, 4));
+    if (one_in(2)) sets.emplace_back("recovery.rate_factor=0.5");
+    if (!one_in(4)) sets.push_back("recovery.max_depth=" + pick(2, 4));
+    // A trial that ends lets go of the checkpoints that it had kept for a rollback.
+    std::erase_if(earlier_sets_, [](const std::string& set) { return set.starts_with("train.max_steps"); });
   }
 
   void draw_engine(bool open_ended, std::uint64_t steps) {
@@ -140,6 +155,7 @@ private:
   void draw_model() {
     const auto salt = static_cast<std::int64_t>(random_.next());
     const std::uint64_t rarity = one_in(2) ? 25 : 1000;
+    const bool spikes = rescues_;
     const auto strikes = [=](const step_plan& plan, std::int64_t kind) {
       return seed_for(salt, random_use::batch, {plan.first_batch, kind}) % rarity == 0;
     };
@@ -148,6 +164,9 @@ private:
     lines_.in_parts = one_in(3);
     lines_.loss = [=](const step_plan& plan, const job_setup& setup) {
       const bool is_struck = setup.crew.empty() || plan.first_batch % std::ssize(setup.crew) == setup.place.rank;
+      // Runs of high losses, with NaNs among them.
+      const std::uint64_t stretch = seed_for(salt, random_use::batch, {plan.first_batch / 4, -2}) % 12;
+      if (spikes && stretch < 2) return stretch == 0 && is_struck && plan.first_batch % 2 == 0 ? not_a_number : 10;
       return is_struck && strikes(plan, setup.attempt.trial) ? not_a_number : 0.1;
     };
     lines_.poisons = [=](const step_plan& plan) { return strikes(plan, -1) && plan.first_batch % 2 == 0; };
@@ -216,6 +235,7 @@ private:
   int replicas_ = 1;
   bool on_nodes_ = false;
   bool damages_ = false;
+  bool rescues_ = false;
   int nodes_ = 0;
   std::set<std::string> damaged_;
   memory_file_system troubled_disk_;

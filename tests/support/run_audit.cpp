@@ -27,7 +27,10 @@ public:
     if (const auto* e = fact.as<events::eval_done>()) add_result(e->job, e->step, e->metrics.at("loss"));
     if (const auto* e = fact.as<events::decode_done>()) add_result(e->job, e->step, e->metrics.at("loss"));
     if (const auto* e = fact.as<events::checkpoint_skipped>()) skipped_[e->job].insert(e->step);
-    if (const auto* e = fact.as<events::rolled_back>()) rollbacks_.push_back(*e);
+    if (const auto* e = fact.as<events::rolled_back>()) {
+      rollbacks_.push_back(*e);
+      if (e->voids) void_after(e->to_step);
+    }
     if (const auto* e = fact.as<events::discarded>()) discard(e->after_step);
     if (const auto* e = fact.as<events::job_started>(); e != nullptr && e->rank == 0) {
       expect(e->attempt > attempts_[e->job], "an attempt was reused");
@@ -63,7 +66,7 @@ public:
     expect(ended_->best == best_, "it ended with another best than its results give");
     note(fmt::format("{} at {}, best {}", name_of(ended_->outcome), ended_->step, best_ ? best_->step : -1));
     for (const events::rolled_back& e : rollbacks_)
-      note(fmt::format("rollback {} {} {}", e.from_step, e.to_step, e.next_batch));
+      note(fmt::format("rollback {} {} {} {}", e.from_step, e.to_step, e.next_batch, e.rate_scale));
   }
 
 private:
@@ -77,11 +80,18 @@ private:
   bool was_damaged(step_number step) const { return damaged_.contains(layout::checkpoint(id_, step)); }
 
   void discard(step_number last) {
+    void_after(last);
+    std::erase_if(rollbacks_, [&](const events::rolled_back& e) { return e.to_step >= last; });
+  }
+
+  void void_after(step_number last) {
     scheduled_.erase(scheduled_.upper_bound(last), scheduled_.end());
     on_disk_.erase(on_disk_.upper_bound(last), on_disk_.end());
     for (auto& [job, results] : results_) results.erase(results.upper_bound(last), results.end());
     for (auto& [job, skipped] : skipped_) skipped.erase(skipped.lower_bound(last), skipped.end());
-    std::erase_if(rollbacks_, [&](const events::rolled_back& e) { return e.from_step > last; });
+    best_.reset();
+    for (const auto& [step, value] : results_[config_.objective.value().job])
+      if (!best_ || value < best_->value) best_ = {step, value};
   }
 
   void expect(bool holds, const std::string& fault) const {

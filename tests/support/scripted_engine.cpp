@@ -73,8 +73,8 @@ protected:
     outcomes_.push_back(plan.outcome(lines.loss(plan, setup), 1, true));
     weights_.history = seed_for(static_cast<std::int64_t>(weights_.history), random_use::weights,
                                 {plan.first_batch, plan.batches, std::bit_cast<std::int64_t>(plan.learning_rate)});
-    weights_.shard = seed_for(static_cast<std::int64_t>(weights_.shard), random_use::weights,
-                              {plan.first_batch, setup.place.rank});
+    weights_.shard =
+        seed_for(static_cast<std::int64_t>(weights_.shard), random_use::weights, {plan.first_batch, setup.place.rank});
     if (plan.step % 8 == 0) weights_.slow = weights_.history;
     // Of a script's replicas, one alone is struck.
     const bool is_struck = setup.crew.empty() || plan.first_batch / 2 % std::ssize(setup.crew) == setup.place.rank;
@@ -96,6 +96,7 @@ public:
 
   std::optional<step_number> last_step() const override { return planner_.last_step(); }
   void skip_to(batch_number next_batch) override { planner_.skip_to(next_batch); }
+  void scale_rates(double scale) override { planner_.scale_rates(scale); }
 
   step_result step(step_number /*until*/) override {
     if (planner_.ended()) return data_ended{};
@@ -117,6 +118,7 @@ public:
 
   std::optional<step_number> last_step() const override { return std::nullopt; }
   void skip_to(batch_number next_batch) override { at_.next_batch = next_batch; }
+  void scale_rates(double scale) override { rate_scale_ = scale; }
   bool can_restore() const override { return !lines.lags; }
   std::unique_ptr<scoring_model> inline_scorer(const job_id& job) override;
   /// Scripted replicas have no way to tell each other, so they all go on to the end of their range.
@@ -131,7 +133,7 @@ public:
       return under_way{};
     }
     if (ended()) return data_ended{};
-    const auto rate = static_cast<double>(hash_of(joined(setup.config.script().arguments)));
+    const double rate = rate_scale_ * static_cast<double>(hash_of(joined(setup.config.script().arguments)));
     do {
       make({at_.step + 1, 1, at_.next_batch, 1, rate});
       at_ = {at_.step + 1, at_.next_batch + 1};
@@ -146,6 +148,7 @@ private:
   void go_to(const training_position& position) override { at_ = {position.step, position.next_batch}; }
 
   stepped at_;
+  double rate_scale_ = 1;
   bool asked_ = false;
   bool paused_ = false;
 };

@@ -77,25 +77,23 @@ void check_not_shortened(const run_plan& plan, const run_state& state, const cha
 }
 
 void compare_scripts(const script_facts& before, const script_facts& now, const run_plan& plan) {
-  const auto refuse = [&](const std::string& what) {
-    throw input_error{plan.config.document().origin({"task"}), what, new_run_fix};
-  };
-  const auto shown = [](const std::optional<std::int64_t>& number) {
-    return number ? std::to_string(*number) : "unknown";
-  };
+  compare_states(before, now, plan, new_run_fix);
   const bool comparable = before.replicas == now.replicas;
-  if (comparable && before.data_length != now.data_length)
-    refuse(fmt::format("the length of the loop's data was {} when this run started, and is now {}",
-                       shown(before.data_length), shown(now.data_length)));
-  if (keys_of(before.state) != keys_of(now.state))
-    refuse(fmt::format("`state` held {} when this run started, and now holds {}", joined(keys_of(before.state)),
-                       joined(keys_of(now.state))));
-  for (const auto& [name, description] : now.state)
-    if (before.state.at(name) != description)
-      refuse(fmt::format("{} in `state` has other tensors or shapes than when this run started", quoted_value(name)));
+  for (const auto& [name, rate] : now.rates)
+    if (comparable && before.rates.contains(name) && before.rates.at(name) != rate)
+      throw input_error{
+          plan.config.document().origin({"task"}),
+          fmt::format("the learning rate {} was {} when this run started, and is now {}; the checkpoint's "
+                      "would take its place",
+                      name, before.rates.at(name), rate),
+          fmt::format("change it back to continue, or go on at the new rate with `troupe fork {} --step "
+                      "last --dir NEW`",
+                      plan.directory.string())};
   if (comparable && before.last_step && now.last_step && *now.last_step < *before.last_step)
-    refuse(fmt::format("the loop had {} when this run started, and now has {}, which would shorten the run",
-                       counted(*before.last_step, "step"), *now.last_step));
+    throw input_error{plan.config.document().origin({"task"}),
+                      fmt::format("the loop had {} when this run started, and now has {}, which would shorten the run",
+                                  counted(*before.last_step, "step"), *now.last_step),
+                      new_run_fix};
 }
 
 std::vector<std::string> compare_starts(const events::run_started& before, const events::run_started& now,
@@ -127,13 +125,33 @@ std::vector<std::string> compare_starts(const events::run_started& before, const
   const auto count = [](const json_text& value) { return value.text == "null" ? "1" : value.text; };
   for (const events::config_changed& change : changes)
     if (change.key == "train.replicas" && count(change.old) != count(change.new_))
-      warnings.push_back(fmt::format("train.replicas was {} and is now {}, so the weights will not have the bytes of an "
-                                     "undisturbed run's",
-                                     count(change.old), count(change.new_)));
+      warnings.push_back(
+          fmt::format("train.replicas was {} and is now {}, so the weights will not have the bytes of an "
+                      "undisturbed run's",
+                      count(change.old), count(change.new_)));
   return warnings;
 }
 
 }  // namespace
+
+void compare_states(const script_facts& before, const script_facts& now, const run_plan& plan, const char* fix) {
+  const auto refuse = [&](const std::string& what) {
+    throw input_error{plan.config.document().origin({"task"}), what, fix};
+  };
+  const auto shown = [](const std::optional<std::int64_t>& number) {
+    return number ? std::to_string(*number) : "unknown";
+  };
+  const bool comparable = before.replicas == now.replicas;
+  if (comparable && before.data_length != now.data_length)
+    refuse(fmt::format("the length of the loop's data was {} when this run started, and is now {}",
+                       shown(before.data_length), shown(now.data_length)));
+  if (keys_of(before.state) != keys_of(now.state))
+    refuse(fmt::format("`state` held {} when this run started, and now holds {}", joined(keys_of(before.state)),
+                       joined(keys_of(now.state))));
+  for (const auto& [name, description] : now.state)
+    if (before.state.at(name) != description)
+      refuse(fmt::format("{} in `state` has other tensors or shapes than when this run started", quoted_value(name)));
+}
 
 std::optional<json> stored_config(file_system& files, const path& directory) {
   const journal_start journal = look_at_journal(files, directory / layout::journal);
@@ -147,6 +165,10 @@ std::optional<json> stored_config(file_system& files, const path& directory) {
   // A start that was cut short leaves a torn journal, and at most the config beside it.
   for (const std::string& name : files.list(directory)) {
     const bool ours = name == layout::journal || name == layout::config || name == partial_name(layout::config);
+    // A fork's first checkpoint is put in place before anything else.
+    if (name == partial_name(layout::fork) ||
+        (name == layout::fork && files.exists(directory / name / layout::fork_origin)))
+      continue;
     if (name != run_lock::file_name && name != "lost+found" && (!ours || journal != journal_start::torn))
       throw input_error{directory.string(), "this directory holds " + quoted_value(name) + ", and is not a troupe run",
                         "choose an empty or new directory with --dir"};
@@ -195,6 +217,7 @@ opened_run open_run(file_system& files, const run_plan& plan, const std::functio
                                 run.state.started->script->last_step != start.script->last_step;
   const bool longer = script_is_longer || touches(changes, {"train.max_steps", "train.max_epochs"});
   commit opening{.events = {{start}}};
+  if (plan.fork && !run.state.fork) opening.events.push_back({*plan.fork});
   for (const auto& [id, trial] : run.state.trials)
     if (may_go_on(trial, changes, retries, longer)) opening.events.push_back({events::trial_reopened{}, id});
   for (const events::config_changed& change : changes) opening.events.push_back({change});

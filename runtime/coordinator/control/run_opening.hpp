@@ -23,4 +23,7 @@ struct opened_run {
 /// the opening last, so that the journal is read once.
 opened_run open_run(file_system& files, const run_plan& plan, const std::function<void(const event&)>& recall = {});
 
+/// Throws `input_error`, with that fix, if a checkpoint of the script as it was would not fit it now.
+void compare_states(const script_facts& before, const script_facts& now, const run_plan& plan, const char* fix);
+
 }  // namespace troupe

@@ -72,6 +72,7 @@ std::vector<std::vector<trial_id>> trials_to_inspect(const run_config& config) {
 trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_started>& earlier) const {
   trial_plan plan{.id = id, .config = config.trial(id), .run_directory = directory};
   const task_inspected& found = inspected(plan.config);
+  plan.fork = fork;
   plan.data = found.data;
   plan.code_files = found.code_files;
   if (!script.code_copy.empty()) {
@@ -80,6 +81,7 @@ trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_starte
   }
   if (found.script) {
     plan.script.opened = found.script->opened;
+    if (fork) plan.script.fork_step = fork->step;
     plan.compares_replays = found.script->exact;
   }
   plan.start = {.params = {to_text(config.params(id))}, .last_step = last_step_of(*this, plan.config)};
@@ -87,8 +89,11 @@ trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_starte
 
   if (const auto& sweep = config.sweep()) {
     plan.timeout_secs = sweep->trial_timeout_secs;
+    const step_number first = fork ? fork->step : 0;
     if (sweep->asha)
-      plan.rungs = rungs_below(plan.start.last_step.value_or(static_cast<step_number>(step_count.high)), *sweep->asha);
+      plan.rungs =
+          rungs_below(plan.start.last_step.value_or(static_cast<step_number>(step_count.high)) - first, *sweep->asha);
+    for (step_number& rung : plan.rungs) rung += first;
     // A rollback may go to a rung's checkpoint, so the trial's config has to take the same ones when it is run alone.
     std::vector<step_number>& at_steps = plan.config.checkpoint.at_steps;
     at_steps.insert(at_steps.end(), plan.rungs.begin(), plan.rungs.end());

@@ -29,6 +29,7 @@ struct trial_plan {
   std::vector<std::string> code_files;
   script_context script;
   bool compares_replays = false;
+  std::shared_ptr<const events::forked> fork;
 };
 
 /// Trials with the same key load the same files and code, so one inspection serves them all.
@@ -51,6 +52,7 @@ struct run_plan {
   bool listens = false;
   bool replicas_may_span = false;
   script_context script;  // Its `code_copy` is relative to the run directory.
+  std::shared_ptr<const events::forked> fork;
 
   /// `earlier` is how the trial first started, whose derived values stay. Throws `input_error`.
   trial_plan trial(trial_id id, const std::optional<events::trial_started>& earlier = {}) const;

@@ -94,6 +94,8 @@ void trial_artifacts::remove_expired(bool may_continue, std::optional<step_numbe
   if (in_use) rule.needed.insert(*in_use);
   // A continued run judges this one again, and may stop at it.
   if (may_continue && !state().results.empty()) rule.needed.insert(state().results.back().step);
+  if (may_continue && ledger_.config().recovery.reaches_back())
+    spare_for_rollback(rule, state(), ledger_.config(), ledger_.rollbacks().floor());
   for (const step_number step : expired_checkpoints(state(), rule)) remove_checkpoint(state().checkpoint(step));
 }
 
@@ -119,6 +121,19 @@ std::vector<checkpoint_ref> trial_artifacts::void_after(step_number last) {
       if (job.decodes()) ledger_.files().removals.push_back(layout::decode(ledger_.plan().id, job, step));
   }
   return voided;
+}
+
+void trial_artifacts::remove_exports_after(step_number last) {
+  for (const auto& [name, step] : std::map{state().exports})
+    if (step > last) remove_export(name);
+}
+
+void trial_artifacts::copy_from_parent() {
+  const trial_plan& plan = ledger_.plan();
+  for (const checkpoint_file& file : plan.fork->files)
+    ledger_.files().copies.push_back({path{layout::fork} / file.name, layout::checkpoint_file(plan.id, file.name)});
+  ledger_.record(events::checkpoint_saved{plan.fork->step, checkpoint_kind::scheduled,
+                                          layout::checkpoint(plan.id, plan.fork->step), 0, plan.fork->files});
 }
 
 /// An earlier end's `final` is out of date, but with the checkpoints lost it may be the only copy of those weights.

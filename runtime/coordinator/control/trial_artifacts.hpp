@@ -28,9 +28,12 @@ public:
   void remove_checkpoint(const checkpoint_ref& checkpoint);
   /// Those of its files that no checkpoint has any more.
   void remove_unused_files(const checkpoint_ref& checkpoint);
-  /// Removes the decodes of the steps after `last`, and returns the checkpoints, which go once the stop is recorded.
+  /// Removes the decodes of the steps after `last`, and returns the checkpoints, which go once they are void.
   std::vector<checkpoint_ref> void_after(step_number last);
+  void remove_exports_after(step_number last);
   void remove_outdated_final();
+  /// Gives a fork's trial its first checkpoint.
+  void copy_from_parent();
 
 private:
   const trial_state& state() const { return ledger_.state(); }

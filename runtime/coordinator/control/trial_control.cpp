@@ -11,6 +11,8 @@ trial_control::trial_control(trial_plan plan, trial_state state, instant now)
       jobs_{scorers_.lives()} {
   jobs_.insert(jobs_.begin(), &trainer_.life());
   if (!ledger_.state().started) ledger_.record(ledger_.plan().start);
+  if (ledger_.plan().fork && ledger_.state().checkpoints.empty()) artifacts_.copy_from_parent();
+  verdict_.begin_judging();
   if (const auto limit = ledger_.plan().timeout_secs) timeout_at_ = now + from_seconds(*limit);
 }
 
@@ -59,11 +61,12 @@ decisions trial_control::decide(instant now) {
   watch_clocks(now);
   const bool winding_down = interrupted_ || timed_out_;
   if (!winding_down) verdict_.ask();
+  deep_.give_way(scorers_);
   carry_out_stop();
 
   // The trainer is hired first, and is told how far to go after the scorers have taken what they can.
-  const bool trains =
-      (trainer_.has_work() || scorers_.need_trainer()) && !winding_down && !verdict_.stopping_at() && !failure();
+  const bool trains = (trainer_.has_work() || scorers_.need_trainer()) && !winding_down && !verdict_.stopping_at() &&
+                      !deep_.pending() && !failure();
   if (trains) {
     wake_at(trainer_.keep_training(now));
   } else if (!winding_down && will_finish_script()) {
@@ -75,13 +78,20 @@ decisions trial_control::decide(instant now) {
   if (carry_out_stop()) return decide(now);
   if (winding_down) {
     scorers_.stop_all(now);
+  } else if (const std::optional<step_number> target = deep_.target()) {
+    scorers_.clear(*target, now);
   } else {
     wake_at(scorers_.steer(trains, now));
+  }
+  if (!winding_down && trainer_.life().is(job_life::phase::absent) && deep_.carry_out(scorers_)) {
+    // A scorer may have failed on nothing but the weights that are void now.
+    for (job_life* job : jobs_) job->forgive();
+    return decide(now);
   }
   trainer_.give_result();
   trainer_.permit(scorers_.least_room());
 
-  if (!interrupted_) artifacts_.steer_exports();
+  if (!interrupted_ && !deep_.target()) artifacts_.steer_exports();
   artifacts_.remove_expired(true, trainer_.checkpoint_in_use());
   for (const job_life* job : jobs_) wake_at(job->deadline());
   finish_if_idle();

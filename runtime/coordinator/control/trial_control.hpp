@@ -1,4 +1,4 @@
-// What a supervisor decides. Four classes over one ledger do the deciding, and this one puts them in order.
+// What a supervisor decides. Five classes over one ledger do the deciding, and this one puts them in order.
 //
 // A message only changes what is known. `decide` then compares what is with what should be. It does not matter how the
 // state came about, so continuing a run needs no code of its own.
@@ -48,6 +48,7 @@ public:
   /// Call after every message, and at `deadline`.
   decisions decide(instant now);
   std::optional<instant> deadline() const { return deadline_; }
+  const trial_config& config() const { return ledger_.config(); }
 
 private:
   job_life* find_job(const job_id& job);
@@ -72,7 +73,8 @@ private:
   trial_ledger ledger_;
   trial_verdict verdict_{ledger_};
   trial_artifacts artifacts_{ledger_, verdict_};
-  trial_trainer trainer_{ledger_, verdict_, artifacts_};
+  deep_rollback deep_{ledger_, verdict_, artifacts_};
+  trial_trainer trainer_{ledger_, verdict_, artifacts_, deep_};
   trial_scorers scorers_;
   std::vector<job_life*> jobs_;  // The trainer first.
 

@@ -5,13 +5,19 @@
 
 #include "messages/coordination.hpp"
 #include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/coordinator/policy/rollback_rule.hpp"
 #include "runtime/core/journal/trial_state.hpp"
 
 namespace troupe {
 
+/// The early stopper begins again, from these results.
+struct restart_judging {
+  std::vector<score> results;
+};
+
 using order = std::variant<hire_worker, release_worker, start_job, train_until, roll_back, save_resume_checkpoint,
                            checkpoint_saved, stop_job, rendezvous_entry, judge_result, judge_rung, export_checkpoint,
-                           abort_run, trial_finished, result_given, park_trainer, finish_training>;
+                           abort_run, trial_finished, result_given, park_trainer, finish_training, restart_judging>;
 
 /// The orders may go out only after the commit, and every commit before it, has been carried out.
 struct decisions {
@@ -30,6 +36,8 @@ public:
   const trial_plan& plan() const { return plan_; }
   const trial_config& config() const { return plan_.config; }
   const trial_state& state() const { return state_; }
+
+  rollback_rule rollbacks() const { return {plan_.config.recovery, state_, plan_.fork.get()}; }
 
   /// The step of the final checkpoint. `never` until that is known.
   step_number end_step() const {

@@ -106,6 +106,17 @@ void trial_scorers::stop_all(instant now) {
   for (auto& [job, own] : scorers_) own.life.stop(save::no, now);
 }
 
+void trial_scorers::clear(step_number step, instant now) {
+  for (auto& [job, own] : scorers_)
+    if (!own.lease || *own.lease > step) own.life.stop(save::no, now);
+}
+
+bool trial_scorers::are_clear_of(step_number step) const {
+  return std::ranges::all_of(scorers_, [&](const auto& each) {
+    return each.second.lease ? *each.second.lease <= step : each.second.life.is(job_life::phase::absent);
+  });
+}
+
 std::vector<step_number> trial_scorers::owed_after_skipping(const job_id& job, const scorer& own) {
   const std::vector<step_number> owed = state().owed(job);
   std::vector<step_number> kept;

@@ -32,6 +32,9 @@ public:
   /// Returns when to be called again, if a job is waiting for its time.
   std::optional<instant> steer(bool more_to_come, instant now);
   void stop_all(instant now);
+  /// Stops all but those that are at work on a checkpoint up to `step`. A later step's number may then come again.
+  void clear(step_number step, instant now);
+  bool are_clear_of(step_number step) const;
 
   /// Whether a job that runs inside the trainer has a checkpoint to do.
   bool need_trainer() const;

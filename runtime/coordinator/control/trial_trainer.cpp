@@ -13,7 +13,7 @@ constexpr std::int64_t most_unpublished = 2;
 }  // namespace
 
 training_start trial_trainer::start_at_or_before(step_number step) const {
-  training_start start{.jumps = state().jumps(), .careful_through = failed_at_};
+  training_start start{.jumps = state().jumps(), .careful_through = failed_at_, .rates = ledger_.rollbacks().rates()};
   const std::optional<step_number> from = state().newest_whole(step);
   if (from) start.checkpoint = state().checkpoint(*from);
   for (const auto& [saved, record] : state().checkpoints)
@@ -59,18 +59,26 @@ void trial_trainer::give_result() {
   std::erase_if(attempt_.wanted, [this](const auto& request) { return life_.active() && answer(request.second); });
 }
 
+std::optional<metric_map> trial_trainer::result_of(const job_id& scorer, step_number step) const {
+  if (const auto& fork = ledger_.plan().fork; fork && step < fork->step)
+    for (const events::eval_done& result : fork->results)
+      if (result.job == scorer && result.step == step) return result.metrics;
+  const auto record = state().jobs.find(scorer);
+  if (record == state().jobs.end() || !record->second.results.contains(step)) return std::nullopt;
+  return record->second.results.at(step);
+}
+
 /// Returns whether the result has come.
 bool trial_trainer::answer(const result_wanted& request) {
   const auto& [attempt, serial, scorer, step, rank] = request;
-  if (const auto record = state().jobs.find(scorer); record != state().jobs.end()) {
-    // After a stop the step is void, and any result will do to get the script through it.
-    const auto result = record->second.results.find(std::min(step, ledger_.end_step()));
-    if (result != record->second.results.end()) {
-      ledger_.send(result_given{attempt, serial, result->second, rank});
-      return true;
-    }
+  // After a stop the step is void, and any result will do to get the script through it.
+  if (const auto result = result_of(scorer, std::min(step, ledger_.end_step()))) {
+    ledger_.send(result_given{attempt, serial, *result, rank});
+    return true;
   }
-  if (ledger_.plan().jobs.contains(scorer) && state().last_result(scorer) < step) return false;
+  if (ledger_.plan().jobs.contains(scorer) && state().last_result(scorer) < step &&
+      (!ledger_.plan().fork || step >= ledger_.plan().fork->step))
+    return false;
   life_.on_failed(
       {attempt, failure_kind::misuse, step + 1,
        fmt::format("step.result asks for {} at step {}, and no such result will come\n  fix: run that job too", scorer,
@@ -155,26 +163,17 @@ void trial_trainer::on(const loss_out_of_bounds& bad, instant now) {
   if (!life_.active() || attempt_.parked || bad.next_batch <= attempt_.last_bad_batch) return;
   attempt_.last_bad_batch = bad.next_batch;
   life_.on_step(bad.step);
-  std::optional<step_number> target;
-  std::vector<checkpoint_ref> abandoned;
-  for (const auto& [step, record] : state().checkpoints) {
-    if (!record.scheduled()) {
-      abandoned.push_back(state().checkpoint(step));
-    } else if (step < bad.step) {
-      target = step;
-      abandoned.clear();
-    }
-  }
-  if (!target || std::ssize(state().rollbacks) >= ledger_.config().recovery.max_trials) {
-    // Having halted, the trainer runs only to repair a checkpoint. If that goes bad too, it never will be repaired.
-    if (state().halt) life_.on_failed({bad.attempt, failure_kind::bad_input, bad.step, bad.reason}, now);
-    ledger_.record(events::halted{bad.step, halt_reason(bad)});
+  const std::optional<events::rolled_back> rollback = ledger_.rollbacks().after(bad);
+  if (!rollback) return halt(bad, now);
+  if (rollback->voids) {
+    deep_.begin(*rollback);
     life_.stop(save::no, now);
     return;
   }
-  ledger_.record(events::rolled_back{bad.step, *target, bad.next_batch, bad.reason});
+  const std::vector<checkpoint_ref> abandoned = artifacts_.void_after(rollback->to_step);
+  ledger_.record(*rollback);
   for (const checkpoint_ref& checkpoint : abandoned) artifacts_.remove_checkpoint(checkpoint);
-  const training_start start = start_at_or_before(*target);
+  const training_start start = start_at_or_before(rollback->to_step);
   attempt_.wanted.clear();
   if (!start.checkpoint || bad.needs_restart) {
     life_.stop(save::no, now);
@@ -185,14 +184,11 @@ void trial_trainer::on(const loss_out_of_bounds& bad, instant now) {
   ledger_.send(roll_back{bad.attempt, bad.next_batch, start});
 }
 
-std::string trial_trainer::halt_reason(const loss_out_of_bounds& bad) const {
-  const std::vector<events::rolled_back>& rollbacks = state().rollbacks;
-  std::string reason =
-      fmt::format("at step {} {}, and recovery.max_trials = {} allows no {}rollback", bad.step, bad.reason,
-                  ledger_.config().recovery.max_trials, rollbacks.empty() ? "" : "further ");
-  if (!rollbacks.empty() && rollbacks.front().to_step == rollbacks.back().to_step)
-    reason += fmt::format("; all rollbacks went to the checkpoint at step {}", rollbacks.back().to_step);
-  return reason;
+void trial_trainer::halt(const loss_out_of_bounds& bad, instant now) {
+  // Having halted, the trainer runs only to repair a checkpoint. If that goes bad too, it never will be repaired.
+  if (state().halt) life_.on_failed({bad.attempt, failure_kind::bad_input, bad.step, bad.reason}, now);
+  ledger_.record(events::halted{bad.step, ledger_.rollbacks().halt_reason(bad)});
+  life_.stop(save::no, now);
 }
 
 bool trial_trainer::has_new_steps() const {

@@ -1,15 +1,14 @@
 #pragma once
 
-#include "runtime/coordinator/control/trial_artifacts.hpp"
-#include "runtime/coordinator/control/trial_scorers.hpp"
+#include "runtime/coordinator/control/deep_rollback.hpp"
 
 namespace troupe {
 
 /// A trial's trainer: where it starts, how far it may go, and where it goes back to after a bad step.
 class trial_trainer {
 public:
-  trial_trainer(trial_ledger& ledger, const trial_verdict& verdict, trial_artifacts& artifacts)
-      : ledger_{ledger}, verdict_{verdict}, artifacts_{artifacts}, life_{trainer_job, ledger} {}
+  trial_trainer(trial_ledger& ledger, const trial_verdict& verdict, trial_artifacts& artifacts, deep_rollback& deep)
+      : ledger_{ledger}, verdict_{verdict}, artifacts_{artifacts}, deep_{deep}, life_{trainer_job, ledger} {}
 
   job_life& life() { return life_; }
 
@@ -63,11 +62,13 @@ private:
   void compare_replay(const events::progress& now);
   void show_status(const std::optional<trial_scorers::backlog_room>& room);
   training_start start_at_or_before(step_number step) const;
-  std::string halt_reason(const loss_out_of_bounds& bad) const;
+  void halt(const loss_out_of_bounds& bad, instant now);
+  std::optional<metric_map> result_of(const job_id& scorer, step_number step) const;
 
   trial_ledger& ledger_;
   const trial_verdict& verdict_;
   trial_artifacts& artifacts_;
+  deep_rollback& deep_;
   job_life life_;
   attempt_progress attempt_;
   step_number failed_at_ = 0;

@@ -40,6 +40,15 @@ void trial_verdict::ask() {
   }
 }
 
+void trial_verdict::begin_judging() {
+  if (!ledger_.config().early_stop || !ledger_.config().objective) return;
+  std::vector<score> results = state().results;
+  const std::shared_ptr<const events::forked>& fork = ledger_.plan().fork;
+  if (fork && fork->patience_from) results.insert(results.begin(), *fork->patience_from);
+  accepted_through_ = 0;
+  ledger_.send(restart_judging{std::move(results)});
+}
+
 void trial_verdict::record_stop() {
   ledger_.record(stop_.value());
   stop_.reset();

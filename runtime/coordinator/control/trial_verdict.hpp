@@ -14,6 +14,8 @@ public:
   void on(const rung_verdict& verdict);
 
   void ask();
+  /// At first, and after a rollback has voided results.
+  void begin_judging();
   /// Call once the jobs have let go of what the stop voids.
   void record_stop();
 

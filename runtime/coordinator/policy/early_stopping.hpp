@@ -16,6 +16,7 @@ public:
     return result.step - best_step().value_or(0) > rule_.window && result.step >= rule_.min_steps;
   }
 
+  const std::optional<score>& best() const { return best_; }
   std::optional<step_number> best_step() const { return best_ ? std::optional{best_->step} : std::nullopt; }
 
 private:

@@ -33,4 +33,16 @@ std::vector<step_number> expired_checkpoints(const trial_state& state, const ret
   return expired;
 }
 
+void spare_for_rollback(retention_rule& rule, const trial_state& state, const trial_config& config, step_number floor) {
+  rule.judged_through = std::min(rule.judged_through, floor);
+  if (rule.keep) rule.keep = std::max(*rule.keep, config.keep_latest);
+  for (auto saved = state.checkpoints.lower_bound(floor); saved != state.checkpoints.end(); ++saved)
+    if (saved->second.scheduled()) rule.needed.insert(saved->first);
+  std::optional<score> best;
+  for (const score& result : state.results)
+    if (result.step <= floor && config.objective->gains(result.value, best ? std::optional{best->value} : std::nullopt))
+      best = result;
+  if (best) rule.needed.insert(best->step);
+}
+
 }  // namespace troupe

@@ -14,4 +14,7 @@ struct retention_rule {
 /// The checkpoints that nothing needs any more.
 std::vector<step_number> expired_checkpoints(const trial_state& state, const retention_rule& rule);
 
+/// After a rollback to `floor` or later, the trial has to have all that it would have, had it never gone further.
+void spare_for_rollback(retention_rule& rule, const trial_state& state, const trial_config& config, step_number floor);
+
 }  // namespace troupe

@@ -57,6 +57,21 @@ bool is_accepted(const difference& change, const json& wanted) {
          path{change.before.get<std::string>()}.filename() == path{change.after.get<std::string>()}.filename();
 }
 
+/// Why a saved state cannot take this change. Whether the model's tensors still fit is seen by inspecting it.
+std::optional<std::string> misfit_of(const difference& change, const json& wanted) {
+  const std::string key = key_text(change.key);
+  if (matches_any(key, {"optimizer.name", "optimizer.group.*.name"})) return "another optimizer keeps other state";
+  if (matches_any(key, {"task.kind", "task.*_tokens", "task.init_from"})) return "the weights are the parent's";
+  if (key == "train.precision") return "it decides what a checkpoint holds";
+  if (key == "seed" && wanted.at("task").at("kind") == "script") return "a script's seeds are in its checkpoint";
+  // A data set that nothing reads may go, and so may an evaler's.
+  const bool drops_set = change.key.size() == 2 && change.after.is_null() && !change.before.contains("holdout");
+  const bool moves_rows = change.key.front() == "data" && !drops_set;
+  if (moves_rows || (change.key.front() == "train" && !matches_any(key, {"train.max_*", "train.deterministic"})))
+    return "the saved position in the data would lose its meaning";
+  return std::nullopt;
+}
+
 std::string shown(const json& value) { return value.is_null() ? "not set" : abridged(toml_value(value), 300); }
 
 }  // namespace
@@ -81,8 +96,26 @@ std::vector<events::config_changed> accepted_changes(const json& stored, const j
     }
   }
   if (!refused.empty())
-    throw input_error{joined(refused, "\n") + "\n  fix: change it back to continue, or start a new run with --dir"};
+    throw input_error{
+        joined(refused, "\n") +
+        "\n  fix: change it back to continue, or start a new run with --dir, or from this one with `troupe fork`"};
   return accepted;
+}
+
+bool fork_goes_on_alike(const json& parent, const json& wanted, const config_document& source) {
+  std::vector<difference> differences;
+  key_path root;
+  compare(root, parent, wanted, differences);
+  std::erase_if(differences, [&](const difference& change) { return is_accepted(change, wanted); });
+  std::vector<std::string> refused;
+  for (const difference& change : differences)
+    if (const auto why = misfit_of(change, wanted))
+      refused.push_back(fmt::format("{}: {}: a fork cannot change it from {} to {}: {}", source.origin(change.key),
+                                    key_text(change.key), shown(change.before), shown(change.after), *why));
+  if (!refused.empty())
+    throw input_error{joined(refused, "\n") +
+                      "\n  fix: leave it as it was, or start a new run from the parent's weights"};
+  return differences.empty();
 }
 
 }  // namespace troupe

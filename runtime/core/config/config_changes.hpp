@@ -10,4 +10,8 @@ namespace troupe {
 std::vector<events::config_changed> accepted_changes(const json& stored, const json& wanted,
                                                      const config_document& source);
 
+/// Whether a fork only changes what continuing its parent could. Throws `input_error`, naming each key, for what cannot
+/// apply to a saved state.
+bool fork_goes_on_alike(const json& parent, const json& wanted, const config_document& source);
+
 }  // namespace troupe

@@ -29,7 +29,8 @@ train_config read_train(const section& table, const supervision_defaults& defaul
   train.max_epochs = table.maybe<double>("max_epochs", {.low = 0, .high = 1e9, .high_allowed = true});
   train.distributed = defaults.is_script && table.has("replicas");
   // The default is left out of a script's resolved config, where it would pass for written.
-  train.replicas = table.when(!defaults.is_script || train.distributed, "").value("replicas", train.replicas, between(1, 4096));
+  train.replicas =
+      table.when(!defaults.is_script || train.distributed, "").value("replicas", train.replicas, between(1, 4096));
   train.log_every = table.value("log_every", train.log_every, step_count);
   train.deterministic = table.value("deterministic", train.deterministic);
   train.place = read_placement(table, defaults.device, std::max<std::int64_t>(1, default_threads / train.replicas));
@@ -153,6 +154,17 @@ recovery_config read_recovery(const section& table) {
   recovery.max_trials = table.value("max_trials", recovery.max_trials, between(0, 10'000));
   recovery.max_restarts = table.value("max_restarts", recovery.max_restarts, at_least(0));
   recovery.hang_timeout_secs = table.value("hang_timeout_secs", recovery.hang_timeout_secs, at_least(0.1));
+  // These stay out of the resolved config unless they are set, so a run from before them has no change to record.
+  const auto read = [&]<class T>(const section& from, const char* name, T& value, bounds limits) {
+    value = from.maybe<T>(name, limits).value_or(value);
+  };
+  recovery.spike_factor = table.maybe<double>("spike_factor", above(1));
+  const section spikes = table.when(recovery.spike_factor.has_value(), "a spike_factor");
+  read(spikes, "spike_steps", recovery.spike_steps, between(1, 10'000));
+  read(spikes, "spike_window", recovery.spike_window, between(1, 10'000));
+  read(table, "skip_batches", recovery.skip_batches, between(0, 1e9));
+  read(table, "rate_factor", recovery.rate_factor, {.low = 0, .high = 1, .high_allowed = true});
+  read(table, "max_depth", recovery.max_depth, between(1, 1000));
   return recovery;
 }
 

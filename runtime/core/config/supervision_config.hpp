@@ -72,6 +72,15 @@ struct recovery_config {
   std::int64_t max_trials = 3;
   std::int64_t max_restarts = 10;
   double hang_timeout_secs = 600;
+  std::optional<double> spike_factor;
+  std::int64_t spike_steps = 3;
+  std::int64_t spike_window = 100;
+  std::int64_t skip_batches = 0;
+  double rate_factor = 1;
+  std::int64_t max_depth = 1;
+
+  /// Whether a rollback may go back past a checkpoint.
+  bool reaches_back() const { return spike_factor || max_depth > 1; }
 };
 
 struct hook_config {

@@ -21,6 +21,8 @@ void run_state::apply(const event& fact) {
     take_config(as_json(settled->config));
     // With another `log_every`, the same step stands for other steps.
     for (auto& [id, trial] : trials) trial.losses.clear();
+  } else if (const auto* origin = fact.as<events::forked>()) {
+    fork = *origin;
   } else if (fact.trial) {
     trials[*fact.trial].apply(fact.body, objective);
   }

@@ -13,6 +13,7 @@ struct run_state {
   std::optional<json_text> config;
   std::map<trial_id, trial_state> trials;
   std::optional<events::run_ended> ended;
+  std::optional<events::forked> fork;
 
   /// Takes the objective, and whether this is a sweep, from a resolved config.
   void take_config(const json& resolved);

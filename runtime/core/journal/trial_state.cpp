@@ -24,20 +24,24 @@ void add_result(trial_state& state, const job_id& job, step_number step, const m
   if (objective && objective->job == job) add_score(state, step, metrics, *objective);
 }
 
-/// The objective never runs ahead of its verdicts, so it has no result to void.
-void discard(trial_state& state, const events::discarded& fact) {
-  const step_number last = fact.after_step;
-  state.stop = fact;
-  state.halt.reset();
+void void_after(trial_state& state, step_number last) {
   for (auto& [job, record] : state.jobs) record.results.erase(record.results.upper_bound(last), record.results.end());
   state.checkpoints.erase(state.checkpoints.upper_bound(last), state.checkpoints.end());
-  std::erase_if(state.rollbacks, [&](const events::rolled_back& rollback) { return rollback.to_step >= last; });
-  const auto final = state.checkpoints.find(last);
-  if (final == state.checkpoints.end()) return;
-  // Every job has to process the step that the trial ends at, even one that had passed over it.
-  final->second.skipped_by.clear();
+  const auto newest = state.checkpoints.find(last);
+  if (newest == state.checkpoints.end()) return;
+  // The trial may end at this step, so every job has to process it, even one that had passed over it.
+  newest->second.skipped_by.clear();
   for (auto& [job, record] : state.jobs)
-    record.last_result = std::min(record.last_result, final->second.results.contains(job) ? last : last - 1);
+    record.last_result =
+        std::min(record.last_result, last == 0 || newest->second.results.contains(job) ? last : last - 1);
+}
+
+/// The objective never runs ahead of its verdicts, so it has no result to void.
+void discard(trial_state& state, const events::discarded& fact) {
+  state.stop = fact;
+  state.halt.reset();
+  std::erase_if(state.rollbacks, [&](const events::rolled_back& each) { return each.to_step >= fact.after_step; });
+  void_after(state, fact.after_step);
 }
 
 }  // namespace
@@ -80,6 +84,9 @@ void trial_state::apply(const event_body& fact, const std::optional<objective_co
             training_end.reset();
             std::erase_if(checkpoints,
                           [&](const auto& saved) { return saved.first > e.to_step && !saved.second.scheduled(); });
+            if (!e.voids) return;
+            void_after(*this, e.to_step);
+            rescore(objective);
           },
           [&](const events::training_ended& e) { training_end = e; },
           [&](const events::progress& e) {
@@ -117,7 +124,10 @@ std::optional<score> trial_state::best() const { return gains.empty() ? std::nul
 
 jump_map trial_state::jumps() const {
   jump_map map;
-  for (const events::rolled_back& rollback : rollbacks) map[rollback.to_step] = rollback.next_batch;
+  for (const events::rolled_back& rollback : rollbacks) {
+    map.erase(map.upper_bound(rollback.to_step), map.end());
+    map[rollback.to_step] = rollback.next_batch;
+  }
   return map;
 }
 

@@ -16,7 +16,7 @@ struct voiding {
 inline std::optional<voiding> voided_by(const event& fact) {
   if (const auto* start = fact.as<events::job_started>(); start != nullptr && start->job.trains() && !start->repairs)
     return voiding{start->step};
-  if (const auto* rollback = fact.as<events::rolled_back>()) return voiding{rollback->to_step};
+  if (const auto* rollback = fact.as<events::rolled_back>()) return voiding{rollback->to_step, rollback->voids};
   if (const auto* stop = fact.as<events::discarded>()) return voiding{stop->after_step, true};
   return std::nullopt;
 }

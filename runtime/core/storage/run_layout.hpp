@@ -21,6 +21,8 @@ inline constexpr const char* final_export = "final";
 inline constexpr const char* weights = "model.safetensors";
 inline constexpr const char* description = "model.json";
 inline constexpr const char* code = "code";
+inline constexpr const char* fork = "fork";
+inline constexpr const char* fork_origin = "origin.json";
 
 inline std::string step_name(step_number step) { return fmt::format("step-{:08}", step); }
 

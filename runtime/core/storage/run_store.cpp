@@ -24,6 +24,7 @@ run_store::run_store(file_system& files, path directory, journal_end end)
 void run_store::apply(commit& change) {
   for (const std::string& name : change.directories) make_directories(files_, directory_ / name);
   for (const file_text& file : change.files) write_atomically(files_, directory_ / file.path, file.text);
+  for (const file_move& copy : change.copies) copy_atomically(files_, directory_ / copy.from, directory_ / copy.to);
   move_files(change.moves);
   for (event& fact : change.events) note_log_length(fact, directory_);
   journal_.append(change.events);
@@ -35,8 +36,8 @@ void run_store::apply(commit& change) {
 void run_store::move_files(const std::vector<file_move>& moves) {
   for (auto first = moves.begin(); first != moves.end();) {
     const path folder = path{first->to}.parent_path();
-    const auto end = std::find_if(first, moves.end(),
-                                  [&](const file_move& move) { return path{move.to}.parent_path() != folder; });
+    const auto end =
+        std::find_if(first, moves.end(), [&](const file_move& move) { return path{move.to}.parent_path() != folder; });
     const auto last = std::prev(end);
     for (auto move = first; move != last; ++move) files_.rename(directory_ / move->from, directory_ / move->to);
     if (first != last) files_.sync_directory(directory_ / folder);
@@ -54,8 +55,8 @@ void run_store::remove_leftovers(const attempt_id& attempt) {
 }
 
 bool is_mere_progress(const commit& change) {
-  return change.directories.empty() && change.files.empty() && change.moves.empty() && change.removals.empty() &&
-         change.leftovers.empty() &&
+  return change.directories.empty() && change.files.empty() && change.copies.empty() && change.moves.empty() &&
+         change.removals.empty() && change.leftovers.empty() &&
          std::ranges::all_of(change.events, [](const event& fact) { return fact.as<events::progress>() != nullptr; });
 }
 

@@ -19,6 +19,7 @@ struct training_position {
   double loss_weight = 0;
   std::vector<std::string> non_finite_at_start;  // Masks and the like, which the finiteness check leaves alone.
   std::map<std::string, weighted_sum> logged;    // Like the loss.
+  std::vector<score> recent_losses;              // What the next steps are compared with, if spikes are watched for.
 };
 
 /// Where a shard lies in the tensor that it is a block of.

@@ -9,6 +9,10 @@
 namespace troupe {
 namespace {
 
+std::string at_scaled_rate(double scale) {
+  return scale == 1 ? "" : fmt::format(", at {:.3g} times the learning rate", scale);
+}
+
 constexpr double progress_interval_secs = 2;
 
 std::string indented(const std::string& text) { return joined(split(text, '\n'), "\n    "); }
@@ -32,8 +36,13 @@ std::string notable(const event& fact) {
                                e.reason);
           },
           [](const events::rolled_back& e) {
-            return fmt::format("rolled back from step {} to {}, because {}; going on after batch {}", e.from_step,
-                               e.to_step, e.reason, e.next_batch);
+            return fmt::format("rolled back from step {} to {}, because {}; going on after batch {}{}", e.from_step,
+                               e.to_step, e.reason, e.next_batch, at_scaled_rate(e.rate_scale));
+          },
+          [](const events::forked& e) {
+            return fmt::format("forked from step {} of {}{}{}", e.step, e.parent,
+                               e.parent_trial == 0 ? "" : fmt::format(", trial {}", e.parent_trial),
+                               at_scaled_rate(e.rate_scale));
           },
           [](const events::node_joined& e) {
             return fmt::format("node {} joined with {}", e.node, counted(e.slots, "slot"));

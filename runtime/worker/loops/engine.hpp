@@ -87,6 +87,8 @@ public:
   virtual std::vector<step_outcome> take_outcomes(bool wait) = 0;
   /// Moves the data on to where it stood after a bad step.
   virtual void skip_to(batch_number next_batch) = 0;
+  /// The next steps take so many times the rates that they would, and leave no trace of that in a checkpoint.
+  virtual void scale_rates(double scale) = 0;
 
   /// Fills the snapshot, reusing its memory.
   virtual void capture(snapshot& into) = 0;

@@ -71,7 +71,8 @@ public:
 
   step_result step(step_number until) override {
     if (!std::exchange(stepping_, true))
-      crew_.order({.task = replica_task::train, .step = until, .skip_to = std::exchange(jump_, {})});
+      crew_.order(
+          {.task = replica_task::train, .step = until, .skip_to = std::exchange(jump_, {}), .rate_scale = rate_scale_});
     if (!crew_.own().done) step_own(until);
     throw_any_failure();
     if (!crew_.all_done()) return under_way{std::ranges::any_of(crew_.answers(), &replica_answer::waits_for_troupe)};
@@ -86,6 +87,11 @@ public:
   void skip_to(batch_number next_batch) override {
     jump_ = next_batch;
     own_->skip_to(next_batch);
+  }
+
+  void scale_rates(double scale) override {
+    rate_scale_ = scale;
+    own_->scale_rates(scale);
   }
 
   void capture(snapshot& into) override {
@@ -201,6 +207,7 @@ private:
   slow_replicas slow_;
   bool stepping_ = false;  // It stays so after a failure.
   std::optional<batch_number> jump_;
+  double rate_scale_ = 1;
   std::vector<step_outcome> outcomes_;
   std::optional<std::string> output_;
 };

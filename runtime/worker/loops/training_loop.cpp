@@ -4,6 +4,7 @@
 #include "runtime/core/base/overloaded.hpp"
 #include "runtime/worker/loops/bad_step.hpp"
 #include "runtime/worker/loops/replicated_training.hpp"
+#include "runtime/worker/loops/spike_rule.hpp"
 
 namespace troupe {
 namespace {
@@ -32,6 +33,7 @@ training_loop::training_loop(const start_job& start, job_tools tools, job_vitals
 
 void training_loop::restore(const training_start& start) {
   jumps_ = start.jumps;
+  rates_ = start.rates;
   for (const step_number step : start.scheduled) schedule_.add(step);
   if (start.checkpoint) {
     vitals_.loading = true;
@@ -160,6 +162,8 @@ bool training_loop::step() {
       vitals_.step = position_.step + 1;
       paused_at_ = -1;
       if (const auto jump = jumps_.find(position_.step); jump != jumps_.end()) model_->skip_to(jump->second);
+      const auto later_rate = rates_.upper_bound(position_.step);
+      model_->scale_rates(later_rate == rates_.begin() ? 1 : std::prev(later_rate)->second);
     }
     result = call_task([&] { return model_->step(end_of_range()); });
   } catch (const std::exception& error) {
@@ -194,7 +198,8 @@ void training_loop::check_outcomes(bool wait) {
     if (bad_) return;
     if (auto reason = why_bad(outcome, setup_.config.recovery))
       bad_ = {setup_.attempt, outcome.step, outcome.next_batch,
- *reason + (outcome.replica ? fmt::format(" on replica {}", *outcome.replica) : "")};
+              *reason + (outcome.replica ? fmt::format(" on replica {}", *outcome.replica) : "")};
+    if (!bad_ && outcome.weight > 0) watch_for_spike(outcome);
     position_.loss_sum += outcome.loss * outcome.weight;
     position_.loss_weight += outcome.weight;
     for (const auto& [name, value] : outcome.logged) {
@@ -203,6 +208,11 @@ void training_loop::check_outcomes(bool wait) {
     }
     latest_ = outcome;
   }
+}
+
+void training_loop::watch_for_spike(const step_outcome& outcome) {
+  if (const auto found = note_loss(position_.recent_losses, {outcome.step, outcome.loss}, setup_.config.recovery))
+    bad_ = {setup_.attempt, outcome.step, outcome.next_batch, found->reason, false, found->first_step};
 }
 
 void training_loop::report_progress() {

@@ -43,6 +43,7 @@ private:
   bool step();
   void on_stepped(const stepped& made);
   void check_outcomes(bool wait);
+  void watch_for_spike(const step_outcome& outcome);
   void report_progress();
   bool save(checkpoint_kind kind);
   void report_trouble();
@@ -60,6 +61,7 @@ private:
   step_mark mark_ = step_mark::none;
   step_outcome latest_;
   jump_map jumps_;
+  rate_scales rates_;
   train_until permit_;
   bool stepping_ = false;  // Steps are under way in another process.
   bool waits_for_result_ = false;

@@ -22,6 +22,7 @@ struct ready {
   std::vector<std::string> imported;
   std::map<std::string, std::string> opened;
   std::string platform;
+  std::map<std::string, double> rates;
 };
 
 struct steps {

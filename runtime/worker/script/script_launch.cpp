@@ -74,7 +74,7 @@ std::map<std::string, std::string> job_environment(const job_setup& setup, const
 }
 
 json start_frame(const job_setup& setup, const path& own_folder, bool inspecting,
- const std::optional<endpoint>& store) {
+                 const std::optional<endpoint>& store) {
   const trial_config& config = setup.config;
   const script_config& script = config.script();
   const job_id& job = setup.attempt.job;
@@ -100,6 +100,7 @@ json start_frame(const job_setup& setup, const path& own_folder, bool inspecting
           {"deterministic", config.train.deterministic},
           {"code_root", setup.script.code_root},
           {"code_copy", setup.script.code_copy},
+          {"fork_step", as_json(setup.script.fork_step)},
           {"max_steps", as_json(config.train.max_steps)},
           {"max_epochs", as_json(config.train.max_epochs)},
           {"checkpoint_every", as_json(config.checkpoint.every_steps)},

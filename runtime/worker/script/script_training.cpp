@@ -36,6 +36,7 @@ void script_training::grant(step_number until) {
       {{"type", "run"},
        {"until", until},
        {"next_batch", as_json(jump_)},
+       {"rate_scale", rate_scale_},
        {"alarm_above", as_json(until >= recovery.begin_steps ? recovery.loss_upper_bound : bounds::infinity)},
        {"careful", step_ < setup.careful_through}});
   jump_.reset();

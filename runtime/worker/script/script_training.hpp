@@ -16,6 +16,7 @@ public:
   void pause() override { process_->host().control().pause = 1; }
   std::vector<step_outcome> take_outcomes(bool /*wait*/) override { return std::exchange(outcomes_, {}); }
   void skip_to(batch_number next_batch) override { jump_ = next_batch; }
+  void scale_rates(double scale) override { rate_scale_ = scale; }
   void capture(snapshot& into) override;
   void restore(const checkpoint_reader& from) override { load(from, true); }
 
@@ -44,6 +45,7 @@ private:
   step_number step_ = 0;
   std::optional<step_number> granted_;
   std::optional<batch_number> jump_;
+  double rate_scale_ = 1;
   std::vector<step_outcome> outcomes_;
   std::int64_t requests_ = 0;
   bool waits_for_result_ = false;

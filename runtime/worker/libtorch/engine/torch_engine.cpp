@@ -5,8 +5,8 @@
 #include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/input_file.hpp"
 #include "runtime/worker/libtorch/engine/device.hpp"
-#include "runtime/worker/libtorch/engine/model.hpp"
 #include "runtime/worker/libtorch/engine/first_weights.hpp"
+#include "runtime/worker/libtorch/engine/model.hpp"
 #include "runtime/worker/libtorch/engine/torch_scoring.hpp"
 #include "runtime/worker/libtorch/engine/torch_training.hpp"
 #include "runtime/worker/libtorch/tasks/libraries.hpp"
@@ -65,7 +65,12 @@ void inspect_model(const trial_config& config, trial_data& data, const task_sche
     if (counted.insert(tensor.unsafeGetTensorImpl()).second) found.parameters += tensor.numel();
   found.groups = updates.members();
   found.export_bytes = bytes_in(weights_of(*model));
-  found.checkpoint_bytes = bytes_in(state_of(*model).tensors) + bytes_in(updates.state());
+  named_tensors state = state_of(*model).tensors;
+  std::ranges::move(updates.state(), std::back_inserter(state));
+  found.checkpoint_bytes = bytes_in(state);
+  constexpr std::size_t most_in_a_message = 10'000;
+  if (state.size() <= most_in_a_message)
+    for (const auto& [name, tensor] : state) found.shapes[name] = tensor.sizes().vec();
 }
 
 void inspect_code(const task_config& task, task_inspected& found) {

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "runtime/worker/data/batch_order.hpp"
+#include "runtime/worker/libtorch/engine/model_state.hpp"
 #include "runtime/worker/libtorch/engine/optimizer.hpp"
 #include "runtime/worker/libtorch/engine/replica_group.hpp"
 #include "runtime/worker/libtorch/engine/snapshot_copier.hpp"
 #include "runtime/worker/libtorch/engine/trial_data.hpp"
 #include "runtime/worker/libtorch/rules/loss_scaler.hpp"
 #include "runtime/worker/loops/engine.hpp"
-#include "runtime/worker/libtorch/engine/model_state.hpp"
 
 namespace troupe {
 
@@ -18,6 +18,7 @@ public:
   std::optional<step_number> last_step() const override { return planner_.last_step(); }
   step_result step(step_number until) override;
   void skip_to(batch_number next_batch) override { planner_.skip_to(next_batch); }
+  void scale_rates(double scale) override { planner_.scale_rates(scale); }
   std::vector<step_outcome> take_outcomes(bool wait) override;
   void capture(snapshot& into) override;
   void restore(const checkpoint_reader& from) override;

@@ -32,7 +32,7 @@ public:
   step_plan next() const {
     const std::int64_t batches = length_.batches_in_step(next_batch_);
     return {step_ + 1, length_.epoch_after(next_batch_ + batches), next_batch_, batches,
-            learning_rate_after(step_, rate_, schedule_)};
+            rate_scale_ * learning_rate_after(step_, rate_, schedule_)};
   }
 
   stepped on_made(const step_plan& plan) {
@@ -41,6 +41,7 @@ public:
   }
 
   void skip_to(batch_number next_batch) { next_batch_ = next_batch; }
+  void scale_rates(double scale) { rate_scale_ = scale; }
 
   void go_to(step_number step, batch_number next_batch) {
     step_ = step;
@@ -50,6 +51,7 @@ public:
 private:
   run_length length_;
   double rate_;
+  double rate_scale_ = 1;
   schedule_config schedule_;
   step_number step_ = 0;
   batch_number next_batch_ = 0;

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "runtime/coordinator/control/parent_history.hpp"
+#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/core/storage/checkpoint.hpp"
+
+namespace troupe {
+
+/// Starts a run from another's checkpoint. The new run's fork/ gets all that it needs of the parent, in one rename, so
+/// the same command goes on after a kill whatever has become of the parent.
+class run_fork {
+public:
+  /// Throws `input_error` if the parent has no such checkpoint, or `directory` holds another run.
+  run_fork(file_system& files, const fork_request& request, const path& directory);
+
+  /// The parent trial's, which the command's changes apply to.
+  config_document config() const;
+  /// Refuses what cannot apply to the saved state.
+  void check(const run_plan& plan);
+  /// Call with the run's lock.
+  void install(const path& directory);
+
+private:
+  void open_parent(const fork_request& request);
+  void check_data_and_state(const run_plan& plan) const;
+
+  file_system& files_;
+  std::string config_text_;
+  events::forked origin_;
+  // Until fork/ exists. The files are held open, since a live parent may remove them at any moment.
+  std::optional<parent_history> parent_;
+  std::vector<std::unique_ptr<readable_file>> sources_;
+  std::optional<checkpoint_reader> checkpoint_;
+};
+
+/// Null unless the directory has a fork/.
+std::shared_ptr<const events::forked> fork_origin_in(file_system& files, const path& directory);
+
+}  // namespace troupe
