@@ -7,7 +7,7 @@
 namespace troupe {
 
 trainer_actors spawn_trainer(caf::actor_system& system, const start_job& start, const job_tools& tools,
-                            const std::shared_ptr<job_thread>& thread, executor& disk) {
+                             const std::shared_ptr<job_thread>& thread, executor& disk) {
   const auto trainer = spawn_with_state<trainer_actor>(
       system, "trainer", [thread](auto* /*self*/) { return std::make_shared<job_commands<training_loop>>(thread); });
   const auto buffer = std::make_shared<snapshot>();

@@ -11,6 +11,6 @@ struct trainer_actors {
 };
 
 trainer_actors spawn_trainer(caf::actor_system& system, const start_job& start, const job_tools& tools,
-                            const std::shared_ptr<job_thread>& thread, executor& disk);
+                             const std::shared_ptr<job_thread>& thread, executor& disk);
 
 }  // namespace troupe

@@ -111,7 +111,8 @@ private:
     const child_vitals child = services_.learning.child();
     const liveness activity = thread_->activity(child, services_.process_busy);
     if (beat_sink_) {
-      beat_sink_(replica_beat{.attempt = attempt_, .step = thread_->step(), .activity = activity, .position = child.position});
+      beat_sink_(
+          replica_beat{.attempt = attempt_, .step = thread_->step(), .activity = activity, .position = child.position});
     } else if (activity == liveness::moving || activity == liveness::idle) {
       self_->send(watchdog_, job_alive{attempt_, thread_->step()});
     }
@@ -132,7 +133,8 @@ private:
     alarm_.set(self_, next_beat_);
   }
 
-  /// A LibTorch replica. It sends heartbeats only while it loads. A stuck replica blocks rank 0, whose heartbeat then stops.
+  /// A LibTorch replica. It sends heartbeats only while it loads. A stuck replica blocks rank 0, whose heartbeat then
+  /// stops.
   void follow(const start_job& start, const job_tools& tools) {
     thread_->start([start, tools](job_vitals& vitals) {
       call_task([&] {

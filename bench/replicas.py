@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bench.measuring import LONGEST_RUN_SECS, WORKLOADS, Figures, journal, output_of, peak_megabytes, run, run_command
@@ -21,8 +22,9 @@ def sharded(folder: Path) -> Figures:
     found, peaks = _watched(folder / "full", 32, 2732, 6)
     shard = found["shard_bytes"] / 1e6
     file = folder / "peer.json"
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    output_of("env", "GLOO_SOCKET_IFNAME=lo", *torchrun, SHARDED, 32, 2732, 0, file, "--peer")
+    peers = ["env", "GLOO_SOCKET_IFNAME=lo", "OMP_NUM_THREADS=1", sys.executable, SHARDED, 32, 2732, 0, file]
+    with ThreadPoolExecutor() as both:
+        list(both.map(lambda rank: output_of(*peers, f"--peer={rank}"), (0, 1)))
     peer = json.loads(file.read_text())["stall_ms"]
     figures = {"one replica's shard, MB": shard}
     for kind, peak in peaks.items():

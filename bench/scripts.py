@@ -6,7 +6,17 @@ import sys
 import time
 from pathlib import Path
 
-from bench.measuring import ROOT, THREAD_COUNTS, WORKLOADS, Figures, endless_run, figures_from, journal, peak_megabytes, run
+from bench.measuring import (
+    ROOT,
+    THREAD_COUNTS,
+    WORKLOADS,
+    Figures,
+    endless_run,
+    figures_from,
+    journal,
+    peak_megabytes,
+    run,
+)
 
 SAMPLED_SECS = 4
 

@@ -45,9 +45,10 @@ using worker_actor =
                      hears<share_written>, hears<wake_up>>;
 
 /// Trains on the compute thread, and is always free to hear `stop_job`.
-using trainer_actor = caf::typed_actor<hears<train_until>, hears<roll_back>, hears<save_resume_checkpoint>,
-                                       hears<stop_job>, hears<snapshot_released>, hears<checkpoint_saved>,
-                                       hears<result_given>, hears<park_trainer>, hears<finish_training>, hears<replica_answer>>;
+using trainer_actor =
+    caf::typed_actor<hears<train_until>, hears<roll_back>, hears<save_resume_checkpoint>, hears<stop_job>,
+                     hears<snapshot_released>, hears<checkpoint_saved>, hears<result_given>, hears<park_trainer>,
+                     hears<finish_training>, hears<replica_answer>>;
 
 /// A script's replica other than rank 0: obeys that one, and writes its own share of each checkpoint.
 using follower_actor = caf::typed_actor<hears<replica_order>, hears<write_share>, hears<result_given>, hears<stop_job>>;

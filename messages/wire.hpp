@@ -14,16 +14,16 @@ struct type_list {};
 
 /// Every message. The interfaces refuse to compile with one that is missing here.
 using message_types =
-    type_list<replica_order, write_share, replica_answer, share_written, replica_beat,
- start_job, train_until, roll_back, save_resume_checkpoint, checkpoint_saved, stop_job, job_ready,
-              job_alive, training_progress, training_paused, checkpoint_written, loss_out_of_bounds, eval_started,
-              eval_done, decode_done, job_failed, job_stopped, save_checkpoint, snapshot_released, inspect_task,
-              task_inspected, wake_up, warm_up_workers, hire_worker, worker_awaited, node_joined, node_lost,
-              rendezvous_entry, worker_hired, release_worker, worker_gone, worker_connected, process_exited, commit,
-              committed, judge_result, result_accepted, stop_trial, judge_rung, rung_verdict, export_checkpoint,
-              export_winner, export_done, export_failed, start_run, interrupt, abort_run, trial_finished,
-              training_ended, worker_broke, result_given, park_trainer, finish_training, job_spawned, job_warning,
-              job_busy, result_wanted, training_finished, node_leaving, worker_recalled>;
+    type_list<replica_order, write_share, replica_answer, share_written, replica_beat, start_job, train_until,
+              roll_back, save_resume_checkpoint, checkpoint_saved, stop_job, job_ready, job_alive, training_progress,
+              training_paused, checkpoint_written, loss_out_of_bounds, eval_started, eval_done, decode_done, job_failed,
+              job_stopped, save_checkpoint, snapshot_released, inspect_task, task_inspected, wake_up, warm_up_workers,
+              hire_worker, worker_awaited, node_joined, node_lost, rendezvous_entry, worker_hired, release_worker,
+              worker_gone, worker_connected, process_exited, commit, committed, judge_result, result_accepted,
+              stop_trial, judge_rung, rung_verdict, export_checkpoint, export_winner, export_done, export_failed,
+              start_run, interrupt, abort_run, trial_finished, training_ended, worker_broke, result_given, park_trainer,
+              finish_training, job_spawned, job_warning, job_busy, result_wanted, training_finished, node_leaving,
+              worker_recalled>;
 
 /// The position of T in a list, or the length of the list.
 template <class T, class... Types>

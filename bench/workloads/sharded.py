@@ -21,11 +21,14 @@ parser.add_argument("layers", type=int)
 parser.add_argument("rows", type=int)
 parser.add_argument("rest_secs", type=float, help="long enough for a checkpoint to reach the disk")
 parser.add_argument("figures", type=Path)
-parser.add_argument("--peer", action="store_true", help="under torchrun, with async_save")
+parser.add_argument("--peer", type=int, help="be this one of two ranks without troupe, and use async_save")
 args = parser.parse_args()
 STEPS = 5
 
-dist.init_process_group("gloo")
+if args.peer is None:
+    dist.init_process_group("gloo")
+else:
+    dist.init_process_group("gloo", f"file://{args.figures.with_suffix('.store')}", rank=args.peer, world_size=2)
 with torch.device("meta"):
     model = nn.Sequential(*(nn.Linear(1024, args.rows, bias=False) for _ in range(args.layers)))
 fully_shard(model, mesh=init_device_mesh("cpu", (dist.get_world_size(),)))
@@ -45,7 +48,7 @@ def change() -> None:
 
 
 stalls = []
-if args.peer:
+if args.peer is not None:
     for _ in range(STEPS):
         change()
         with tempfile.TemporaryDirectory(dir=args.figures.parent) as own:

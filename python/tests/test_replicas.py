@@ -12,6 +12,7 @@ import torch.distributed as dist
 from fake_worker import PACKAGE, TIMEOUT_SECS
 from safetensors.torch import save_file
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import Replicate, Shard, zeros
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
@@ -20,6 +21,7 @@ from troupe._feed import Feed
 from troupe._limits import Limits, Request
 from troupe._misuse import Misuse
 from troupe._rescaling import rescaled
+from troupe._state import State
 
 BUCKETS = """
 import os, sys, torch, torch.distributed as dist
@@ -96,6 +98,16 @@ def test_shards_load_at_any_world_size_and_however_they_are_cut(tmp_path, replic
 def test_shards_that_leave_a_hole_are_refused(tmp_path):
     with pytest.raises(Misuse, match="the shards of `w` do not make up"):
         CheckpointFiles(saved_in_shards(tmp_path, 3, 0, leave_out=1), 0).read("w")
+
+
+def test_an_optimizer_that_keeps_its_shards_to_itself_is_refused_by_name():
+    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    try:
+        model = torch.nn.Linear(2, 2)
+        with pytest.raises(Misuse, match="`zero` in state cannot be saved"):
+            State({"model": model, "zero": ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam)})
+    finally:
+        dist.destroy_process_group()
 
 
 def moved_on(position, replicas, data, **limits):

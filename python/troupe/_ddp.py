@@ -41,6 +41,6 @@ def fix_buckets() -> None:
 
 
 def begin_step() -> None:
-    """A forward pass without gradients has the next one skip the broadcast of buffers, which a new process would not."""
+    """After a forward pass without gradients, the next skips the broadcast of buffers. A new process would not."""
     for wrapper in _wrappers:
         wrapper.require_forward_param_sync = True

@@ -119,7 +119,7 @@ class Saver:
             self.save_object = save_object
 
     def store(self, name: str, tensor: Tensor) -> str:
-        """Adds a dense or a sharded tensor, unless it is tied to one that is there, and returns the name that it has."""
+        """Adds a dense or sharded tensor, unless it is tied to one that is there, and returns the name that it has."""
         self.references += 1
         place = _place_of(tensor)
         known = self._names.get(place)

@@ -62,6 +62,11 @@ def empty(node: Any, dtype: torch.dtype, like: Any, others: Iterable[object]) ->
     return torch.empty_like(like, dtype=dtype) if fits else None
 
 
+def has_flat_parameters(module: nn.Module) -> bool:
+    kind = getattr(sys.modules.get("torch.distributed.fsdp"), "FullyShardedDataParallel", None)
+    return kind is not None and any(isinstance(part, kind) for part in module.modules())
+
+
 def reshard(module: nn.Module) -> None:
     """After a forward pass with no backward one, FSDP leaves whole copies in the place of some parameters."""
     for name in ("torch.distributed.fsdp", "torch.distributed._composable.fsdp"):

@@ -198,6 +198,9 @@ class State:
             if not _EXPORT_NAME.fullmatch(name):
                 fix = "name it with up to 128 letters, digits, dots, _ and -"
                 raise Misuse(f"the module `{name}` in state has a name that its exported file cannot have", fix)
+            if _shards.has_flat_parameters(module):
+                why = "it is wrapped in FullyShardedDataParallel, whose shards do not say what they are of"
+                raise Unsaveable(name, why, "shard it with torch.distributed.fsdp.fully_shard")
             self._modules[name] = ModuleState(module, name)
         if self._modules[name].module is not unwrap(module):
             raise Unsaveable(name, "another module has taken its place", "copy the weights with load_state_dict()")
@@ -225,6 +228,9 @@ def _check_entries(entries: object) -> None:
 
 
 def _save_object(value: Any, path: str, saver: Saver) -> Node:
+    if type(value).__name__ == "ZeroRedundancyOptimizer":
+        why = "its state can be read only after a call on all ranks, and then lies in one"
+        raise Unsaveable(path, why, "use an ordinary optimizer, and shard the model with fully_shard")
     if _optimizer_state.is_ordinary(value):
         return _optimizer_state.save(value, path, saver)
     prefix = "optimizer" if isinstance(value, Optimizer) else "state"

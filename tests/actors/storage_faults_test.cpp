@@ -63,7 +63,8 @@ TEST_CASE("after a power cut at any operation, the run continues from a whole st
     eventful_run after{in_parts};
     after.disk = each.left;
     if (each.last_decision > 0)
-      REQUIRE(read_journal(after.disk, run_fixture::in_run(layout::journal), [](const event&) {}).last_seq >= each.last_decision);
+      REQUIRE(read_journal(after.disk, run_fixture::in_run(layout::journal), [](const event&) {}).last_seq >=
+              each.last_decision);
     after.check_that_it_ends_as(expected);
   }
 }

@@ -114,13 +114,14 @@ def written_down(run, name):
 
 
 def replica(run, rank):
-    return run.events("job_started", job="trainer", rank=rank)[-1]
+    return run.ever("job_started", lambda event: not is_gone(event["pid"]), job="trainer", rank=rank)
 
 
 def kill_replica(run, gate, rank, process="pid"):
     run.reach(gate)
+    pid = replica(run, rank)[process]
     run.seen = len(run.events())
-    os.kill(replica(run, rank)[process], signal.SIGKILL)
+    os.kill(pid, signal.SIGKILL)
     assert f"replica {rank}: its process was killed" in run.next("job_lost", job="trainer")["reason"]
 
 

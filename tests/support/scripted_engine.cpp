@@ -73,8 +73,8 @@ protected:
     outcomes_.push_back(plan.outcome(lines.loss(plan, setup), 1, true));
     weights_.history = seed_for(static_cast<std::int64_t>(weights_.history), random_use::weights,
                                 {plan.first_batch, plan.batches, std::bit_cast<std::int64_t>(plan.learning_rate)});
-    weights_.shard = seed_for(static_cast<std::int64_t>(weights_.shard), random_use::weights,
-                              {plan.first_batch, setup.place.rank});
+    weights_.shard =
+        seed_for(static_cast<std::int64_t>(weights_.shard), random_use::weights, {plan.first_batch, setup.place.rank});
     if (plan.step % 8 == 0) weights_.slow = weights_.history;
     // Of a script's replicas, one alone is struck.
     const bool is_struck = setup.crew.empty() || plan.first_batch / 2 % std::ssize(setup.crew) == setup.place.rank;

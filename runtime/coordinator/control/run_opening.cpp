@@ -127,9 +127,10 @@ std::vector<std::string> compare_starts(const events::run_started& before, const
   const auto count = [](const json_text& value) { return value.text == "null" ? "1" : value.text; };
   for (const events::config_changed& change : changes)
     if (change.key == "train.replicas" && count(change.old) != count(change.new_))
-      warnings.push_back(fmt::format("train.replicas was {} and is now {}, so the weights will not have the bytes of an "
-                                     "undisturbed run's",
-                                     count(change.old), count(change.new_)));
+      warnings.push_back(
+          fmt::format("train.replicas was {} and is now {}, so the weights will not have the bytes of an "
+                      "undisturbed run's",
+                      count(change.old), count(change.new_)));
   return warnings;
 }
 

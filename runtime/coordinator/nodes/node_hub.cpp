@@ -208,8 +208,8 @@ void node_hub::serve_worker(tls_stream& stream, const protocol::greeting& greeti
   } else if (greeting.wants == purpose::log) {
     copy_log(stream, greeting.worker);
   } else if (greeting.wants == purpose::put) {
-    const path staged =
-        run_directory_ / layout::staged({attempt, greeting.checkpoint.step, greeting.save, greeting.hash, greeting.rank});
+    const path staged = run_directory_ / layout::staged({attempt, greeting.checkpoint.step, greeting.save,
+                                                         greeting.hash, greeting.rank});
     receive_upload(stream, staged, [&](const protocol::file_entry& entry) { catalogue_.note_hash(staged, entry); });
   } else if (file) {
     send_file(stream, *file);

@@ -29,7 +29,8 @@ train_config read_train(const section& table, const supervision_defaults& defaul
   train.max_epochs = table.maybe<double>("max_epochs", {.low = 0, .high = 1e9, .high_allowed = true});
   train.distributed = defaults.is_script && table.has("replicas");
   // The default is left out of a script's resolved config, where it would pass for written.
-  train.replicas = table.when(!defaults.is_script || train.distributed, "").value("replicas", train.replicas, between(1, 4096));
+  train.replicas =
+      table.when(!defaults.is_script || train.distributed, "").value("replicas", train.replicas, between(1, 4096));
   train.log_every = table.value("log_every", train.log_every, step_count);
   train.deterministic = table.value("deterministic", train.deterministic);
   train.place = read_placement(table, defaults.device, std::max<std::int64_t>(1, default_threads / train.replicas));

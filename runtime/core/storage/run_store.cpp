@@ -35,8 +35,8 @@ void run_store::apply(commit& change) {
 void run_store::move_files(const std::vector<file_move>& moves) {
   for (auto first = moves.begin(); first != moves.end();) {
     const path folder = path{first->to}.parent_path();
-    const auto end = std::find_if(first, moves.end(),
-                                  [&](const file_move& move) { return path{move.to}.parent_path() != folder; });
+    const auto end =
+        std::find_if(first, moves.end(), [&](const file_move& move) { return path{move.to}.parent_path() != folder; });
     const auto last = std::prev(end);
     for (auto move = first; move != last; ++move) files_.rename(directory_ / move->from, directory_ / move->to);
     if (first != last) files_.sync_directory(directory_ / folder);

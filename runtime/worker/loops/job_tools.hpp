@@ -20,7 +20,7 @@ inline job_setup setup_for(const start_job& start, const job_tools& tools) {
                   start.place,         tools.meeting,
                   tools.wake,          tools.report,
                   start.script,        start.start.careful_through,
- start.crew};
+                  start.crew};
   tools.files.prepare_job_files(setup);
   return setup;
 }

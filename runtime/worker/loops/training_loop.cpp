@@ -194,7 +194,7 @@ void training_loop::check_outcomes(bool wait) {
     if (bad_) return;
     if (auto reason = why_bad(outcome, setup_.config.recovery))
       bad_ = {setup_.attempt, outcome.step, outcome.next_batch,
- *reason + (outcome.replica ? fmt::format(" on replica {}", *outcome.replica) : "")};
+              *reason + (outcome.replica ? fmt::format(" on replica {}", *outcome.replica) : "")};
     position_.loss_sum += outcome.loss * outcome.weight;
     position_.loss_weight += outcome.weight;
     for (const auto& [name, value] : outcome.logged) {

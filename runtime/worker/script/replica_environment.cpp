@@ -25,7 +25,8 @@ std::string interface_with(const std::string& address) {
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     std::array<char, NI_MAXHOST> text{};
     if (each->ifa_addr != nullptr &&
-        ::getnameinfo(each->ifa_addr, sizeof(sockaddr_in6), text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) == 0 &&
+        ::getnameinfo(each->ifa_addr, sizeof(sockaddr_in6), text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) ==
+            0 &&
         address == text.data())
       return each->ifa_name;
   }

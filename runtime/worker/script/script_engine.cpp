@@ -45,7 +45,8 @@ task_inspected script_engine::inspect(const trial_config& config, bool all_local
   found.imported_files = declared.imported;
   found.platform = declared.platform;
   found.script = {declared.scorers, declared.last_step, declared.data_length,
-                  declared.state,   declared.opened,    declared.exact, replicas};
+                  declared.state,   declared.opened,    declared.exact,
+                  replicas};
   return found;
 }
 
@@ -63,8 +64,8 @@ std::unique_ptr<scoring_model> script_engine::make_scoring_model(const job_setup
 }
 
 child_vitals script_engine::child() const {
-  return {host_.control().step, host_.control().loading != 0 || host_.in_long_call,
- host_.control().position, host_.control().pulse};
+  return {host_.control().step, host_.control().loading != 0 || host_.in_long_call, host_.control().position,
+          host_.control().pulse};
 }
 
 }  // namespace troupe

@@ -74,7 +74,7 @@ std::map<std::string, std::string> job_environment(const job_setup& setup, const
 }
 
 json start_frame(const job_setup& setup, const path& own_folder, bool inspecting,
- const std::optional<endpoint>& store) {
+                 const std::optional<endpoint>& store) {
   const trial_config& config = setup.config;
   const script_config& script = config.script();
   const job_id& job = setup.attempt.job;

@@ -68,8 +68,9 @@ void script_process::start(const path& own_folder, bool inspecting) {
   log_start_ = ::lseek(STDERR_FILENO, 0, SEEK_END);
   auto [ours, theirs] = socket_pair();
   socket_ = frame_socket{std::move(ours)};
-  const pid_t pid = host_.server->fork(
-      job_environment(setup_, store), std::array{theirs.get(), host_.control_memory.get(), snapshot_.get(), STDERR_FILENO});
+  const pid_t pid =
+      host_.server->fork(job_environment(setup_, store),
+                         std::array{theirs.get(), host_.control_memory.get(), snapshot_.get(), STDERR_FILENO});
   alive_ = true;
   theirs = descriptor{};
   setup_.report(job_spawned{setup_.attempt, pid});

@@ -3,14 +3,14 @@
 #include <ATen/ATen.h>
 
 #include "runtime/core/base/random.hpp"
+#include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/exports.hpp"
 #include "runtime/worker/libtorch/engine/device.hpp"
+#include "runtime/worker/libtorch/engine/first_weights.hpp"
 #include "runtime/worker/libtorch/engine/model.hpp"
+#include "runtime/worker/libtorch/engine/state_transfer.hpp"
 #include "runtime/worker/libtorch/engine/tensors.hpp"
 #include "runtime/worker/loops/bad_step.hpp"
-#include "runtime/worker/libtorch/engine/first_weights.hpp"
-#include "runtime/worker/libtorch/engine/state_transfer.hpp"
-#include "runtime/core/base/text.hpp"
 
 namespace troupe {
 namespace {
@@ -84,7 +84,8 @@ weighted_mean torch_training::loss_of(const batch& examples) {
   } catch (const std::runtime_error& error) {
     const bool lone_row = examples.rows == 1 && batching.batch_size > setup_.config.train.replicas;
     if (!lone_row || kind_of(error) != failure_kind::task_error) throw;
-    throw std::runtime_error{fmt::format("{}\n  note: this batch has one row; train.drop_last = true leaves it out", error.what())};
+    throw std::runtime_error{
+        fmt::format("{}\n  note: this batch has one row; train.drop_last = true leaves it out", error.what())};
   }
 }
 

@@ -1,3 +1,5 @@
+#include "runtime/core/storage/checkpoint.hpp"
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
@@ -5,7 +7,6 @@
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/random.hpp"
-#include "runtime/core/storage/checkpoint.hpp"
 #include "runtime/core/storage/checkpoint_writer.hpp"
 #include "runtime/core/storage/part_plan.hpp"
 #include "runtime/core/storage/run_layout.hpp"
@@ -146,7 +147,8 @@ TEST_CASE_METHOD(checkpoint_folder, "a frozen tensor is passed over by its conte
   CHECK(whole("model.base").back() == 'b');
 }
 
-TEST_CASE_METHOD(checkpoint_folder, "only a checkpoint with parts has the later format, and one after that is refused") {
+TEST_CASE_METHOD(checkpoint_folder,
+                 "only a checkpoint with parts has the later format, and one after that is refused") {
   const auto version = [&] { return open_checkpoint(disk, "/", 0).index().metadata.at(checkpoint_format.key); };
   save({snapshot_with({{"model.w", {2}, "ab"}}, 100)});
   CHECK(version() == "1");
