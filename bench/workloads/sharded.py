@@ -38,7 +38,7 @@ optimizer = torch.optim.Adam(model.parameters())
 for weight in model.parameters():
     moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
     optimizer.state[weight] = {"step": torch.tensor(1.0), **moments}
-shards = [one.detach().to_local().uniform_() for w, s in optimizer.state.items() for one in (w, *list(s.values())[1:])]  # type: ignore[attr-defined]
+shards = [one.detach().to_local().uniform_() for w, s in optimizer.state.items() for one in (w, *list(s.values())[1:])]
 
 
 def change() -> None:
@@ -62,8 +62,9 @@ if args.peer is not None:
             dist.barrier()
 else:
     ended = 0.0
-    state = {"model": model, "optimizer": optimizer}
-    for step, _ in troupe.steps(state=state, max_steps=STEPS + 1, checkpoint_every=1):
+    for step, _ in troupe.steps(
+        state={"model": model, "optimizer": optimizer}, max_steps=STEPS + 1, checkpoint_every=1
+    ):
         # Until the slower rank is back, and from when both had left.
         dist.barrier()
         if step.number > 1:

@@ -36,7 +36,7 @@ def fix_buckets() -> None:
         if self in _wrappers:
             self.reducer._push_all_rebuilt_params()
 
-    DistributedDataParallel._ddp_init_helper = make_reversed  # type: ignore[method-assign,assignment]
+    DistributedDataParallel._ddp_init_helper = make_reversed  # type: ignore[method-assign]
     DistributedDataParallel.__init__ = construct_and_settle  # type: ignore[method-assign]
 
 

@@ -7,14 +7,13 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from ._host import POSITION, PULSE
-from ._store import PATIENCE
+from ._store import PATIENCE, dist
 
 _LOST_PEER = re.compile(
     r"gloo/transport.*(Connection (closed|reset|refused)|Broken pipe)|ncclRemoteError|remote process exited"
@@ -36,7 +35,7 @@ class Replicas:
     """They meet on a Gloo group of their own, so the script's groups and GPU streams are left alone."""
 
     def __init__(
-        self, store: "dist.Store", rank: int, count: int, control: memoryview, on_lost: Callable[[str], NoReturn]
+        self, store: Any, rank: int, count: int, control: memoryview, on_lost: Callable[[str], NoReturn]
     ) -> None:
         self.count = count
         self._rank = rank
@@ -102,5 +101,5 @@ def _collectives() -> int:
     for group in list(dist.distributed_c10d._world.pg_map):
         # Not every backend counts them.
         with contextlib.suppress(RuntimeError):
-            total += group._get_sequence_number_for_group()  # type: ignore[attr-defined]
+            total += group._get_sequence_number_for_group()
     return total

@@ -3,17 +3,20 @@
 import os
 import socket
 from datetime import timedelta
+from typing import Any
 
-import torch.distributed as dist
+import torch
 
 from ._frames import Frame, Link
 from ._misuse import Misuse
 
+# Its classes are absent from some builds of PyTorch, and are not typed.
+dist: Any = torch.distributed
 # Hangs are the supervisor's to notice.
 PATIENCE = timedelta(days=20)
 
 
-def open_store(start: Frame, link: Link) -> "dist.Store":
+def open_store(start: Frame, link: Link) -> Any:
     """Rank 0 serves it. In an inspection it also forks the other ranks, and in those this changes `start`."""
     if not dist.is_available():
         fix = "install a PyTorch that has it, or remove train.replicas"
@@ -31,7 +34,7 @@ def open_store(start: Frame, link: Link) -> "dist.Store":
     if listener is not None and start["rank"] == 0:
         # Before PyTorch 2.6, only the server without libuv takes a socket.
         options = {"master_listen_fd": listener.detach(), "use_libuv": False, "wait_for_workers": False}
-        return dist.TCPStore(host, port, None, True, PATIENCE, **options)  # type: ignore[arg-type]
+        return dist.TCPStore(host, port, None, True, PATIENCE, **options)
     return dist.TCPStore(host, port, None, False, PATIENCE)
 
 

@@ -233,19 +233,7 @@ def start_node(run, home, *more, within=(), slots=1, **options):
     """With a folder of its own, which holds only the join file, and gives the node its name."""
     home.mkdir(exist_ok=True)
     shutil.copy(run.join_file(), home)
-    command = [
-        *within,
-        TROUPE,
-        "node",
-        "join.toml",
-        "--name",
-        home.name,
-        "--dir",
-        "cache",
-        "--slots",
-        str(slots),
-        *more,
-    ]
+    command = [*within, TROUPE, "node", "join.toml", "--name", home.name, "--dir", "cache", f"--slots={slots}", *more]
     with (home / "stderr").open("a") as errors:
         return subprocess.Popen(command, cwd=home, stderr=errors, **options)
 
