@@ -21,11 +21,14 @@ parser.add_argument("layers", type=int)
 parser.add_argument("rows", type=int)
 parser.add_argument("rest_secs", type=float, help="long enough for a checkpoint to reach the disk")
 parser.add_argument("figures", type=Path)
-parser.add_argument("--peer", action="store_true", help="under torchrun, with async_save")
+parser.add_argument("--peer", type=int, help="be this one of two ranks without troupe, and use async_save")
 args = parser.parse_args()
 STEPS = 5
 
-dist.init_process_group("gloo")
+if args.peer is None:
+    dist.init_process_group("gloo")
+else:
+    dist.init_process_group("gloo", f"file://{args.figures.with_suffix('.store')}", rank=args.peer, world_size=2)
 with torch.device("meta"):
     model = nn.Sequential(*(nn.Linear(1024, args.rows, bias=False) for _ in range(args.layers)))
 fully_shard(model, mesh=init_device_mesh("cpu", (dist.get_world_size(),)))
@@ -35,7 +38,7 @@ optimizer = torch.optim.Adam(model.parameters())
 for weight in model.parameters():
     moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
     optimizer.state[weight] = {"step": torch.tensor(1.0), **moments}
-shards = [one.detach().to_local().uniform_() for w, s in optimizer.state.items() for one in (w, *list(s.values())[1:])]  # type: ignore[attr-defined]
+shards = [one.detach().to_local().uniform_() for w, s in optimizer.state.items() for one in (w, *list(s.values())[1:])]
 
 
 def change() -> None:
@@ -45,7 +48,7 @@ def change() -> None:
 
 
 stalls = []
-if args.peer:
+if args.peer is not None:
     for _ in range(STEPS):
         change()
         with tempfile.TemporaryDirectory(dir=args.figures.parent) as own:
@@ -59,8 +62,9 @@ if args.peer:
             dist.barrier()
 else:
     ended = 0.0
-    state = {"model": model, "optimizer": optimizer}
-    for step, _ in troupe.steps(state=state, max_steps=STEPS + 1, checkpoint_every=1):
+    for step, _ in troupe.steps(
+        state={"model": model, "optimizer": optimizer}, max_steps=STEPS + 1, checkpoint_every=1
+    ):
         # Until the slower rank is back, and from when both had left.
         dist.barrier()
         if step.number > 1:

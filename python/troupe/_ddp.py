@@ -36,11 +36,11 @@ def fix_buckets() -> None:
         if self in _wrappers:
             self.reducer._push_all_rebuilt_params()
 
-    DistributedDataParallel._ddp_init_helper = make_reversed  # type: ignore[method-assign,assignment]
+    DistributedDataParallel._ddp_init_helper = make_reversed  # type: ignore[method-assign]
     DistributedDataParallel.__init__ = construct_and_settle  # type: ignore[method-assign]
 
 
 def begin_step() -> None:
-    """A forward pass without gradients has the next one skip the broadcast of buffers, which a new process would not."""
+    """After a forward pass without gradients, the next skips the broadcast of buffers. A new process would not."""
     for wrapper in _wrappers:
         wrapper.require_forward_param_sync = True
