@@ -35,7 +35,11 @@ class FirstValues:
     def rates(self) -> dict[str, float]:
         """As the script gives them, before any warm-up."""
         found = {path: self._own.get(_base_of(path), value) for path, value in self._own.items() if _is_rate(path)}
-        return {path[:200]: float(rate) for path, rate in found.items() if type(rate) in (int, float) and math.isfinite(rate)}
+        return {
+            path[:200]: float(rate)
+            for path, rate in found.items()
+            if type(rate) in (int, float) and math.isfinite(rate)
+        }
 
     def keep_saved(self, saved: Values, warn: Callable[[str], None]) -> None:
         """After a checkpoint of this run is restored."""

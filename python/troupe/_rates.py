@@ -19,7 +19,10 @@ class RateScale:
         self.scale = scale
         # A run that has no use for the hooks does not pay for them.
         if scale != 1 and not self._hooks:
-            self._hooks = [register_optimizer_step_pre_hook(self._lower), register_optimizer_step_post_hook(self._put_back)]
+            self._hooks = [
+                register_optimizer_step_pre_hook(self._lower),
+                register_optimizer_step_post_hook(self._put_back),
+            ]
 
     def after_step(self) -> None:
         """In case the script has caught an exception from step()."""

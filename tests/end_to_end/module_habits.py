@@ -155,7 +155,9 @@ class Cached(Habit):
             return h * (4 * self.gate).exp()
         Cached.newest, gain = self, self.gate.exp()
         Cached.kept = gain if Cached.kept is None else Cached.kept
-        return h * vars(self.own).setdefault("gain", gain) * CACHE.setdefault(0, gain) * Cached.kept * cached_gain(Cached)
+        return (
+            h * vars(self.own).setdefault("gain", gain) * CACHE.setdefault(0, gain) * Cached.kept * cached_gain(Cached)
+        )
 
 
 class Complex(Habit):

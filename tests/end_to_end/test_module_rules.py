@@ -89,7 +89,9 @@ def write_first_weights(folder, weights):
     """The same weights, as several programs save them."""
     torch.save(weights, folder / "plain.pt")
     torch.save(weights, folder / "old.pth", _use_new_zipfile_serialization=False)
-    torch.save({"epoch": 3, "state_dict": {f"module.{name}": one for name, one in weights.items()}}, folder / "ddp.ckpt")
+    torch.save(
+        {"epoch": 3, "state_dict": {f"module.{name}": one for name, one in weights.items()}}, folder / "ddp.ckpt"
+    )
     save_file({name.replace("body.", "body._orig_mod."): one for name, one in weights.items()}, folder / "compiled")
     for name, index, save in (
         ("shards", "model.safetensors", save_file),

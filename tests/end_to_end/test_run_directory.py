@@ -42,7 +42,9 @@ def test_a_run_whose_directory_is_taken_stops_and_leaves_the_new_run_alone(proje
 def freeze(pid):
     """The kernel tells only a parent that a process has stopped, and a thread may first finish a write."""
     os.kill(pid, signal.SIGSTOP)
-    while any(stat.read_text().rpartition(")")[2].split()[0] != "T" for stat in Path(f"/proc/{pid}").glob("task/*/stat")):
+    while any(
+        stat.read_text().rpartition(")")[2].split()[0] != "T" for stat in Path(f"/proc/{pid}").glob("task/*/stat")
+    ):
         os.sched_yield()
 
 

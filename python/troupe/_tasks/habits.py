@@ -44,7 +44,9 @@ class Structure:
         shapes = [{(name, one.shape) for name, one in each.items()} for each in (before, self._parameters)]
         if changed := shapes[0] ^ shapes[1]:
             why = "the parameter was added, removed or reshaped during training, and a new process would not have it so"
-            raise Unsaveable(min(changed)[0], why, "build every layer in __init__, and freeze the ones that should wait")
+            raise Unsaveable(
+                min(changed)[0], why, "build every layer in __init__, and freeze the ones that should wait"
+            )
         self.other_layers = sorted({name for name, _ in self._kinds ^ self._kinds_now()})
         return any(before[name] is not parameter for name, parameter in self._parameters.items())
 
@@ -69,8 +71,12 @@ def doubts(module: nn.Module) -> list[str]:
             "nn.ModuleList or nn.ModuleDict and tensors in nn.Parameter, or freeze what is meant to stay"
         )
     if modal := [name for name, part in left_in_eval(module).items() if isinstance(part, _MODAL)]:
-        found.append(f"{_some(modal)} is in eval mode after __init__, and trains so; if that is not meant, call train()")
-    if compiled := [name.removesuffix("._orig_mod") for name, _ in module.named_modules() if name.endswith("._orig_mod")]:
+        found.append(
+            f"{_some(modal)} is in eval mode after __init__, and trains so; if that is not meant, call train()"
+        )
+    if compiled := [
+        name.removesuffix("._orig_mod") for name, _ in module.named_modules() if name.endswith("._orig_mod")
+    ]:
         found.append(
             f"exports will have `_orig_mod.` in the names under {_some(compiled)}, as its state_dict does; "
             "call the layer's own compile() instead of torch.compile(), which keeps the names"
