@@ -8,7 +8,6 @@ import re
 import shlex
 import subprocess
 import sys
-from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,7 +16,6 @@ from tools.layers import wrong_includes
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = ROOT / "build" / "lint"
 INCLUDE = re.compile(r'^#include [<"]([^">]+)[">]', re.MULTILINE)
-LIBRARY_INCLUDE = re.compile(r"^#include <(?!troupe/)([^>]+)>", re.MULTILINE)
 INCLUDE_ROOTS = [ROOT, ROOT / "runtime/worker/libtorch/tasks/include"]
 
 
@@ -44,71 +42,45 @@ def with_headers(file: Path, found: set[Path]) -> set[Path]:
     return found
 
 
-def sources_of(compiled: Path) -> list[Path]:
-    """The build compiles files in batches. Here each stands alone, which shows that it includes what it uses."""
-    if compiled.parent.name != "Unity":
-        return [compiled]
-    return [Path(name) for name in INCLUDE.findall(compiled.read_text())]
-
-
 def compile_flags() -> dict[Path, list[str]]:
-    """The build's definitions and include paths. GCC's precompiled headers and warnings are of no use to Clang."""
+    """For each of the build's batches of files, its definitions and include paths. GCC's other flags are not Clang's.
+
+    Most of clang-tidy's time goes into headers and templates that files share, so it takes a batch at a time too.
+    """
     flags: dict[Path, list[str]] = {}
     for entry in json.loads((ROOT / "build/compile_commands.json").read_text()):
         words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
-        kept = [word for word in words if word.startswith(("-D", "-I", "-isystem", "-idirafter", "-std"))]
-        flags |= dict.fromkeys(sources_of(Path(entry["file"])), kept)
+        if not Path(entry["file"]).name.startswith("cmake_pch"):
+            wanted = ("-D", "-I", "-isystem", "-idirafter", "-std")
+            flags[Path(entry["file"])] = [word for word in words if word.startswith(wanted)]
     # The example is built outside the tree, against the headers that the built-in tasks use.
-    flags[ROOT / "examples/plugin/residual.cpp"] = flags[ROOT / "runtime/worker/libtorch/tasks/built_in.cpp"]
+    built_in = ROOT / "runtime/worker/libtorch/tasks/built_in.cpp"
+    flags[ROOT / "examples/plugin/residual.cpp"] = next(
+        kept for batch, kept in flags.items() if built_in in with_headers(batch, set())
+    )
     return flags
 
 
-def stamp_of(file: Path) -> Path:
-    return CACHE / str(file.relative_to(ROOT)).replace("/", ".")
-
-
-def digest_of(file: Path, flags: list[str]) -> str:
-    inputs = [
-        *sorted(with_headers(file, set())),
-        ROOT / ".clang-tidy",
-        ROOT / "tests/.clang-tidy",
-        ROOT / "tools/envs/lint.txt",
-    ]
-    return hashlib.sha256(repr(flags).encode() + b"".join(each.read_bytes() for each in inputs)).hexdigest()
-
-
-def precompile(tools: Path, files: list[Path], flags: list[str]) -> list[str]:
-    """Most of clang-tidy's time goes into parsing other people's headers, so those that files share are parsed once."""
-    if len(files) < 4:
-        return []
-    uses = Counter(
-        name
-        for file in files
-        for name in {name for own in with_headers(file, set()) for name in LIBRARY_INCLUDE.findall(own.read_text())}
-    )
-    header = stamp_of(files[0]).with_suffix(".hpp")
-    header.write_text("".join(f"#include <{name}>\n" for name, count in sorted(uses.items()) if count >= 3))
-    compiled = header.with_suffix(".pch")
-    options = ["-w", "-xc++-header", "-fpch-instantiate-templates", *flags]
-    subprocess.run([tools / "clang-22", *options, header, "-o", compiled], check=True)
-    return ["-include-pch", str(compiled)]
-
-
-def tidy(tools: Path, file: Path, flags: list[str], precompiled: list[str]) -> bool:
-    digest = digest_of(file, flags)
-    clean = passes(tools / "clang-tidy", "--quiet", file, "--", "-w", *flags, *precompiled)
+def tidy(tools: Path, batch: Path, flags: list[str]) -> bool:
+    """A batch that was clean is passed over until one of its files changes."""
+    files = sorted(with_headers(batch, set()))
+    rules = ROOT / ("tests" if any(file.is_relative_to(ROOT / "tests") for file in files) else "") / ".clang-tidy"
+    inputs = [*files, ROOT / ".clang-tidy", rules, ROOT / "tools/envs/lint.txt"]
+    digest = hashlib.sha256(repr(flags).encode() + b"".join(each.read_bytes() for each in inputs)).hexdigest()
+    stamp = CACHE / str(batch.relative_to(ROOT)).replace("/", ".")
+    if stamp.exists() and stamp.read_text() == digest:
+        return True
+    clean = passes(tools / "clang-tidy", "--quiet", f"--config-file={rules}", batch, "--", "-w", *flags)
     if clean:
-        stamp_of(file).write_text(digest)
+        stamp.write_text(digest)
     return clean
 
 
-def changed_by_flags() -> dict[tuple[str, ...], list[Path]]:
-    flags = compile_flags()
-    groups = defaultdict(list)
-    for file in tracked("*.cpp"):
-        if not stamp_of(file).exists() or stamp_of(file).read_text() != digest_of(file, flags[file]):
-            groups[tuple(flags[file])].append(file)
-    return groups
+def all_are_built(batches: list[Path]) -> bool:
+    """clang-tidy would pass over any other."""
+    left_out = set(tracked("*.cpp")).difference(*(with_headers(batch, set()) for batch in batches))
+    print("".join(f"{file} is in no target\n" for file in sorted(left_out)), end="", flush=True)
+    return not left_out
 
 
 def includes_point_one_way() -> bool:
@@ -138,20 +110,17 @@ def main() -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
     tools, fix = options.tools, options.fix
 
+    batches = compile_flags()
     results = [
         includes_point_one_way(),
+        all_are_built(list(batches)),
         passes(tools / "clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"]), *tracked("*.cpp", "*.hpp")),
         passes(tools / "ruff", "check", *(["--fix"] if fix else [])),
         passes(tools / "ruff", "format", *([] if fix else ["--diff"])),
     ]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        checks = [pool.submit(type_check)]
-        for flags, files in changed_by_flags().items():
-            precompiled = precompile(tools, files, list(flags))
-            checks += [pool.submit(tidy, tools, file, list(flags), precompiled) for file in files]
+        checks = [pool.submit(type_check), *(pool.submit(tidy, tools, *batch) for batch in batches.items())]
         results += [check.result() for check in checks]
-    for compiled in CACHE.glob("*.pch"):
-        compiled.unlink()
     print(f"lint: {results.count(False)} of {len(results)} checks found something")
     return 0 if all(results) else 1
 

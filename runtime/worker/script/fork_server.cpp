@@ -50,6 +50,9 @@ fork_server::fork_server(interpreter_setup setup)
   if (const char* seed = std::getenv("PYTHONHASHSEED");
       seed == nullptr || std::isdigit(static_cast<unsigned char>(*seed)) == 0)
     spec.environment.try_emplace("PYTHONHASHSEED", "0");
+  // As `keep_freed_memory` does for a worker. glibc would hand each step's tensors back, and fault them in again.
+  for (const auto& [name, bytes] : {std::pair{"MALLOC_MMAP_THRESHOLD_", 32 << 20}, {"MALLOC_TRIM_THRESHOLD_", 1 << 30}})
+    if (std::getenv(name) == nullptr) spec.environment.try_emplace(name, std::to_string(bytes));
   if (const int problem = spawn_process(spec, pid_); problem != 0)
     throw job_error{failure_kind::misuse,
                     fmt::format("cannot start {}: {}{}", program_, error_text(problem), python_fix)};
