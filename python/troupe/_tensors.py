@@ -24,7 +24,11 @@ SPELLINGS = {
     torch.complex64: "C64",
     torch.float8_e4m3fn: "F8_E4M3",
     torch.float8_e5m2: "F8_E5M2",
+    torch.float8_e4m3fnuz: "F8_E4M3FNUZ",
+    torch.float8_e5m2fnuz: "F8_E5M2FNUZ",
 }
+if hasattr(torch, "float8_e8m0fnu"):  # From PyTorch 2.7.
+    SPELLINGS[torch.float8_e8m0fnu] = "F8_E8M0"
 
 
 class TensorSource(Protocol):

@@ -60,6 +60,16 @@ bool all_finite(element_type type, std::string_view bytes) {
     return all_singles_finite(bytes);
   case element_type::f64:
     return no_full_exponent<std::uint64_t>(bytes, 0x7ff0000000000000);
+  case element_type::f8_e5m2:
+    return no_full_exponent<std::uint8_t>(bytes, 0x7c);
+  // The rest have no infinity, and one pattern for NaN apart from its sign.
+  case element_type::f8_e4m3:
+    return no_full_exponent<std::uint8_t>(bytes, 0x7f);
+  case element_type::f8_e4m3fnuz:
+  case element_type::f8_e5m2fnuz:
+    return bytes.find('\x80') == std::string_view::npos;
+  case element_type::f8_e8m0:
+    return bytes.find('\xff') == std::string_view::npos;
   default:
     return true;
   }

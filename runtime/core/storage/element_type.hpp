@@ -9,15 +9,36 @@
 
 namespace troupe {
 
-enum class element_type : std::uint8_t { boolean, u8, i8, u16, i16, u32, i32, u64, i64, f16, bf16, f32, f64, c64 };
+enum class element_type : std::uint8_t {
+  boolean,
+  u8,
+  i8,
+  u16,
+  i16,
+  u32,
+  i32,
+  u64,
+  i64,
+  f16,
+  bf16,
+  f32,
+  f64,
+  c64,
+  f8_e4m3,
+  f8_e5m2,
+  f8_e4m3fnuz,
+  f8_e5m2fnuz,
+  f8_e8m0
+};
 
 /// As safetensors spells them.
 constexpr auto names_of(element_type /*tag*/) {
-  return std::array{"BOOL", "U8", "I8", "U16", "I16", "U32", "I32", "U64", "I64", "F16", "BF16", "F32", "F64", "C64"};
+  return std::array{"BOOL", "U8",  "I8",  "U16", "I16",     "U32",     "I32",         "U64",         "I64",    "F16",
+                    "BF16", "F32", "F64", "C64", "F8_E4M3", "F8_E5M2", "F8_E4M3FNUZ", "F8_E5M2FNUZ", "F8_E8M0"};
 }
 
 constexpr std::int64_t size_of(element_type type) {
-  constexpr std::array sizes{1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, 8};
+  constexpr std::array sizes{1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, 8, 1, 1, 1, 1, 1};
   return sizes.at(static_cast<std::size_t>(type));
 }
 

@@ -92,6 +92,10 @@ safetensors_reader::safetensors_reader(file_system& files, path file) : name_{st
   } catch (const nlohmann::json::exception&) {
     refuse("its header is not a safetensors header");
   } catch (const std::invalid_argument& error) {
+    for (const char* packed : {"F4", "F6_E2M3", "F6_E3M2"})
+      if (header_.find(fmt::format("\"{}\"", packed)) != std::string::npos)
+        throw input_error{name_.string(), fmt::format("it holds {} tensors, which troupe does not support", packed),
+                          "convert them to a type of 8 bits or more"};
     refuse(fmt::format("its header has an {}", error.what()));
   }
   check_extents();

@@ -77,8 +77,24 @@ TEST_CASE("a safetensors header that claims more than the file holds is refused 
   CHECK_THROWS_AS(safetensors_reader(disk, tensor_file), damaged_file);
 }
 
+TEST_CASE("a type of under 8 bits is called unsupported, and not damage") {
+  const std::string type = GENERATE("F4", "F6_E2M3", "F6_E3M2");
+  const std::string header = R"({"a":{"dtype":")" + type + R"(","shape":[0],"data_offsets":[0,0]}})";
+  memory_file_system disk;
+  const auto length = std::bit_cast<std::array<char, 8>>(header.size());
+  write_atomically(disk, tensor_file, std::string{length.data(), length.size()} + header);
+  CHECK_THROWS_MATCHES(safetensors_reader(disk, tensor_file), input_error,
+                       Catch::Matchers::MessageMatches(
+                           Catch::Matchers::ContainsSubstring(type + " tensors, which troupe does not support")));
+}
+
 TEST_CASE("the finiteness check finds one bad number anywhere, in every float type") {
   const auto [type, largest, infinite] = GENERATE(table<element_type, std::uint64_t, std::uint64_t>({
+      {element_type::f8_e4m3, 0xfe, 0xff},
+      {element_type::f8_e5m2, 0xfb, 0x7c},
+      {element_type::f8_e4m3fnuz, 0xff, 0x80},
+      {element_type::f8_e5m2fnuz, 0x7f, 0x80},
+      {element_type::f8_e8m0, 0xfe, 0xff},
       {element_type::f16, 0xfbff, 0x7c00},
       {element_type::bf16, 0xff7f, 0x7fc0},
       {element_type::f32, 0xff7fffff, 0xff800000},
