@@ -29,7 +29,22 @@ void seed_generator(at::Device device, std::uint64_t seed) {
   generator.set_current_seed(seed);
 }
 
+constexpr const char* gpu_key = "gpu";
+
+std::string gpu_description(at::Device device) {
+  if (device.is_cpu()) return "a CPU";
+  const at::CUDAHooksInterface& cuda = at::detail::getCUDAHooks();
+  const long version = cuda.versionCUDART();
+  return fmt::format("{}, CUDA {}.{}, cuDNN {}", gpu_of(device).model, version / 1000, version % 1000 / 10,
+                     cuda.hasCuDNN() ? cuda.versionRuntimeCuDNN() : 0);
+}
+
 }  // namespace
+
+const gpu& gpu_of(at::Device device) {
+  ensure(std::cmp_less(int{device.index()}, visible_gpus().size()), "the driver lists each GPU that LibTorch finds");
+  return visible_gpus()[static_cast<std::size_t>(int{device.index()})];
+}
 
 at::Device find_device(const std::string& name, const std::string& key) {
   if (!is_device(name))
@@ -58,6 +73,8 @@ at::Device prepare_device(const placement& place, int slot, bool deterministic, 
   context.setDeterministicFillUninitializedMemory(false);
   context.setDeterministicCuDNN(deterministic);
   context.setBenchmarkCuDNN(!deterministic);
+  // By default cuDNN rounds fp32 to a mantissa of 10 bits.
+  context.setAllowTF32CuDNN(false);
   if (device.is_cuda()) {
     // cuBLAS is deterministic only with a fixed workspace, and reads this when it starts.
     ::setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
@@ -65,6 +82,38 @@ at::Device prepare_device(const placement& place, int slot, bool deterministic, 
     c10::impl::getDeviceGuardImpl(at::kCUDA)->setDevice(device);
   }
   return device;
+}
+
+void keep_deterministic(const job_setup& setup, at::Device device) {
+  if (!setup.config.train.deterministic) return;
+  at::Context& context = at::globalContext();
+  if (context.benchmarkCuDNN())
+    setup.report(job_warning{
+        setup.attempt,
+        "cudnn.benchmark is turned off so that a restart is exact; train.deterministic = false leaves it on"});
+  context.setBenchmarkCuDNN(false);
+  context.setDeterministicCuDNN(true);
+  if (device.is_cuda() && !context.deterministicAlgorithms()) context.setDeterministicAlgorithms(true, false);
+}
+
+void refuse_if_not_deterministic(const std::exception& error, const trial_config& config) {
+  // LibTorch has no type for this error, and Python puts a traceback before it.
+  const std::string_view text = error.what();
+  const std::size_t end = text.rfind(" does not have a deterministic implementation");
+  if (end == std::string_view::npos || !config.train.deterministic) return;
+  const std::size_t start = text.find_last_of(":\n", end) + 1;
+  throw input_error{config_key{"train.deterministic"},
+                    fmt::format("{} has no deterministic kernel", trimmed(text.substr(start, end - start))),
+                    "use another operation; or set this to false and do not call torch.use_deterministic_algorithms, "
+                    "after which a restart may not be exact"};
+}
+
+bool reads_losses_late(at::Device device) {
+  static const bool on_cpu_too = [] {
+    const char* value = std::getenv("TROUPE_LATE_LOSSES");
+    return value != nullptr && std::string_view{value} == "1";
+  }();
+  return !device.is_cpu() || on_cpu_too;
 }
 
 void seed_generators(std::uint64_t seed, at::Device device) {
@@ -77,6 +126,18 @@ std::string platform_description(at::Device device) {
   return fmt::format("troupe {}, LibTorch {}, {}, {}{}{}", TROUPE_VERSION, TORCH_VERSION, processor_name(),
                      at::get_cpu_capability(), use_fastest_matrix_products() ? ", oneDNN products" : "",
                      device.is_cuda() ? ", CUDA" : "");
+}
+
+void note_gpu(snapshot& into, at::Device device) {
+  if (!device.is_cpu()) into.own.index.metadata[gpu_key] = gpu_description(device);
+}
+
+void warn_of_other_gpu(const safetensors_reader& checkpoint, at::Device device, const job_setup& setup) {
+  const auto saved_on = checkpoint.index().metadata.find(gpu_key);
+  if (saved_on == checkpoint.index().metadata.end() || saved_on->second == gpu_description(device)) return;
+  setup.report(job_warning{setup.attempt, fmt::format("the checkpoint is from {}, and this is {}, so the weights may "
+                                                      "differ from an undisturbed run's",
+                                                      saved_on->second, gpu_description(device))});
 }
 
 autocast_scope::autocast_scope(at::Device device, const std::string& precision) {

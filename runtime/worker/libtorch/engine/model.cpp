@@ -14,11 +14,12 @@
 namespace troupe {
 namespace {
 
-std::unique_ptr<task> construct(const task_config& config, const task_schema& schema, std::uint64_t seed) {
+std::unique_ptr<task> construct(const task_config& config, const task_schema& schema, std::uint64_t seed,
+                                at::Device device) {
   if (!config.built_in()) const input_file must_exist{config.kind == "python" ? config.file : config.library};
   if (config.kind == "python")
     return python().make_task(config.file, config.class_name, config.loss, config.params.text, seed);
-  seed_generators(seed, at::kCPU);
+  seed_generators(seed, device);
   if (config.kind == "plugin") return make_plugin_task(config, schema);
   return config.kind == "seq2seq" ? make_seq2seq(config, schema.begin()->second) : make_feed_forward(config, schema);
 }
@@ -27,7 +28,7 @@ std::unique_ptr<task> construct(const task_config& config, const task_schema& sc
 
 std::unique_ptr<task> make_task(const task_config& config, const task_schema& schema, std::int64_t seed,
                                 at::Device device) {
-  std::unique_ptr<task> model = construct(config, schema, seed_for(seed, random_use::weights, {}));
+  std::unique_ptr<task> model = construct(config, schema, seed_for(seed, random_use::weights, {}), device);
   if (!device.is_cpu()) {
     const at::NoGradGuard no_grad;
     model->move_to(device);

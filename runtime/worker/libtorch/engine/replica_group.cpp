@@ -2,14 +2,16 @@
 
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
+#include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
-#ifdef USE_C10D_NCCL
+#ifdef TROUPE_WITH_NCCL
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #endif
 
 #include "runtime/core/base/errors.hpp"
+#include "runtime/worker/libtorch/engine/device.hpp"
 
 namespace troupe {
 namespace {
@@ -41,15 +43,39 @@ private:
   std::shared_ptr<rendezvous> meeting_;
 };
 
+/// NCCL gives its cause on the later lines.
+std::string whole_text(const std::exception& error) {
+  const auto* from_libtorch = dynamic_cast<const c10::Error*>(&error);
+  return from_libtorch != nullptr ? from_libtorch->what_without_backtrace() : error.what();
+}
+
+/// An error here is this replica's own. Taken for a lost peer, it would be waited on, and tried over and over.
+template <class Call>
+auto setting_up(const char* library, Call call) {
+  try {
+    return call();
+  } catch (const std::exception& error) {
+    throw std::runtime_error{fmt::format("{} could not be set up: {}", library, whole_text(error))};
+  }
+}
+
+void compare_gpus(const job_setup& setup, at::Device device) {
+  const std::string& own = gpu_of(device).id;
+  setup.meeting->publish(fmt::format("gpu/{}", setup.place.rank), {own.begin(), own.end()});
+  std::vector<std::string> id_by_rank;
+  for (std::int64_t rank = 0; rank < setup.config.train.replicas; ++rank) {
+    const rendezvous::bytes id = setup.meeting->await(fmt::format("gpu/{}", rank));
+    id_by_rank.emplace_back(id.begin(), id.end());
+  }
+  check_own_gpus(id_by_rank);
+}
+
 template <class Call>
 auto with_peers(Call call) {
   try {
     return call();
-  } catch (const input_error&) {
-    throw;
   } catch (const std::exception& error) {
-    const std::string_view text = error.what();
-    throw link_error{"it lost touch with another replica: " + std::string{text.substr(0, text.find('\n'))}};
+    throw link_error{"it lost touch with another replica: " + whole_text(error)};
   }
 }
 
@@ -95,19 +121,26 @@ public:
     const auto size = static_cast<int>(setup.config.train.replicas);
     const auto store = c10::make_intrusive<message_store>(setup.meeting);
     const auto options = c10d::ProcessGroupGloo::Options::create(patience);
-    options->devices = {c10d::ProcessGroupGloo::createDeviceForHostname(setup.place.address)};
+    options->devices = {
+        setting_up("Gloo", [&] { return c10d::ProcessGroupGloo::createDeviceForHostname(setup.place.address); })};
     options->threads = 1;
-    host_ = c10::make_intrusive<c10d::ProcessGroupGloo>(store, setup.place.rank, size, options);
+    host_ =
+        with_peers([&] { return c10::make_intrusive<c10d::ProcessGroupGloo>(store, setup.place.rank, size, options); });
     if (device.is_cpu()) return;
-#ifdef USE_C10D_NCCL
+    compare_gpus(setup, device);
+#ifdef TROUPE_WITH_NCCL
     if (setup.place.address == "127.0.0.1") ::setenv("NCCL_SOCKET_IFNAME", "lo", 1);
     const auto nccl_options = c10d::ProcessGroupNCCL::Options::create();
     nccl_options->timeout = patience;
-    gpu_ = c10::make_intrusive<c10d::ProcessGroupNCCL>(c10::make_intrusive<c10d::PrefixStore>("nccl", store),
-                                                       setup.place.rank, size, nccl_options);
+    setting_up("NCCL", [&] {
+      gpu_ = c10::make_intrusive<c10d::ProcessGroupNCCL>(c10::make_intrusive<c10d::PrefixStore>("nccl", store),
+                                                         setup.place.rank, size, nccl_options);
+      // It would otherwise connect in the first collective.
+      gpu_->eagerConnectSingleDevice(device);
+    });
 #else
     throw input_error{"train.replicas", "this troupe was built without NCCL",
-                      "build it against a CUDA LibTorch that has NCCL"};
+                      "build it against a CUDA LibTorch that has NCCL, with nccl.h on CMake's paths"};
 #endif
   }
 
@@ -136,7 +169,7 @@ private:
 };
 
 replica_group::replica_group(const job_setup& setup, at::Device device)
-    : backends_{with_peers([&] { return std::make_unique<backends>(setup, device); })} {}
+    : backends_{std::make_unique<backends>(setup, device)} {}
 
 // The connections stay open until the process is ended, which happens to all the replicas together. Closing them any
 // earlier would look to the others like a failure.

@@ -34,4 +34,9 @@ void snapshot_copier::hold_writes_back() {
   copied_.reset();
 }
 
+void snapshot_copier::finish() {
+  if (copied_) copied_->synchronize();
+  copied_.reset();
+}
+
 }  // namespace troupe

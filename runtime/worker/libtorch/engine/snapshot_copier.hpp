@@ -7,8 +7,8 @@
 
 namespace troupe {
 
-/// Copies the trainer's state into its kept buffer. From a GPU the copy runs on a stream of its own, so neither the
-/// host nor the next forward and backward passes wait for it.
+/// Copies the trainer's state into its kept buffer. From a GPU the copy runs on a stream of its own, and the
+/// caller chooses how much may go on beside it.
 class snapshot_copier {
 public:
   explicit snapshot_copier(at::Device device) : device_{device} {}
@@ -18,6 +18,9 @@ public:
   /// Has the device, but not the host, finish the copy before whatever is queued next. Call before writing to the
   /// state.
   void hold_writes_back();
+
+  /// Waits for the copy. Where all that comes next would wait anyway, this has the checkpoint's stall count it.
+  void finish();
 
 private:
   at::Device device_;

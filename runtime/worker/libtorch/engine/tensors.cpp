@@ -11,14 +11,31 @@
 #include "runtime/core/base/huge_pages.hpp"
 #include "runtime/core/storage/exports.hpp"
 #include "runtime/core/storage/run_layout.hpp"
+#include "runtime/worker/libtorch/engine/gpu_memory.hpp"
 
 namespace troupe {
 namespace {
 
 /// In the order of `element_type`.
-constexpr std::array scalar_types{at::kBool,     at::kByte,  at::kChar,   at::kUInt16,      at::kShort,
-                                  at::kUInt32,   at::kInt,   at::kUInt64, at::kLong,        at::kHalf,
-                                  at::kBFloat16, at::kFloat, at::kDouble, at::kComplexFloat};
+constexpr std::array scalar_types{at::kBool,
+                                  at::kByte,
+                                  at::kChar,
+                                  at::kUInt16,
+                                  at::kShort,
+                                  at::kUInt32,
+                                  at::kInt,
+                                  at::kUInt64,
+                                  at::kLong,
+                                  at::kHalf,
+                                  at::kBFloat16,
+                                  at::kFloat,
+                                  at::kDouble,
+                                  at::kComplexFloat,
+                                  at::kFloat8_e4m3fn,
+                                  at::kFloat8_e5m2,
+                                  at::kFloat8_e4m3fnuz,
+                                  at::kFloat8_e5m2fnuz,
+                                  at::kFloat8_e8m0fnu};
 
 at::ScalarType scalar_type_of(element_type type) { return scalar_types.at(static_cast<std::size_t>(type)); }
 
@@ -53,18 +70,17 @@ std::vector<at::Tensor> places_in_snapshot(const named_tensors& tensors, snapsho
   for (const auto& [name, tensor] : tensors) {
     const auto type = element_type_of(tensor);
     if (!type)
-      throw input_error{name, "safetensors cannot hold a " + tensor.toString(),
+      throw input_error{name, "troupe cannot save a " + tensor.toString(),
                         "keep it as a dense tensor of a common type"};
     into.own.index.tensors.push_back({.name = name, .type = *type, .sizes = tensor.sizes().vec()});
   }
   if (const std::int64_t bytes = into.own.index.lay_out(); bytes != std::ssize(into.own.data) || !into.own.memory) {
     into.own.memory.reset();
-    const auto memory = std::make_shared<at::Tensor>(at::empty({bytes}, at::dtype(at::kByte).pinned_memory(pinned)));
+    const auto memory = std::make_shared<at::Tensor>(pinned ? pinned_bytes(bytes) : at::empty({bytes}, at::kByte));
     into.own.data = memory_of(*memory);
     if (!pinned) prefer_huge_pages(into.own.data);
     into.own.memory = memory;
   }
-  // Views of the one tensor, so that LibTorch knows them for pinned memory.
   const at::Tensor& memory = *static_cast<const at::Tensor*>(into.own.memory.get());
   std::map<std::string, at::Tensor> by_name;
   for (const tensor_entry& entry : into.own.index.tensors)

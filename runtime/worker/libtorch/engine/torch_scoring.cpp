@@ -77,10 +77,11 @@ void torch_scoring::load(const checkpoint_reader& from) {
   if (!task_) task_ = make_task(setup_.config.torch().task, schema_, setup_.config.seed, device_);
   load_model(from, *task_, model_prefix);
   task_->set_training(false);
+  keep_deterministic(setup_, device_);
   position_ = from.position();
 }
 
-batch_result torch_scoring::score_rows(std::int64_t first_row, std::int64_t count) {
+batch_result torch_scoring::score_rows(std::int64_t first_row, std::int64_t count) try {
   const at::NoGradGuard no_grad;
   seed_generators(seed_for(setup_.config.seed, random_use::scoring, {first_row}), device_);
   const row_list rows = row_list{rows_}.subspan(static_cast<std::size_t>(first_row), static_cast<std::size_t>(count));
@@ -93,6 +94,9 @@ batch_result torch_scoring::score_rows(std::int64_t first_row, std::int64_t coun
     result.metrics[name] = {value.weight == 0 ? 0 : value.mean.item<double>() * value.weight, value.weight};
   }
   return result;
+} catch (const std::exception& error) {
+  refuse_if_not_deterministic(error, setup_.config);
+  throw;
 }
 
 batch_result torch_scoring::decode(row_list rows, const batch& examples) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/worker/libtorch/engine/gpu_memory.hpp"
 #include "runtime/worker/libtorch/engine/trial_data.hpp"
 #include "runtime/worker/libtorch/rules/batched_scoring.hpp"
 
@@ -20,6 +21,7 @@ private:
   job_setup setup_;
 
   at::Device device_;
+  gpu_memory_return memory_return_{device_};
   trial_data data_;
   std::vector<std::int64_t> rows_;
   task_schema schema_;  // From the first checkpoint, so that the training data need not be loaded.

@@ -57,12 +57,13 @@ torch_training::torch_training(job_setup setup, source_cache& cache, bool fresh)
     load_first_weights(setup_.config.torch().task.init_from, *task_);
   if (setup_.config.torch().batching.precision == "fp16") scaler_.emplace();
   task_->set_training(true);
+  keep_deterministic(setup_, device_);
   if (setup_.config.train.replicas > 1) replicas_.emplace(setup_, device_);
 }
 
 // Weights are known only after each forward pass, so batches are weighed against the first and the sum is corrected
 // once at the end. With one batch a step, nothing is multiplied at all.
-torch_training::accumulated torch_training::accumulate(const step_plan& plan) {
+torch_training::accumulated torch_training::accumulate(const step_plan& plan) try {
   const double scale = scaler_ ? scaler_->scale : 1;
   accumulated total;
   double first_weight = 0;
@@ -93,6 +94,9 @@ torch_training::accumulated torch_training::accumulate(const step_plan& plan) {
   if (total.weight == 0) return {.loss = at::zeros({}, device_)};
   total.gradient_factor = first_weight / total.weight / scale;
   return total;
+} catch (const std::exception& error) {
+  refuse_if_not_deterministic(error, setup_.config);
+  throw;
 }
 
 // Rank 0 leads: it tells the others of each step before it makes it. They all see the same reduced loss and gradients,
@@ -143,7 +147,8 @@ void torch_training::make_step(const step_plan& plan) {
   if (replicas_) pool_with_replicas(total);
   const tensor_list gradients = optimizer_.gradients();
   if (total.gradient_factor != 1 && !gradients.empty()) at::_foreach_mul_(gradients, total.gradient_factor);
-  if (!device_.is_cpu() && !scaler_ && !task_->has_callbacks()) {
+  // A bad update may make a later kernel assert, after which nothing can be read. So a replay checks each step.
+  if (reads_losses_late(device_) && plan.step > setup_.careful_through && !scaler_ && !task_->has_callbacks()) {
     // If this step is bad, the rollback undoes it and those after it.
     pending_.push_back({total.loss.reshape({}).to(at::kDouble), overflow_flag(gradients, device_), plan, total.weight});
     update(plan);
@@ -209,12 +214,14 @@ void torch_training::capture(snapshot& into) {
   std::ranges::move(optimizer_state(scaler_state()), std::back_inserter(state));
   copier_.copy(state, into);
   // A user's task may write to its state anywhere. Ours do so only in the update.
-  if (!setup_.config.torch().task.built_in()) copier_.hold_writes_back();
+  if (!setup_.config.torch().task.built_in()) copier_.finish();
+  note_gpu(into, device_);
   into.own.index.metadata[schema_key] = schema_text_;
 }
 
 void torch_training::restore(const checkpoint_reader& from) {
   const at::Tensor scaler = scaler_state();
+  warn_of_other_gpu(from, device_, setup_);
   load_model(from, *task_, model_prefix);
   load_tensors(from, optimizer_state(scaler));
   optimizer_.drop_gradients();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/worker/data/batch_order.hpp"
+#include "runtime/worker/libtorch/engine/gpu_memory.hpp"
 #include "runtime/worker/libtorch/engine/optimizer.hpp"
 #include "runtime/worker/libtorch/engine/replica_group.hpp"
 #include "runtime/worker/libtorch/engine/snapshot_copier.hpp"
@@ -49,6 +50,7 @@ private:
   job_setup setup_;
   step_planner planner_;
   at::Device device_;
+  gpu_memory_return memory_return_{device_};
   trial_data data_;
   task_schema schema_;
   std::string schema_text_;

@@ -14,7 +14,7 @@
 namespace troupe {
 namespace {
 
-/// For a GPU the memory is pinned, so the copy overlaps the step before.
+/// For a GPU the memory is pinned, so the host only queues the copy, behind the step before.
 class tensor_memory final : public batch_memory {
 public:
   explicit tensor_memory(bool pinned) : pinned_{pinned} {}

@@ -21,7 +21,18 @@ struct lstm_state {
 struct lstm_layer {
   std::vector<at::Tensor> weights;
 
-  at::Tensor run(const at::Tensor& inputs, lstm_state& state) const {
+  /// cuDNN wants the four in one buffer, and would otherwise copy them into one at each call.
+  void flatten() const {
+    constexpr std::int64_t lstm_mode = 2;
+    if (weights[0].is_cuda() && at::cudnn_is_acceptable(weights[0]))
+      at::_cudnn_rnn_flatten_weight(weights, std::ssize(weights), weights[0].size(1), lstm_mode, weights[1].size(1), 0,
+                                    1, false, false);
+  }
+
+  at::Tensor run(const at::Tensor& given, lstm_state& state) const {
+    // Autocast may run cuDNN's LSTM in fp16 even under bf16, where no loss scale keeps its gradients from vanishing.
+    const c10::impl::ExcludeDispatchKeyGuard full_precision{c10::DispatchKey::AutocastCUDA};
+    const at::Tensor inputs = given.is_cuda() ? given.to(weights[0].dtype()) : given;
     if (!state.cell.defined()) state.cell = at::zeros({1, inputs.size(1), weights[1].size(1)}, inputs.options());
     if (!state.hidden.defined()) state.hidden = at::zeros_like(state.cell);
     at::Tensor outputs;
@@ -62,6 +73,12 @@ public:
     attention_ = add_uniform("attention.weight", {width, width}, width);
     combine_ = add_affine("combine", {width, 2 * width});
     output_ = add_affine("output", {schema_.outputs, width});
+  }
+
+  void move_to(at::Device device) override {
+    built_in_task::move_to(device);
+    for (const auto* layers : {&forwards_, &backwards_, &decoder_})
+      std::ranges::for_each(*layers, &lstm_layer::flatten);
   }
 
   weighted_mean loss(const batch& examples) override {
