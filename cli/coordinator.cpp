@@ -8,9 +8,11 @@
 #include "actors/inspector.hpp"
 #include "actors/scheduler.hpp"
 #include "cli/exit_status.hpp"
+#include "cli/stop.hpp"
 #include "runtime/core/base/fail_fast.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
+#include "runtime/platform/process/gpus.hpp"
 #include "runtime/platform/process/machine.hpp"
 
 namespace troupe {
@@ -40,6 +42,42 @@ std::vector<std::string> warming_options(const trial_config& config) {
   return options;
 }
 
+std::atomic<bool> heard_stop_command = false;
+
+void hear_stop_command() {
+  struct sigaction action{};
+  action.sa_handler = [](int /*number*/) {
+    heard_stop_command = true;
+    ::kill(::getpid(), SIGTERM);
+  };
+  action.sa_flags = SA_RESTART;
+  ::sigaction(stop_command_signal(), &action, nullptr);
+}
+
+std::vector<std::string> gpus_for(const trial_config& config) {
+  if (config.engine() == engine_kind::libtorch) return gpu_ids();
+  const auto& variables = config.script().environment;
+  const auto listed = variables.find("CUDA_VISIBLE_DEVICES");
+  return gpu_ids(listed == variables.end() ? nullptr : &listed->second);
+}
+
+int slots_for(const trial_config& config) {
+  const std::string& device = config.train.place.device;
+  if (device.starts_with("cuda:")) return 1;
+  const int gpus = device == "cpu" ? 0 : static_cast<int>(gpus_for(config).size());
+  return gpus > 0 || device == "cuda" ? gpus : std::max(available_cores(), static_cast<int>(config.train.replicas));
+}
+
+/// On nodes, the replicas find this out when they meet. With no GPU at all, the inspection says so.
+void check_replicas_have_gpus(const trial_config& config) {
+  const std::string& device = config.train.place.device;
+  if (config.engine() != engine_kind::libtorch || device == "cpu" || visible_gpus().empty()) return;
+  std::vector<std::string> id_by_rank;
+  for (std::size_t rank = 0; std::cmp_less(rank, config.train.replicas); ++rank)
+    id_by_rank.push_back(device == "cuda" ? visible_gpus()[rank % visible_gpus().size()].id : device);
+  check_own_gpus(id_by_rank);
+}
+
 void drain(executor& thread) {
   await<bool>([&](const auto& done) {
     thread.post([done] { done(true); });
@@ -61,6 +99,7 @@ void coordinator::host(const std::function<int(coordinator&)>& use) {
   plant_fault_for_tests();
   std::set_terminate([] { fail_fast("coordinator"); });
   coordinator self;
+  hear_stop_command();
   int status = exit_failed;
   try {
     status = use(self);
@@ -74,6 +113,9 @@ void coordinator::host(const std::function<int(coordinator&)>& use) {
 void coordinator::on_stop_signal(int number) {
   const std::scoped_lock lock{mutex_};
   const instant now = std::chrono::steady_clock::now();
+  // A batch system may send SIGTERM to every process of a job, whose script then passes it on once more.
+  const bool insists = heard_stop_command.exchange(false) || number == SIGINT;
+  if (stop_signal_ != 0 && !insists) return;
   // `timeout` and some shells send one signal twice: to the process, and to its group.
   if (stop_signal_ == number && now - stop_signal_at_ < 10ms) return;
   if (stop_signal_ != 0 || !scheduler_) {
@@ -83,7 +125,7 @@ void coordinator::on_stop_signal(int number) {
   stop_signal_ = number;
   stop_signal_at_ = now;
   caf::anon_send(scheduler_, interrupt{});
-  print_line("saving and stopping; a second signal stops at once");
+  print_line("saving and stopping; Ctrl-C or `troupe stop` now stops at once");
 }
 
 void coordinator::reserve_address(const endpoint& wanted, const path& run_directory) {
@@ -111,6 +153,11 @@ void coordinator::take_nodes(const run_plan& plan) {
 
 void coordinator::inspect(run_plan& plan, int warm_workers) {
   const trial_config& first = plan.config.first();
+  try {
+    if (!plan.listens) check_replicas_have_gpus(first);
+  } catch (const input_error& error) {
+    throw input_error{plan.config.document().origin(split(error.key(), '.')) + ": " + error.what()};
+  }
   launcher_.warm_with(first.engine(), warming_options(first));
   pool_ = spawn_worker_pool(system_, launcher_, {plan.slots, plan.replicas_may_span});
   caf::anon_send(pool_, warm_up_workers{warm_workers, first.engine()});
@@ -143,10 +190,12 @@ run_finished coordinator::run(std::shared_ptr<const run_plan> plan, opened_run o
 }
 
 int default_slots(const run_config& config) {
-  const train_config& train = config.first().train;
-  if (train.place.device == "auto") return available_gpus() > 0 ? available_gpus() : available_cores();
-  if (train.place.device == "cuda") return available_gpus();
-  return train.place.device == "cpu" ? std::max(available_cores(), static_cast<int>(train.replicas)) : 1;
+  const auto picks_device = [](const sweep_axis& axis) { return matches_any(axis.key, {"train", "train.device"}); };
+  int slots = slots_for(config.first());
+  // More slots than GPUs would put several trainers on one.
+  if (config.sweep() && std::ranges::any_of(config.sweep()->axes, picks_device))
+    for (trial_id id = 1; id < config.trials_checked(); ++id) slots = std::min(slots, slots_for(config.trial(id)));
+  return slots;
 }
 
 }  // namespace troupe

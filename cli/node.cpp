@@ -1,10 +1,14 @@
 #include <fmt/format.h>
 
+#include <atomic>
+#include <csignal>
+
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_lock.hpp"
 #include "runtime/platform/network/node_agent.hpp"
+#include "runtime/platform/process/gpus.hpp"
 #include "runtime/platform/process/machine.hpp"
 
 namespace troupe {
@@ -28,7 +32,7 @@ void clear_abandoned(const path& all_scratch) {
 }
 
 node_options options_for(const node_arguments& arguments) {
-  const int gpus = available_gpus();
+  const auto gpus = static_cast<int>(visible_gpus().size());
   node_options options{
       .join_file = std::filesystem::absolute(arguments.join_file),
       .offer = {arguments.name.empty() ? host_name() : arguments.name, arguments.labels,
@@ -40,8 +44,14 @@ node_options options_for(const node_arguments& arguments) {
   return options;
 }
 
+/// Shared with the thread that hears signals.
+struct node_state {
+  std::atomic<bool> serving = false;
+  std::atomic<int> stop_signal = 0;
+};
+
 /// The join file is read anew each time, since a continued run may have rewritten it.
-int stay_until_over(const node_options& options, process_table& processes, duration patience) {
+int stay_until_over(const node_options& options, process_table& processes, duration patience, node_state& state) {
   instant lost_at = std::chrono::steady_clock::now();
   std::string last_told;
   for (duration pause = 100ms;; pause = std::min<duration>(2 * pause, 2s)) {
@@ -51,10 +61,14 @@ int stay_until_over(const node_options& options, process_table& processes, durat
       joined = true;
       print_line(fmt::format("joined the run at {} as {}, with {}", agent.coordinator().text(), agent.name(),
                              counted(options.offer.slots, "slot")));
-      agent.serve();
+      state.serving = true;
+      agent.serve([&] { return state.stop_signal != 0; });
+      if (state.stop_signal != 0) return exit_for_signal(state.stop_signal);
       print_line("the run is over");
       return exit_done;
     } catch (const link_error& error) {
+      state.serving = false;
+      if (state.stop_signal != 0) return exit_for_signal(state.stop_signal);
       if (joined) {
         lost_at = std::chrono::steady_clock::now();
         pause = 100ms;
@@ -76,6 +90,7 @@ int node_command(const node_arguments& arguments) {
   credentials::load(options.join_file);
   clear_abandoned(options.scratch.parent_path());
   const run_lock lock{options.scratch};
+  node_state state;
   std::optional<process_table> processes;
   const auto leave = [&] {
     processes->kill_and_wait(false);
@@ -83,12 +98,19 @@ int node_command(const node_arguments& arguments) {
     std::filesystem::remove_all(options.scratch, ignored);
   };
   processes.emplace([&](int number) {
+    int earlier = 0;
+    const bool is_first = state.stop_signal.compare_exchange_strong(earlier, number);
+    // A batch system may send SIGTERM several times, and means the same by each.
+    if (state.serving && (is_first || number != SIGINT)) {
+      if (is_first) print_line("leaving once the trainers here have saved; Ctrl-C now leaves at once");
+      return;
+    }
     leave();
     exit_on_signal(number);
   });
   int status = exit_failed;
   try {
-    status = stay_until_over(options, *processes, from_seconds(arguments.patience_secs));
+    status = stay_until_over(options, *processes, from_seconds(arguments.patience_secs), state);
   } catch (const std::exception& error) {
     status = report_error(error);
   }

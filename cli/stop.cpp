@@ -1,4 +1,5 @@
-#include <csignal>
+#include "cli/stop.hpp"
+
 #include <thread>
 
 #include "cli/commands.hpp"
@@ -11,18 +12,21 @@ namespace troupe {
 
 int stop_command(const std::string& directory) {
   using namespace std::chrono_literals;
-  const std::optional<int> pid = run_lock::holder(directory);
-  if (!pid) {
+  const std::optional<run_lock::process> holder = run_lock::holder(directory);
+  if (!holder) {
     print_line(directory + " is not running: it is " +
                std::string{name_of(run_overview::read(directory).run_condition())});
     return exit_done;
   }
-  if (*pid == 0) throw std::runtime_error{directory + " is running on another machine; run `troupe stop` there"};
-  if (::kill(*pid, SIGTERM) != 0)
-    throw std::runtime_error{"cannot signal process " + std::to_string(*pid) + ": " + error_text()};
+  if (holder->pid == 0)
+    throw std::runtime_error{directory + " is in use by " + holder->text() + "; run `troupe stop` there"};
+  if (::kill(holder->pid, stop_command_signal()) != 0)
+    throw std::runtime_error{"cannot signal " + holder->text() + ": " + error_text()};
   // Waiting on the lock itself would hold it for a moment, and turn away a `troupe run` that follows at once.
   const instant deadline = std::chrono::steady_clock::now() + 10min;
-  while (run_lock::holder(directory) == pid) {
+  // It takes its name off the lock just before it lets go.
+  const auto is_still_there = [&](const auto& now) { return now && (now == holder || now->host.empty()); };
+  while (is_still_there(run_lock::holder(directory))) {
     if (std::chrono::steady_clock::now() > deadline)
       throw std::runtime_error{directory + " is still saving; `troupe stop` again ends it at once"};
     std::this_thread::sleep_for(20ms);

@@ -34,6 +34,11 @@ target_compile_options(troupe-engine-tests PRIVATE -O0)
 target_precompile_headers(troupe-engine-tests PRIVATE <ATen/ATen.h> <catch2/catch_all.hpp>)
 add_test(NAME engine COMMAND troupe-engine-tests)
 
+# Found through LD_LIBRARY_PATH by the tests that count GPUs.
+add_library(fake-driver MODULE fake_driver.cpp)
+set_target_properties(fake-driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
+                                             LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_driver)
+
 # The real binaries, driven by pytest. Without a Python that has what they import, they are reported as skipped.
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import pytest, safetensors, torch" RESULT_VARIABLE python_problem
                 OUTPUT_QUIET ERROR_QUIET)

@@ -1,4 +1,7 @@
+#include <catch2/generators/catch_generators_all.hpp>
+
 #include "runtime/coordinator/control/worker_roster.hpp"
+#include "runtime/core/base/random.hpp"
 #include "tests/support/run_fixture.hpp"
 
 namespace troupe::testing {
@@ -46,6 +49,47 @@ TEST_CASE_METHOD(spread_run, "a lost node's jobs move elsewhere, and it uses up 
   CHECK(last<events::node_lost>().node == "a");
   command.slots = 1;
   CHECK(weights() == undisturbed_weights());
+}
+
+TEST_CASE_METHOD(spread_run, "a leaving node's trainer saves its step and moves, and nothing is lost") {
+  set({"recovery.max_restarts=0", GENERATE("train.replicas=1", "train.replicas=2"), "train.batch_size=2"});
+  start().join({.node = "a", .slots = 2});
+  run_to<events::progress>(25);
+  run->recall("a");
+  run->settle();
+  const events::checkpoint_saved saved = last<events::checkpoint_saved>();
+  CHECK((saved.kind == checkpoint_kind::resume && saved.step >= 25));
+  CHECK(run->attempts().empty());
+  run->lose("a");
+  run->join({.node = "b", .slots = 2});
+  CHECK(run->run() == run_outcome::completed);
+  for (const events::job_started& started : all<events::job_started>())
+    if (started.job.trains()) CHECK(started.step == (started.node == "a" ? 0 : saved.step));
+  CHECK(all<events::job_lost>().empty());
+  command.slots = 2;
+  CHECK(weights() == undisturbed_weights());
+}
+
+TEST_CASE("a LibTorch worker never serves two GPUs, and workers are still used again") {
+  random_stream random{GENERATE(range<std::uint64_t>(0, 20))};
+  worker_roster roster{4, false};
+  std::map<worker_id, std::set<std::string>> gpus_of;
+  std::vector<worker_id> busy;
+  for (trial_id trial = 0; trial < 300; ++trial) {
+    const std::string device = std::array{"cpu", "cuda", "cuda", "cuda:1"}.at(random.below(4));
+    for (const auto& given : roster.assign({.attempt = {trial, trainer_job, 1}, .slots = 1, .device = device})) {
+      std::set<std::string>& gpus = gpus_of[given.worker];
+      if (device != "cpu") gpus.insert(device == "cuda" ? "cuda:" + std::to_string(given.place.slot) : device);
+      REQUIRE(gpus.size() <= 1);
+      busy.push_back(given.worker);
+    }
+    while (!busy.empty() && (busy.size() == 4 || random.below(3) == 0)) {
+      std::swap(busy[random.below(busy.size())], busy.back());
+      roster.make_idle(busy.back());
+      busy.pop_back();
+    }
+  }
+  CHECK(gpus_of.size() <= 16);
 }
 
 TEST_CASE_METHOD(spread_run, "a node that joins late gets trials, with their evalers beside them") {

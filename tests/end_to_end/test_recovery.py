@@ -1,11 +1,12 @@
 """The rules of docs/recovery.md that need real processes. The rest are in tests/actors."""
 
+import json
 import os
 import resource
 import signal
 
 import pytest
-from harness import PATIENCE_SECS, Watch, troupe
+from harness import PATIENCE_SECS, troupe
 
 LONG = ["train.max_steps=4000", "checkpoint.every_steps=300", "train.log_every=10", "task.dropout=0.3"]
 
@@ -59,16 +60,21 @@ def test_a_signal_saves_and_stops_and_no_worker_outlives_the_command(project, ho
     assert run.start().next("job_started", job="trainer")["step"] == saved["step"]
 
 
-def test_a_second_signal_exits_at_once(project):
+@pytest.mark.parametrize("second", ["ctrl-c", "troupe stop", "sigterm"])
+def test_only_ctrl_c_or_troupe_stop_cuts_a_save_short(project, second):
     run = project.run(*LONG, "train.max_steps=100000").start()
     run.next("progress")
     run.signal("trainer", signal.SIGSTOP)
-    run.process.send_signal(signal.SIGINT)
-    with Watch(project.folder) as watch:
-        watch.until(lambda: "saving and stopping" in run.errors.read_text(), run.process)
-    run.process.send_signal(signal.SIGTERM)
-    run.wait(143)
-    assert not run.events("run_ended")
+    run.process.send_signal(signal.SIGHUP)
+    run.says("saving and stopping")
+    if second == "troupe stop":
+        troupe("stop", run.directory)
+    else:
+        run.process.send_signal(signal.SIGINT if second == "ctrl-c" else signal.SIGTERM)
+    if second == "sigterm":
+        run.signal("trainer", signal.SIGCONT)
+    run.wait({"ctrl-c": 130, "troupe stop": 143, "sigterm": 129}[second])
+    assert bool(run.events("run_ended")) == (second == "sigterm")
     assert not run.living_workers()
 
 
@@ -89,6 +95,20 @@ def test_a_directory_in_use_or_not_a_run_is_refused(project):
     before = sorted(project.folder.iterdir())
     assert "not a troupe run" in troupe("run", project.config, "--dir", project.folder, status=2).stderr
     assert sorted(project.folder.iterdir()) == before
+
+
+@pytest.mark.parametrize("differs", ["boot", "host", "pid"])
+def test_stop_signals_nobody_if_the_lock_is_held_from_another_machine(project, differs):
+    """Lustre reports that holder's pid, which some process here may have too."""
+    run = project.run(*LONG, "train.max_steps=1000000").start()
+    run.next("progress")
+    lock = run.directory / ".lock"
+    signature = json.loads(lock.read_text())
+    lock.write_text(json.dumps(signature | {differs: 1 if differs == "pid" else "far"}))
+    host = "far" if differs == "host" else signature["host"]
+    assert f"a process on `{host}`; run `troupe stop` there" in troupe("stop", run.directory, status=1).stderr
+    run.process.send_signal(signal.SIGINT)
+    run.wait(130)
 
 
 def test_a_stopped_worker_is_killed_and_restarted(project):

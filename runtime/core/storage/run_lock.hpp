@@ -12,9 +12,21 @@ class run_lock {
 public:
   /// Creates the directory and its `.lock` if need be. Throws `input_error` if another process holds the lock.
   explicit run_lock(const path& directory);
+  run_lock(const run_lock&) = delete;
+  run_lock& operator=(const run_lock&) = delete;
+  ~run_lock();
 
-  /// The process that is running this directory. Zero if that is on another machine.
-  static std::optional<int> holder(const path& directory);
+  struct process {
+    int pid = 0;       // Zero unless it is known to be a process that this one can see.
+    std::string host;  // Empty if it has not said.
+
+    bool operator==(const process&) const = default;
+    /// "process 12", or "a process on HOST".
+    std::string text() const;
+  };
+
+  /// Who is running this directory.
+  static std::optional<process> holder(const path& directory);
 
   static constexpr const char* file_name = ".lock";
 

@@ -19,17 +19,19 @@ node_agent::~node_agent() {
   while (!workers_.empty()) clear_away(workers_.begin()->first);
 }
 
-void node_agent::serve() {
+void node_agent::serve(const std::function<bool()>& is_leaving) {
   for (protocol::node_orders orders; !orders.over;) {
     std::unique_lock lock{mailbox_->mutex};
-    const protocol::node_news news = std::exchange(mailbox_->news, {});
+    protocol::node_news news = std::exchange(mailbox_->news, {});
     lock.unlock();
+    news.leaving = is_leaving();
     for (const protocol::worker_exit& exit : news.exits) clear_away(exit.worker);
     control_->send(as_json(news));
     orders = json_as<protocol::node_orders>(control_->receive());
     for (const auto& [id, engine] : orders.launch) launch(id, engine);
     for (const worker_id id : orders.kill)
       if (workers_.contains(id)) processes_.kill(workers_.at(id).ticket);
+    if (news.leaving && workers_.empty()) return;
   }
 }
 

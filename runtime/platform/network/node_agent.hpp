@@ -30,8 +30,9 @@ public:
   const std::string& name() const { return welcome_.name; }
   const endpoint& coordinator() const { return link_.address(); }
 
-  /// Returns when the run is over. Throws `link_error` if the coordinator is lost.
-  void serve();
+  /// Returns when the run is over or, once `is_leaving`, when the coordinator has had the jobs here save and has ended
+  /// their workers. Throws `link_error` if the coordinator is lost.
+  void serve(const std::function<bool()>& is_leaving);
 
 private:
   struct worker {

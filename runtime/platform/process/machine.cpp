@@ -25,13 +25,6 @@ int available_cores() {
   return std::max(cores, 1);
 }
 
-int available_gpus() {
-  if (const char* listed = std::getenv("CUDA_VISIBLE_DEVICES"))
-    return *listed == '\0' || *listed == '-' ? 0 : static_cast<int>(split(listed, ',').size());
-  const auto is_gpu = [](const std::string& name) { return matches_pattern("nvidia[0-9]*", name); };
-  return static_cast<int>(std::ranges::count_if(real_file_system().list("/dev"), is_gpu));
-}
-
 std::string host_name() {
   std::array<char, 256> name{};
   ::gethostname(name.data(), name.size() - 1);

@@ -8,9 +8,6 @@ namespace troupe {
 /// Counts a container's quota.
 int available_cores();
 
-/// NVIDIA GPUs, found without loading CUDA.
-int available_gpus();
-
 std::string host_name();
 
 }  // namespace troupe

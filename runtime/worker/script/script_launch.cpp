@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "runtime/core/base/text.hpp"
-#include "runtime/platform/process/machine.hpp"
+#include "runtime/platform/process/gpus.hpp"
 
 namespace troupe {
 namespace {
@@ -27,10 +27,9 @@ std::optional<std::string> visible_gpu(const job_setup& setup) {
   const job_id& job = setup.attempt.job;
   const std::string& device = (job.trains() ? setup.config.train.place : setup.config.scorers.at(job).place).device;
   if (device == "cpu") return "";
-  std::vector<std::string> gpus;
-  const std::optional<std::string> listed = variable(setup.config.script(), "CUDA_VISIBLE_DEVICES");
-  if (listed && !listed->empty() && !listed->starts_with('-')) gpus = split(*listed, ',');
-  for (int gpu = 0; !listed && gpu < available_gpus(); ++gpu) gpus.push_back(std::to_string(gpu));
+  const auto& own = setup.config.script().environment;
+  const auto listed = own.find("CUDA_VISIBLE_DEVICES");
+  const std::vector<std::string> gpus = gpu_ids(listed == own.end() ? nullptr : &listed->second);
   if (gpus.empty() && device == "auto") return std::nullopt;
   const bool numbered = device.starts_with("cuda:");
   const std::size_t index = numbered ? std::stoul(device.substr(5)) : static_cast<std::size_t>(setup.place.slot);
