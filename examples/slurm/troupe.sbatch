@@ -7,6 +7,9 @@
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --exclusive
+# --exclusive alone gives a step no GPUs, and only the default memory. Make this the number that a machine has.
+#SBATCH --gpus-per-node=1
+#SBATCH --mem=0
 #SBATCH --time=04:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append
@@ -14,24 +17,36 @@
 
 run=${TROUPE_RUN_DIR:-runs/slurm-$SLURM_JOB_ID}
 
-troupe run "$@" --dir "$run" --listen 0.0.0.0:0 --slots 0 &
+# Ours come first, since the arguments may end with `--` and a script's own.
+troupe run --dir "$run" --listen 0.0.0.0:0 --slots 0 "$@" &
 coordinator=$!
 
-# Slurm sends USR1 two minutes before the time limit, and TERM when it preempts or cancels the job.
+# Slurm sends USR1 two minutes before the time limit, and TERM when it preempts, requeues or cancels the job.
 out_of_time=
-trap 'out_of_time=yes; kill -TERM $coordinator' USR1
-trap 'kill -TERM $coordinator' TERM
+trap 'out_of_time=yes; kill -TERM $coordinator 2>/dev/null' USR1
+trap 'kill -TERM $coordinator 2>/dev/null' TERM
+
+# srun answers TERM by killing its tasks, even where TERM is ignored, and some clusters send TERM to all of a script's
+# children. So srun only starts the nodes. Once each has spoken, srun is killed, together with the helper that would
+# end the step for it. The nodes stay in the job, and Slurm signals and ends them itself.
+start_nodes() {
+  local node='echo; exec troupe node "$0" --name "$SLURMD_NODENAME" --dir "${TMPDIR:-/tmp}/troupe-$USER" --patience 600'
+  local log='"slurm-$SLURM_JOB_ID-$SLURMD_NODENAME.out"'
+  exec 3< <(exec setsid srun --input=none --unbuffered bash -c "$node &>>$log" "$run/join.toml")
+  local srun=$! started
+  started=$(head -n "$SLURM_JOB_NUM_NODES" <&3 | wc -l)
+  kill -KILL -- -$srun
+  [ "$started" -eq "$SLURM_JOB_NUM_NODES" ]
+}
 
 # A join file from before a requeue will do: nodes read it again until its address answers.
-while [ ! -e "$run/join.toml" ] && kill -0 $coordinator 2>/dev/null; do sleep 1; done
-srun --kill-on-bad-exit=0 troupe node "$run/join.toml" --dir "${TMPDIR:-/tmp}/troupe-$USER" --patience 600 &
-nodes=$!
+while [ ! -e "$run/join.toml" ] && kill -0 $coordinator 2>/dev/null; do sleep 0.2; done
+if kill -0 $coordinator 2>/dev/null; then start_nodes || kill -TERM $coordinator; fi
 
 # A trapped signal ends `wait` early, so wait again until the coordinator has saved and gone.
 while kill -0 $coordinator 2>/dev/null; do wait $coordinator; done
 wait $coordinator
 status=$?
-kill $nodes 2>/dev/null
 
 if [ -n "$out_of_time" ] && [ $status -eq 143 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
 exit $status
