@@ -29,7 +29,8 @@ if(TROUPE_WITH_TORCH)
   # Not by oneDNN's CMake config, which would compile us with the compiler's OpenMP beside LibTorch's.
   find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
   find_library(DNNL_LIBRARY dnnl REQUIRED)
-  find_path(NCCL_INCLUDE_DIR nccl.h)
+  # pip keeps it in a package beside PyTorch's.
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include)
   find_package(Python COMPONENTS Interpreter Development.Embed)
   find_library(TORCH_PYTHON_LIBRARY torch_python HINTS ${TORCH_INSTALL_PREFIX}/lib)
 endif()

@@ -8,6 +8,26 @@ fail() {
   exit 2
 }
 
+choose_build() {
+  case ${TROUPE_CUDA:-0} in
+  0) preset=dev built=$root/build environment=$deps/env ;;
+  1)
+    preset=cuda built=$root/build/cuda environment=$deps/cuda
+    # conda offers CUDA builds only where it finds a driver, and a cluster's login node has none.
+    export CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.9}
+    ;;
+  *) fail "TROUPE_CUDA is '$TROUPE_CUDA'; set it to 1, or unset it" ;;
+  esac
+}
+
+# list_for NAME PATTERN: the path of tools/envs/NAME.txt. For CUDA, its PyTorch gives way to cuda.txt's matching lines.
+list_for() {
+  local list=$root/tools/envs/$1.txt
+  [ "$preset" = cuda ] || { echo "$list" && return; }
+  { grep -v ^pytorch= "$list" && grep "$2" "$root/tools/envs/cuda.txt"; } >"$deps/$1-cuda.txt"
+  echo "$deps/$1-cuda.txt"
+}
+
 # make_environment NAME PREFIX [LIST]: makes PREFIX hold the conda-forge packages of LIST, or of tools/envs/NAME.txt.
 make_environment() {
   local wanted=${3:-$root/tools/envs/$1.txt} prefix=$2 conda verb=create
@@ -56,7 +76,7 @@ fetch_from_debian() {
 
 fetch_dependencies() {
   local data=()
-  make_environment build "$deps/env"
+  make_environment build "$environment" "$(list_for build .)"
   [ -n "${FASHION_MNIST:-}" ] || data+=(dataset-fashion-mnist)
   [ -n "${CMUDICT:-}" ] || data+=(pocketsphinx-en-us)
   fetch_from_debian "${data[@]}"
@@ -82,18 +102,18 @@ enter_environment() {
   alone fetch_dependencies
   export FASHION_MNIST=${FASHION_MNIST:-$deps/debian/usr/share/datasets/fashion-mnist}
   export CMUDICT=${CMUDICT:-$deps/debian/usr/share/pocketsphinx/model/en-us/cmudict-en-us.dict}
-  export troupe_ROOT=$root/build
-  CMAKE_PREFIX_PATH=$(prefixes_after "$deps/env")
+  export troupe_ROOT=$built
+  CMAKE_PREFIX_PATH=$(prefixes_after "$environment")
   export CMAKE_PREFIX_PATH
-  export PATH=$root/build/bin:$deps/env/bin:$PATH
+  export PATH=$built/bin:$environment/bin:$PATH
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
 }
 
 # The run-time environment is private to the installation, so PREFIX may be ~/.local without shadowing a Python.
 install_into() {
   local prefix=$1 home=$1/lib/troupe-runtime
-  make_environment runtime "$home"
-  cmake --install "$root/build" --prefix "$home" >/dev/null
+  make_environment runtime "$home" "$(list_for runtime ^pytorch=)"
+  cmake --install "$built" --prefix "$home" >/dev/null
   mkdir -p "$prefix/bin" "$prefix/lib/cmake"
   ln -sfn ../lib/troupe-runtime/bin/troupe "$prefix/bin/troupe"
   ln -sfn ../troupe-runtime/lib/cmake/troupe "$prefix/lib/cmake/troupe"
