@@ -1,4 +1,4 @@
-"""What differs on a GPU: pinned snapshots, losses that are read late, its generators, and device-side asserts."""
+"""What differs on a GPU: pinned snapshots, late losses, its generators and asserts. `tests/gpu/run` runs this."""
 
 import pytest
 import torch
