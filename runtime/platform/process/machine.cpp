@@ -27,13 +27,6 @@ std::int64_t available_memory() {
   return std::min(installed, cgroup{}.memory_bytes().value_or(installed));
 }
 
-int available_gpus() {
-  if (const char* listed = std::getenv("CUDA_VISIBLE_DEVICES"))
-    return *listed == '\0' || *listed == '-' ? 0 : static_cast<int>(split(listed, ',').size());
-  const auto is_gpu = [](const std::string& name) { return matches_pattern("nvidia[0-9]*", name); };
-  return static_cast<int>(std::ranges::count_if(real_file_system().list("/dev"), is_gpu));
-}
-
 std::string host_name() {
   std::array<char, 256> name{};
   ::gethostname(name.data(), name.size() - 1);

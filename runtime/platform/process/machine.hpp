@@ -10,9 +10,6 @@ namespace troupe {
 int available_cores();
 std::int64_t available_memory();
 
-/// NVIDIA GPUs, found without loading CUDA.
-int available_gpus();
-
 std::string host_name();
 
 }  // namespace troupe
