@@ -37,7 +37,9 @@ struct node_arguments {
 
 int run_command(const run_arguments& arguments);
 int check_command(const config_arguments& arguments);
-int status_command(const std::string& directory, bool as_json);
+int status_command(const std::string& directory, bool as_json, bool with_curves);
+int list_command(const std::string& folder, bool as_json);
+int compare_command(const std::vector<std::string>& directories, bool as_json);
 int dashboard_command(const std::string& directory, int port);
 int stop_command(const std::string& directory);
 int node_command(const node_arguments& arguments);

@@ -20,6 +20,7 @@ constexpr const char* examples = R"(Examples:
   troupe init demo && troupe run demo/config.toml
   troupe run net.toml --set optimizer.learning_rate=3e-4 --dir runs/slow
   troupe status runs/slow
+  troupe compare runs/net runs/slow
 
 Exit status: 0 finished, 1 failed or diverged, 2 bad usage, config or data, 130 and 143 interrupted and saved.)";
 
@@ -104,13 +105,24 @@ int dispatch(int count, char** arguments) {
   bool as_json = false;
   CLI::App* status_app = app.add_subcommand("status", "Show a live, finished or killed run");
   status_app->add_option("DIR", run.directory, "The run directory")->required();
-  status_app->add_flag("--json", as_json, "For scripts");
-
+  CLI::Option* json_flag = status_app->add_flag("--json", as_json, "For scripts");
+  bool with_curves = false;
+  status_app->add_flag("--curves", with_curves, "Add every logged value and result")->needs(json_flag);
   status_app->footer("Example:\n  troupe status runs/net --json | jq '.trials[0].best'");
 
+  std::string folder = "runs";
+  CLI::App* list_app = app.add_subcommand("list", "List the runs in a folder, the latest first");
+  list_app->add_option("FOLDER", folder, "Where to look")->capture_default_str();
+  list_app->add_flag("--json", as_json, "For scripts");
+
+  std::vector<std::string> compared;
+  CLI::App* compare_app = app.add_subcommand("compare", "Show how runs differ in settings, code and results");
+  compare_app->add_option("RUN", compared, "Two or more run directories")->required()->expected(2, -1);
+  compare_app->add_flag("--json", as_json, "For scripts");
+
   int port = 0;
-  CLI::App* dashboard_app = app.add_subcommand("dashboard", "Serve a live, read-only page about a run, on loopback");
-  dashboard_app->add_option("DIR", run.directory, "The run directory")->required();
+  CLI::App* dashboard_app = app.add_subcommand("dashboard", "Serve a live, read-only page about runs, on loopback");
+  dashboard_app->add_option("DIR", run.directory, "A run directory, or a folder of them")->required();
   dashboard_app->add_option("--port", port, "[a free one]")->check(CLI::Range(0, 65535));
   dashboard_app->footer(
       "Example, from another machine:\n  ssh -L 8080:127.0.0.1:8080 HOST troupe dashboard runs/net --port 8080");
@@ -159,7 +171,9 @@ int dispatch(int count, char** arguments) {
   if (verify_app->parsed()) return verify_command(run.config, steps);
   if (run_app->parsed()) return run_command(run);
   if (check_app->parsed()) return check_command(run.config);
-  if (status_app->parsed()) return status_command(run.directory, as_json);
+  if (status_app->parsed()) return status_command(run.directory, as_json, with_curves);
+  if (list_app->parsed()) return list_command(folder, as_json);
+  if (compare_app->parsed()) return compare_command(compared, as_json);
   if (dashboard_app->parsed()) return dashboard_command(run.directory, port);
   if (stop_app->parsed()) return stop_command(run.directory);
   if (node_app->parsed()) return node_command(node);

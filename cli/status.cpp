@@ -1,21 +1,41 @@
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
-#include "runtime/core/storage/run_lock.hpp"
+#include "runtime/views/report/curves.hpp"
 #include "runtime/views/report/progress_panel.hpp"
 #include "runtime/views/report/summary.hpp"
 
 namespace troupe {
+namespace {
 
-int status_command(const std::string& directory, bool as_json) {
-  // Asked first: a run that ends while its journal is being read is then not taken for a killed one.
-  const bool live = run_lock::holder(directory).has_value();
-  run_overview overview = run_overview::read(directory);
-  overview.live = live;
-  if (as_json) {
-    print_result(summary_json(overview).dump(2, ' ', true, json::error_handler_t::replace) + "\n");
+json status_with_curves(const path& directory) {
+  std::map<trial_id, trial_curves> trials;
+  json status = summary_json(run_overview::read(directory, [&](const run_overview& run, const event& fact) {
+    if (fact.trial) trials[*fact.trial].apply(fact, run.activity.at(*fact.trial).time.elapsed());
+  }));
+  json curves = json::array();
+  for (const auto& [id, trial] : trials)
+    for (const auto& [metric, jobs] : trial.by_metric)
+      for (const auto& [job, values] : jobs) {
+        curves.push_back({{"trial", id}, {"job", job.text()}, {"metric", metric}});
+        curves.back().update(values.whole());
+      }
+  status["curves"] = std::move(curves);
+  return status;
+}
+
+}  // namespace
+
+int status_command(const std::string& directory, bool as_json, bool with_curves) {
+  if (with_curves) {
+    print_result(json_for_output(status_with_curves(directory), -1));
     return exit_done;
   }
-  print_result(summary_text(overview, overview.state.trials.size()));
+  const run_overview overview = run_overview::read(directory);
+  if (as_json) {
+    print_result(json_for_output(summary_json(overview)));
+    return exit_done;
+  }
+  print_result(summary_text(overview, std::numeric_limits<std::size_t>::max()));
   // Unlike the live panel, this may scroll. Its text is printable already, and its colours have to stay.
   terminal screen = terminal_at(STDOUT_FILENO).value_or(terminal{.columns = 200});
   screen.rows = std::numeric_limits<int>::max();

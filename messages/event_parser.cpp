@@ -29,6 +29,46 @@ Key key_of(std::string_view text) {
   }
 }
 
+/// Fields are asked for in the order in which they were written, so each search starts where the last one ended.
+class field_finder {
+public:
+  explicit field_finder(element source) : fields_{source}, next_{fields_.begin()} {}
+
+  std::optional<element> find(std::string_view name) {
+    const std::optional<element> ahead = search(name, next_, fields_.end());
+    return ahead ? ahead : search(name, fields_.begin(), next_);
+  }
+
+private:
+  using place = simdjson::dom::object::iterator;
+
+  std::optional<element> search(std::string_view name, place field, place end) {
+    for (; field != end; ++field) {
+      if (!field.key_equals(name)) continue;
+      const element found = field.value();
+      next_ = ++field;
+      return found;
+    }
+    return std::nullopt;
+  }
+
+  simdjson::dom::object fields_;
+  place next_;
+};
+
+template <class T>
+T value_of(element source);
+
+template <class T>
+void read_fields(field_finder& fields, T& value) {
+  if constexpr (!std::is_empty_v<T>) {
+    boost::pfr::for_each_field_with_name(value, [&]<class Field>(std::string_view name, Field& field) {
+      if (name.ends_with('_')) name.remove_suffix(1);
+      if (const std::optional<element> found = fields.find(name)) field = value_of<Field>(*found);
+    });
+  }
+}
+
 /// Reads what `as_json` wrote. A field that `source` lacks keeps its default.
 template <class T>
 T value_of(element source) {
@@ -60,21 +100,20 @@ T value_of(element source) {
     for (const auto& [key, item] : simdjson::dom::object{source})
       value[key_of<typename T::key_type>(key)] = value_of<typename T::mapped_type>(item);
   } else {
-    const simdjson::dom::object fields{source};
-    detail::for_each_field(value, [&]<class Field>(const std::string& name, Field& field) {
-      if (element found; fields[name].get(found) == simdjson::SUCCESS) field = value_of<Field>(found);
-    });
+    field_finder fields{source};
+    read_fields(fields, value);
   }
   return value;
 }
 
 template <class... Bodies>
-void read_body(std::string_view name, element source, std::variant<Bodies...>& body) {
+void read_body(std::string_view name, field_finder& fields, std::variant<Bodies...>& body) {
   const auto read_if_named = [&]<class Body>(std::type_identity<Body>) {
     constexpr std::string_view own_name = type_name<Body>();
-    if (name == own_name) body = value_of<Body>(source);
+    if (name == own_name) read_fields(fields, body.template emplace<Body>());
+    return name == own_name;
   };
-  (read_if_named(std::type_identity<Bodies>{}), ...);
+  (read_if_named(std::type_identity<Bodies>{}) || ...);
 }
 
 }  // namespace
@@ -89,13 +128,15 @@ event_parser::~event_parser() = default;
 
 std::optional<event_parser::line> event_parser::parse(std::string_view text) {
   try {
-    const element source = state_->parser.parse(text.data(), text.size());
-    line parsed{.fact = {.time = source["time"], .seq = source["seq"]}};
-    element found;
-    if (source["trial"].get(found) == simdjson::SUCCESS) parsed.fact.trial = value_of<trial_id>(found);
-    if (source["synced"].get(found) == simdjson::SUCCESS) parsed.synced = value_of<std::int64_t>(found);
-    if (source["check"].get(found) == simdjson::SUCCESS) parsed.check = found.get_string().value();
-    read_body(source["event"].get_string().value(), source, parsed.fact.body);
+    field_finder fields{state_->parser.parse(text.data(), text.size()).value()};
+    std::optional<line> parsed = line{};
+    parsed->fact.seq = fields.find("seq").value().get_int64();
+    const std::string_view name = fields.find("event").value().get_string();
+    parsed->fact.time = fields.find("time").value().get_double();
+    if (const auto trial = fields.find("trial")) parsed->fact.trial = value_of<trial_id>(*trial);
+    read_body(name, fields, parsed->fact.body);
+    if (const auto synced = fields.find("synced")) parsed->synced = value_of<std::int64_t>(*synced);
+    if (const auto check = fields.find("check")) parsed->check = check->get_string().value();
     return parsed;
   } catch (const std::exception&) {
     return std::nullopt;

@@ -32,11 +32,25 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/troupe ${PROJECT_BINARY_DIR}/lib/t
 troupe_wing(troupe_views views/*/*.cpp)
 target_link_libraries(troupe_views PUBLIC troupe_coordinator PRIVATE ftxui::dom)
 target_include_directories(troupe_views SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
-troupe_embed(troupe_views page_html views/dashboard/page/index.html)
-troupe_embed(troupe_views page_script views/dashboard/page/page.js)
-troupe_embed(troupe_views page_style views/dashboard/page/page.css)
-troupe_embed(troupe_views uplot_script ../third_party/uplot/uPlot.iife.min.js)
-troupe_embed(troupe_views uplot_style ../third_party/uplot/uPlot.min.css)
+
+# The dashboard's files, as one table from route to text.
+file(GLOB files CONFIGURE_DEPENDS views/dashboard/page/*)
+set(uplot ${PROJECT_SOURCE_DIR}/third_party/uplot)
+set(rows "")
+foreach(file ${files} ${uplot}/uPlot.iife.min.js ${uplot}/uPlot.min.css)
+  cmake_path(GET file FILENAME name)
+  string(REGEX REPLACE "^uPlot.*\\." "uplot." name ${name})
+  file(READ ${file} text)
+  string(APPEND rows "{\"/${name}\", R\"embedded(${text})embedded\"},\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/embedded/embedded_page.hpp @ONLY CONTENT
+     "#pragma once\n#include <string_view>\n#include <utility>\nnamespace troupe {
+inline constexpr std::pair<std::string_view, std::string_view> embedded_page[] = {\n@rows@};\n}\n")
+target_include_directories(troupe_views SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/embedded)
+# Apart, so that an edit to the page compiles in a second, and one to the rest does not compile Asio.
+set_source_files_properties(views/dashboard/page_files.cpp views/dashboard/dashboard_server.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 troupe_hot_loops(core/storage/element_type.cpp worker/data/array.cpp worker/data/cell_text.cpp
                  worker/data/record_reader.cpp worker/data/table.cpp)

@@ -1,14 +1,18 @@
 """Headless Chromium, through ChromeDriver's HTTP interface. The dashboard's tests and its benchmark use it."""
 
+import base64
+import contextlib
 import json
 import os
 import re
 import shutil
 import subprocess
 import urllib.request
+from collections.abc import Iterator
 from typing import Any, Self
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+KEYS = {"Tab": "\ue004", "Enter": "\ue007", "End": "\ue010", "Up": "\ue013", "Right": "\ue014", "Down": "\ue015"}
 LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -48,24 +52,68 @@ class Browser:
         with LOCAL.open(request, timeout=180) as response:
             return json.load(response)["value"]
 
+    def _devtools(self, command: str, **parameters: object) -> Any:
+        return self._call("/goog/cdp/execute", {"cmd": command, "params": parameters})
+
     def open(self, url: str, width: int = 1280, height: int = 900) -> None:
-        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         self._call("/url", {"url": "about:blank"})
-        self._call("/goog/cdp/execute", {"cmd": "Emulation.setDeviceMetricsOverride", "params": size})
+        self.resize(width, height)
         self._call("/url", {"url": url})
 
+    def resize(self, width: int, height: int) -> None:
+        self._devtools(
+            "Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False
+        )
+
+    def reload(self) -> None:
+        self._call("/refresh", {})
+
+    def prefer(self, scheme: str) -> None:
+        """As if the system's theme became "light" or "dark"."""
+        self._devtools("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+
+    @contextlib.contextmanager
+    def tab(self) -> Iterator[None]:
+        """A new one, in front of those that are open."""
+        earlier = self._call("/window")
+        self._call("/window", {"handle": self._call("/window/new", {"type": "tab"})["handle"]})
+        try:
+            yield
+        finally:
+            self._call("/window", method="DELETE")
+            self._call("/window", {"handle": earlier})
+
+    def evaluate(self, expression: str) -> Any:
+        return self._call("/execute/sync", {"script": f"return ({expression});", "args": []})
+
     def until(self, expression: str) -> Any:
-        """The value of a JavaScript expression, at the first frame in which it is truthy."""
+        """The value of a JavaScript expression, as soon as it is truthy."""
         script = f"""const done = arguments[0];
             (function look() {{
                 const value = ({expression});
-                value ? done(value) : requestAnimationFrame(look);
+                value ? done(value) : setTimeout(look, 20);
             }})();"""
         return self._call("/execute/async", {"script": script, "args": []})
 
     def click(self, selector: str) -> None:
         (element,) = self._call("/element", {"using": "css selector", "value": selector}).values()
         self._call(f"/element/{element}/click", {})
+
+    def mouse(self, action: str, x: float, y: float) -> None:
+        """The left button's "Pressed", "Moved" or "Released", at a point of the window."""
+        held = int(action != "Released")
+        self._devtools(
+            "Input.dispatchMouseEvent", type=f"mouse{action}", x=x, y=y, button="left", buttons=held, clickCount=1
+        )
+
+    def press(self, *keys: str) -> None:
+        """Each is a character, or a name in KEYS."""
+        strokes = [{"type": kind, "value": KEYS.get(key, key)} for key in keys for kind in ("keyDown", "keyUp")]
+        self._call("/actions", {"actions": [{"type": "key", "id": "keyboard", "actions": strokes}]})
+
+    def screenshot(self) -> bytes:
+        """Of the window, as a PNG file."""
+        return base64.b64decode(self._call("/screenshot"))
 
     def errors(self) -> list[str]:
         return [entry["message"] for entry in self._call("/se/log", {"type": "browser"})]

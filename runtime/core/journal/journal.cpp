@@ -1,5 +1,6 @@
 #include "runtime/core/journal/journal.hpp"
 
+#include <fmt/compile.h>
 #include <fmt/format.h>
 
 #include "messages/event_parser.hpp"
@@ -22,7 +23,7 @@ bool is_decision(const event& fact) {
          fact.as<events::eval_started>() == nullptr;
 }
 
-std::string check_of(std::string_view covered) { return fmt::format("{:08x}", hash_of(covered) >> 32U); }
+std::string check_of(std::string_view covered) { return fmt::format(FMT_COMPILE("{:08x}"), hash_of(covered) >> 32U); }
 
 std::string line_for(const event& fact, std::int64_t synced) {
   std::string line = to_text(event_to_json(fact));
@@ -34,8 +35,7 @@ std::string line_for(const event& fact, std::int64_t synced) {
 /// Lines that another program wrote may lack `check` and `synced`.
 std::optional<event_parser::line> parse_line(event_parser& parser, std::string_view line) {
   std::optional<event_parser::line> parsed = parser.parse(line);
-  if (parsed && parsed->check && *parsed->check != check_of(line.substr(0, line.rfind(check_opening))))
-    return std::nullopt;
+  if (parsed && parsed->check && *parsed->check != check_of(line.substr(0, line.rfind(check_opening)))) parsed.reset();
   if (parsed) complete_released(parsed->fact.body);
   return parsed;
 }

@@ -13,21 +13,14 @@
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
 
-#include <charconv>
 #include <future>
 #include <list>
 #include <thread>
 
-#include "page_html.hpp"
-#include "page_script.hpp"
-#include "page_style.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
-#include "runtime/core/storage/run_layout.hpp"
-#include "runtime/core/storage/run_lock.hpp"
-#include "runtime/views/dashboard/page_data.hpp"
-#include "uplot_script.hpp"
-#include "uplot_style.hpp"
+#include "runtime/views/dashboard/page_files.hpp"
+#include "runtime/views/dashboard/page_source.hpp"
 
 namespace troupe {
 namespace {
@@ -39,22 +32,13 @@ using namespace std::chrono_literals;
 
 constexpr int most_connections = 64;
 constexpr auto client_patience = 10s;
-/// The run may be on another machine's disk, where no notice of a change comes. So while a page is open, and only
-/// then, the journal's length is looked at this often.
+/// The run may be on another machine's disk, where no notice of a change comes. So while someone is watching, and only
+/// then, the journal's length is looked at this often. The page asks as often, with a short request each time: a
+/// browser has six connections for all its tabs, and streams would use them up.
 constexpr auto push_interval = 500ms;
 constexpr int pushes_between_pings = 30;
-
-struct asset {
-  std::string_view target;
-  std::string_view type;
-  std::string_view body;
-};
-
-/// All that is served, besides /events. Nothing in a request is ever used as a path.
-constexpr std::array assets{asset{"/", "text/html", page_html}, asset{"/page.js", "text/javascript", page_script},
-                            asset{"/page.css", "text/css", page_style},
-                            asset{"/uplot.js", "text/javascript", uplot_script},
-                            asset{"/uplot.css", "text/css", uplot_style}};
+/// Time enough for each open page to ask once more.
+constexpr auto last_call = 3 * push_interval;
 
 using http_response = http::response<http::string_body>;
 
@@ -82,14 +66,6 @@ bool names_loopback(std::string_view host) {
   return name == "localhost" || name == "127.0.0.1" || name == "[::1]";
 }
 
-std::optional<trial_id> trial_in(std::string_view query) {
-  constexpr std::string_view key = "?trial=";
-  trial_id trial = 0;
-  if (!query.starts_with(key) || std::from_chars(query.begin() + key.size(), query.end(), trial).ec != std::errc{})
-    return {};
-  return trial;
-}
-
 }  // namespace
 
 class dashboard_server::state {
@@ -103,16 +79,17 @@ public:
     if (!thread_.joinable()) return;
     asio::post(context_, [this] {
       closing_ = true;
-      acceptor_.close();
       for (asio::steady_timer& timer : timers_) timer.cancel();
+      const bool is_watched = last_asked_ && std::chrono::steady_clock::now() - *last_asked_ < last_call;
+      asio::steady_timer& grace = timers_.emplace_back(context_, is_watched ? last_call : 0ms);
+      grace.async_wait([this](boost::system::error_code /*cancelled*/) { acceptor_.close(); });
     });
-    done_.get_future().wait_for(1s);
+    done_.get_future().wait_for(last_call + 500ms);
     context_.stop();
   }
 
   void serve(const path& directory, bool in_the_run) {
-    history_ = {.overview = run_overview::before_events(directory)};
-    in_the_run_ = in_the_run;
+    source_.emplace(directory, in_the_run);
     asio::co_spawn(context_, accept_all(), asio::detached);
     thread_ = std::jthread{[this] {
       context_.run();
@@ -124,7 +101,7 @@ public:
 
 private:
   asio::awaitable<void> accept_all() {
-    while (!closing_) {
+    while (acceptor_.is_open()) {
       boost::system::error_code problem;
       tcp::socket socket = co_await acceptor_.async_accept(asio::redirect_error(asio::use_awaitable, problem));
       if (problem) co_await pause();
@@ -161,34 +138,43 @@ private:
     co_await http::async_read_header(stream, buffer, parser, asio::use_awaitable);
     const std::string_view target = parser.get().target();
     const std::string_view route = target.substr(0, target.find('?'));
-    const auto* found = std::ranges::find(assets, route, &asset::target);
+    const std::string_view query = target.substr(std::min(route.size() + 1, target.size()));
     http_response reply = response(http::status::not_found, "text/plain", "There is only the one page, at /\n");
     if (!names_loopback(parser.get()[http::field::host])) {
       reply = response(http::status::forbidden, "text/plain", "Use localhost or 127.0.0.1\n");
     } else if (parser.get().method() != http::verb::get) {
       reply = response(http::status::method_not_allowed, "text/plain", "The dashboard is read-only\n");
-    } else if (found != assets.end()) {
-      reply = response(http::status::ok, found->type, found->body);
+    } else if (const std::optional<page_file> file = page_file_at(route)) {
+      reply = response(http::status::ok, file->type, file->body);
+    } else if (route == "/state") {
+      reply = current_state(page_view::parse(query));
     } else if (route == "/events") {
-      co_return co_await push_updates(stream, trial_in(target.substr(route.size())));
+      co_return co_await push_updates(stream, page_view::parse(query));
     }
     co_await send(stream, std::move(reply));
   }
 
-  asio::awaitable<void> push_updates(boost::beast::tcp_stream& stream, std::optional<trial_id> trial) {
+  http_response current_state(const page_view& view) {
+    try {
+      const std::optional<json> page = source_->page(view);
+      last_asked_ = std::chrono::steady_clock::now();
+      return page ? response(http::status::ok, "application/json", to_text(*page))
+                  : response(http::status::no_content, "text/plain", "");
+    } catch (const std::exception& error) {
+      return response(http::status::internal_server_error, "text/plain", error.what());
+    }
+  }
+
+  asio::awaitable<void> push_updates(boost::beast::tcp_stream& stream, page_view view) {
     co_await send(stream, open_response(http::status::ok, "text/event-stream", "retry: 1000\n\n"));
-    std::int64_t sent_version = -1;
     for (int quiet = 1;; ++quiet) {
       const bool is_last = closing_;
-      catch_up();
       std::string message;
-      if (sent_version != version_) {
-        sent_version = version_;
-        json page = page_data(history_, trial);
-        page["problem"] = problem_;
-        message = "data: " + to_text(page) + "\n\n";
+      if (const std::optional<json> page = source_->page(view)) {
+        view.seen = page->at("version");
+        message = "data: " + to_text(*page) + "\n\n";
       } else if (quiet % pushes_between_pings == 0) {
-        message = ":\n\n";  // A page that has been closed is noticed only by writing to it.
+        message = ":\n\n";  // A reader that has gone is noticed only by writing to it.
       }
       if (!message.empty()) co_await send_more(stream, std::move(message));
       if (is_last) co_return;
@@ -196,33 +182,8 @@ private:
     }
   }
 
-  void catch_up() {
-    const path directory = history_.overview.directory;
-    // Closing any descriptor of the lock file would release this process's own lock.
-    const bool live = in_the_run_ || run_lock::holder(directory).has_value();
-    const auto before = std::tuple{end_.bytes, history_.overview.live, problem_};
-    try {
-      if (!problem_.empty()) start_over(directory);
-      end_ = read_journal(
-          real_file_system(), directory / layout::journal, [this](const event& fact) { history_.apply(fact); }, end_);
-      problem_.clear();
-    } catch (const std::exception& error) {
-      problem_ = error.what();
-    }
-    history_.overview.live = live;
-    if (before != std::tuple{end_.bytes, live, problem_}) ++version_;
-  }
-
-  void start_over(const path& directory) {
-    end_ = {};
-    history_ = {.overview = run_overview::before_events(directory)};
-  }
-
-  run_history history_;
-  journal_end end_;
-  std::string problem_;
-  std::int64_t version_ = 0;
-  bool in_the_run_ = false;
+  std::optional<page_source> source_;
+  std::optional<instant> last_asked_;
   bool closing_ = false;
   int connections_ = 0;
   asio::io_context context_{1};
@@ -243,7 +204,7 @@ dashboard_server::dashboard_server(int port) {
 
 dashboard_server::~dashboard_server() = default;
 
-void dashboard_server::serve(const path& run_directory, bool in_the_run) { state_->serve(run_directory, in_the_run); }
+void dashboard_server::serve(const path& directory, bool in_the_run) { state_->serve(directory, in_the_run); }
 
 std::string dashboard_server::url() const { return fmt::format("http://127.0.0.1:{}/", state_->port()); }
 

@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-/// Serves one read-only page on loopback, from a thread of its own, and pushes it what is added to the journal.
+/// Serves one read-only page on loopback, from a thread of its own, and tells it what is added to the journals.
 class dashboard_server {
 public:
   /// Takes the port; 0 picks a free one. Throws `input_error`.
@@ -16,8 +16,8 @@ public:
   /// Pages that are open get the last events first.
   ~dashboard_server();
 
-  /// `in_the_run` says that this process is the run's coordinator. Throws `input_error` if the directory is no run.
-  void serve(const path& run_directory, bool in_the_run);
+  /// For a run, or a folder of runs. `in_the_run` says that this process is the run's coordinator. Throws `input_error`.
+  void serve(const path& directory, bool in_the_run);
 
   std::string url() const;
 

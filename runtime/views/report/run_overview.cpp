@@ -1,12 +1,15 @@
 #include "runtime/views/report/run_overview.hpp"
 
+#include <fstream>
+
+#include "runtime/core/base/clock.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/overloaded.hpp"
 #include "runtime/core/journal/voiding.hpp"
 #include "runtime/core/storage/run_layout.hpp"
+#include "runtime/core/storage/run_lock.hpp"
 
 namespace troupe {
-
 namespace {
 
 condition condition_of(run_outcome outcome) {
@@ -26,11 +29,96 @@ void keep_results_at(step_number step, const trial_state& state, trial_activity&
   for (const auto& [job, metrics] : state.checkpoints.at(step).results) trial.latest[job] = {job, step, metrics};
 }
 
+/// Does `work` on the trial's account, and charges what that loses to the incidents that are to blame.
+template <class Work>
+void book_time(trial_activity& trial, incident_list& incidents, Work work) {
+  const double lost = trial.time.lost();
+  const double waited = trial.time.waited();
+  work();
+  if (trial.setback) incidents.charge(*trial.setback, trial.time.lost() - lost);
+  if (!trial.scorer_setbacks.empty())
+    incidents.charge(trial.scorer_setbacks.begin()->second, trial.time.waited() - waited);
+}
+
+void account_for(const event& fact, trial_activity& trial, incident_list& incidents) {
+  book_time(trial, incidents, [&] { trial.time.advance(fact.time); });
+  if (std::optional<incident> found = incident_in(fact)) {
+    found->occurrences.front().elapsed = trial.time.elapsed();
+    const job_id job = found->job.value_or(trainer_job);
+    const std::int64_t id = incidents.add(std::move(*found));
+    if (job.trains()) {
+      trial.setback = id;
+    } else {
+      trial.scorer_setbacks[job] = id;
+    }
+  }
+  book_time(trial, incidents, [&] { trial.time.apply(fact); });
+  if (const auto* status = fact.as<events::job_status>(); status != nullptr && status->state == job_state::ready)
+    trial.scorer_setbacks.erase(status->job);
+  if (fact.as<events::progress>() != nullptr || fact.as<events::trial_ended>() != nullptr) trial.setback.reset();
+}
+
+/// For an event of the whole run, before its state has it.
+void account_for(const event& fact, run_overview& run) {
+  const bool starts = fact.as<events::run_started>() != nullptr;
+  const bool killed = starts && run.state.started && !run.state.ended;
+  std::optional<incident> found = killed ? coordinator_killed(fact, run.last_time) : incident_in(fact);
+  if (!starts && fact.as<events::run_ended>() == nullptr) {
+    if (found) run.incidents.add(std::move(*found));
+    return;
+  }
+  for (auto& [id, trial] : run.activity) {
+    book_time(trial, run.incidents, [&, &time = trial.time] { time.advance(starts ? run.last_time : fact.time); });
+    trial.time.close();
+    trial.scorer_setbacks.clear();
+  }
+  if (!found) return;
+  if (!run.state.sweep && run.activity.contains(0)) {
+    found->trial = 0;
+    found->occurrences.front().step = run.state.trials.at(0).newest_whole();
+    found->occurrences.front().elapsed = run.activity.at(0).time.elapsed();
+  }
+  const std::int64_t setback = run.incidents.add(std::move(*found));
+  for (auto& [id, trial] : run.activity)
+    if (!run.state.trials.at(id).ended) trial.setback = setback;
+}
+
+void note_time(const event& fact, run_overview& run) {
+  constexpr double fading = 0.99;
+  if (run.first_time == 0) run.first_time = fact.time;
+  if (fact.as<events::run_started>() != nullptr) {
+    run.last_time = fact.time;
+    run.usual_silence = 0;
+    run.has_progressed = false;
+  }
+  // The silence that ends in a loss was a hang, and is no measure of what is usual.
+  if (fact.as<events::job_lost>() == nullptr)
+    run.usual_silence = std::max(fading * run.usual_silence, fact.time - run.last_time);
+  run.has_progressed = run.has_progressed || fact.as<events::progress>() != nullptr;
+  run.last_time = std::max(run.last_time, fact.time);
+}
+
 }  // namespace
 
-run_overview run_overview::read(const path& directory) {
+run_process run_process::of(const path& directory) {
+  const std::optional<int> pid = run_lock::holder(directory);
+  if (!pid) return {};
+  std::string status;
+  std::getline(std::ifstream{fmt::format("/proc/{}/stat", *pid)}, status);
+  // The state follows the program's name, which is in brackets.
+  const std::size_t name_end = status.rfind(')');
+  return {true, *pid, name_end != std::string::npos && status.compare(name_end, 3, ") T") == 0};
+}
+
+run_overview run_overview::read(const path& directory,
+                                const std::function<void(const run_overview&, const event&)>& also) {
+  const run_process process = run_process::of(directory);
   run_overview overview = before_events(directory);
-  read_journal(real_file_system(), directory / layout::journal, [&](const event& fact) { overview.apply(fact); });
+  overview.process = process;
+  read_journal(real_file_system(), directory / layout::journal, [&](const event& fact) {
+    overview.apply(fact);
+    if (also) also(overview, fact);
+  });
   return overview;
 }
 
@@ -47,11 +135,14 @@ run_overview run_overview::before_events(const path& directory) {
 }
 
 void run_overview::apply(const event& fact) {
+  if (!fact.trial) account_for(fact, *this);
+  note_time(fact, *this);
   state.apply(fact);
   if (fact.as<events::run_started>() != nullptr)
     for (auto& [id, trial] : activity) trial.statuses.clear();
   if (!fact.trial) return;
   trial_activity& trial = activity[*fact.trial];
+  account_for(fact, trial, incidents);
   if (const auto voided = voided_by(fact); voided && voided->results_too)
     keep_results_at(voided->after_step, state.trials.at(*fact.trial), trial);
   std::visit(
@@ -89,7 +180,31 @@ void run_overview::apply(const event& fact) {
 
 condition run_overview::run_condition() const {
   if (state.ended) return condition_of(state.ended->outcome);
-  return live ? condition::running : condition::killed;
+  return process.live ? condition::running : condition::killed;
+}
+
+bool run_overview::is_stalled() const {
+  const double least_secs = has_progressed ? 10 : 60;  // Until a step is logged, nobody knows how long one takes.
+  return run_condition() == condition::running &&
+         (process.suspended || unix_time() - last_time > std::max(least_secs, 3 * usual_silence));
+}
+
+time_spent run_overview::time() const {
+  time_spent all;
+  for (const auto& [id, trial] : activity) all += time(id);
+  return all;
+}
+
+time_spent run_overview::time(trial_id trial) const {
+  const time_account& account = activity.at(trial).time;
+  return trial_condition(trial) == condition::unfinished ? account.spent_through(step(trial)) : account.spent();
+}
+
+std::optional<trial_id> run_overview::leader() const {
+  if (state.trials.empty()) return std::nullopt;
+  trial_ends standings = state.ends();
+  for (const auto& [id, trial] : state.trials) standings.try_emplace(id, events::trial_ended{.best = trial.best()});
+  return ranked(standings, state.objective && state.objective->maximise).front();
 }
 
 std::vector<trial_id> run_overview::trial_order() const {
@@ -119,6 +234,13 @@ std::optional<step_number> run_overview::last_step(trial_id trial) const {
   if (const auto& progress = activity.at(trial).progress) return progress->last_step;
   const auto& started = state.trials.at(trial).started;
   return started ? started->last_step : std::nullopt;
+}
+
+std::map<job_id, metric_map> run_overview::results_at_best(trial_id trial) const {
+  const trial_state& known = state.trials.at(trial);
+  const std::optional<score> best = known.best();
+  if (!best || !known.checkpoints.contains(best->step)) return {};
+  return known.checkpoints.at(best->step).results;
 }
 
 }  // namespace troupe

@@ -2,6 +2,8 @@
 
 #include "runtime/core/journal/journal.hpp"
 #include "runtime/core/journal/run_state.hpp"
+#include "runtime/views/report/incidents.hpp"
+#include "runtime/views/report/time_account.hpp"
 
 namespace troupe {
 
@@ -16,11 +18,13 @@ enum class condition {
   diverged,
   failed,
   partial,
-  interrupted
+  interrupted,
+  stalled,    // Running, with no news for longer than is usual. Only a verdict says so.
+  unreadable  // In a list of runs.
 };
 constexpr auto names_of(condition /*tag*/) {
   return std::array{"running", "killed",   "unfinished", "completed", "early_stopped",
-                    "pruned",  "diverged", "failed",     "partial",   "interrupted"};
+                    "pruned",  "diverged", "failed",     "partial",   "interrupted", "stalled", "unreadable"};
 }
 
 struct job_activity {
@@ -37,18 +41,37 @@ struct trial_activity {
   std::optional<events::replay_differs> inexact_replay;  // The first.
   std::string final_fingerprint;
   double steps_per_sec = 0;  // Smoothed.
+  time_account time;
+  std::optional<std::int64_t> setback;             // The incident that the trainer has yet to recover from.
+  std::map<job_id, std::int64_t> scorer_setbacks;  // The same for scorers, which the trainer may have to wait for.
+};
+
+/// The coordinator of a run, as far as this machine can see it.
+struct run_process {
+  bool live = false;
+  int pid = 0;  // Zero if it is on another machine.
+  bool suspended = false;
+
+  /// Ask before the journal is read: a run that ends meanwhile is then not taken for a killed one. A coordinator must
+  /// not ask about itself, since closing any descriptor of the lock file would release its lock.
+  static run_process of(const path& directory);
 };
 
 /// A run as its directory shows it, whether it is live, finished or killed.
 struct run_overview {
   path directory;
-
-  bool live = false;
+  run_process process;
   run_state state;
   std::map<trial_id, trial_activity> activity;
+  incident_list incidents;
+  double first_time = 0;
+  double last_time = 0;
+  double usual_silence = 0;  // The longest of the recent gaps between events.
+  bool has_progressed = false;
 
-  /// Throws `input_error` if the directory holds no run.
-  static run_overview read(const path& directory);
+  /// Throws `input_error` if the directory holds no run. `also` sees each event after it has been applied.
+  static run_overview read(const path& directory,
+                           const std::function<void(const run_overview&, const event&)>& also = {});
 
   /// The same, with no event applied yet.
   static run_overview before_events(const path& directory);
@@ -56,12 +79,20 @@ struct run_overview {
   void apply(const event& fact);
 
   condition run_condition() const;
+  bool is_stalled() const;
+  /// Of all trials together.
+  time_spent time() const;
+  time_spent time(trial_id trial) const;
+  /// The winner, or the best so far.
+  std::optional<trial_id> leader() const;
   /// Ended trials by rank, then the others.
   std::vector<trial_id> trial_order() const;
   condition trial_condition(trial_id trial) const;
   step_number step(trial_id trial) const;
   /// Where it is to end, as far as the journal knows.
   std::optional<step_number> last_step(trial_id trial) const;
+  /// Each scorer's results at the trial's best step.
+  std::map<job_id, metric_map> results_at_best(trial_id trial) const;
 };
 
 }  // namespace troupe

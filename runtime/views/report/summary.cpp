@@ -3,6 +3,7 @@
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/views/report/event_lines.hpp"
+#include "runtime/views/report/verdict.hpp"
 
 namespace troupe {
 namespace {
@@ -11,10 +12,13 @@ using table_rows = std::vector<std::vector<std::string>>;
 
 constexpr int status_format = 1;
 
-std::map<job_id, metric_map> results_at_best(const trial_state& trial) {
-  const std::optional<score> best = trial.best();
-  if (!best || !trial.checkpoints.contains(best->step)) return {};
-  return trial.checkpoints.at(best->step).results;
+/// "2 h 3 min: 91% training, 6% restarts, 3% repeated steps".
+std::string time_text(const time_spent& spent) {
+  std::vector<std::string> shares;
+  for (const auto& [use, seconds] : spent.parts())
+    if (const double percent = 100 * seconds / spent.total(); percent >= 0.5 || use == time_use::training)
+      shares.push_back(fmt::format("{:.0f}% {}", percent, spoken(name_of(use))));
+  return time_span(spent.total()) + ": " + joined(shares);
 }
 
 table_rows trial_details(const run_overview& run, trial_id id) {
@@ -23,7 +27,7 @@ table_rows trial_details(const run_overview& run, trial_id id) {
   table_rows rows;
   if (const auto best = trial.best()) {
     rows.push_back({"best", fmt::format("step {}, by {}", best->step, run.state.objective.value().name())});
-    for (const auto& [job, metrics] : results_at_best(trial))
+    for (const auto& [job, metrics] : run.results_at_best(id))
       rows.push_back({"  " + job.text(), metrics_text(metrics)});
   }
   bool headed = false;
@@ -37,6 +41,7 @@ table_rows trial_details(const run_overview& run, trial_id id) {
   if (!trial.rollbacks.empty() || activity.lost_jobs > 0)
     rows.push_back(
         {"trouble", counted(std::ssize(trial.rollbacks), "rollback") + ", " + counted(activity.lost_jobs, "lost job")});
+  if (const time_spent spent = run.time(id); spent.goodput()) rows.push_back({"time", time_text(spent)});
   const std::optional<script_facts>& script = run.state.started.value().script;
   if (script && !script->exact)
     rows.push_back({"not exact", "the script says exact=False, so replays were not compared"});
@@ -90,6 +95,7 @@ std::string sweep_text(const run_overview& run, std::size_t most_trials) {
     text += "not exact: the script says exact=False, so replays were not compared\n";
   if (order.size() > most_trials)
     text += fmt::format("  ... and {} more; `troupe status` lists them all\n", order.size() - most_trials);
+  if (const time_spent spent = run.time(); spent.goodput()) text += "the trials' time, " + time_text(spent) + "\n";
   if (run.state.ended && run.state.ended->best_trial && run.state.ended->outcome != run_outcome::interrupted)
     text += fmt::format("the weights and config of trial {} are in {}\n", *run.state.ended->best_trial,
                         (run.directory / layout::winner).string());
@@ -108,16 +114,21 @@ json trial_json(const run_overview& run, trial_id id) {
           {"step", run.step(id)},
           {"params", trial.started ? as_json(trial.started->params) : json::object()},
           {"best", as_json(trial.best())},
-          {"metrics", as_json(results_at_best(trial))},
+          {"metrics", as_json(run.results_at_best(id))},
           {"latest", as_json(activity.latest)},
           {"progress", as_json(activity.progress)},
           {"jobs", std::move(jobs)},
           {"rollbacks", trial.rollbacks.size()},
           {"lost_jobs", activity.lost_jobs},
-          {"exports", as_json(trial.exports)}};
+          {"exports", as_json(trial.exports)},
+          {"goodput", as_json(run.time(id).goodput())}};
 }
 
 }  // namespace
+
+std::string json_for_output(const json& value, int indent) {
+  return value.dump(indent, ' ', true, json::error_handler_t::replace) + "\n";
+}
 
 std::string table_text(const table_rows& rows, std::string_view indent) {
   std::vector<std::size_t> widths;
@@ -136,14 +147,17 @@ std::string table_text(const table_rows& rows, std::string_view indent) {
   return text;
 }
 
-std::string summary_text(const run_overview& run, std::size_t most_trials) {
-  if (run.state.trials.empty() || !run.state.started)
-    return fmt::format("{}: {}, with no trial started\n", run.directory.string(), name_of(run.run_condition()));
-  std::string text = run.state.sweep ? sweep_text(run, most_trials) : single_trial_text(run);
-  const condition now = run.run_condition();
-  if (now == condition::failed) text += "reason: " + run.state.ended.value().reason + "\n";
-  if (now == condition::interrupted || now == condition::killed) text += "the same `troupe run` command continues it\n";
-  if (now == condition::partial) text += "`troupe run` with the other jobs, or without --jobs, finishes it\n";
+std::string summary_text(const run_overview& run, std::size_t most) {
+  const run_verdict verdict = verdict_of(run);
+  std::string text;
+  if (run.state.trials.empty() || !run.state.started) {
+    text = fmt::format("{}: {}, with no trial started\n", run.directory.string(), name_of(run.run_condition()));
+  } else {
+    text = run.state.sweep ? sweep_text(run, most) : single_trial_text(run);
+  }
+  text += incidents_text(run.incidents, run.state.sweep, most);
+  if (!verdict.reason.empty()) text += (verdict.word == condition::stalled ? "stalled: " : "reason: ") + verdict.reason + "\n";
+  if (!verdict.advice.empty()) text += verdict.advice + "\n";
   return text;
 }
 
@@ -169,6 +183,9 @@ std::vector<std::string> closing_warnings(const run_overview& run) {
 json summary_json(const run_overview& run) {
   json trials = json::array();
   for (const trial_id id : run.trial_order()) trials.push_back(trial_json(run, id));
+  json incidents = json::array();
+  for (const auto& [id, one] : run.incidents.all()) incidents.push_back(incident_json(one));
+  const time_spent spent = run.time();
   const std::optional<objective_config>& objective = run.state.objective;
   return {{"format", status_format},
           {"outcome", name_of(run.run_condition())},
@@ -176,7 +193,18 @@ json summary_json(const run_overview& run) {
           {"objective",
            objective ? json{{"metric", objective->name()}, {"goal", objective->maximise ? "max" : "min"}} : json{}},
           {"best_trial", run.state.ended ? as_json(run.state.ended->best_trial) : json{}},
-          {"trials", std::move(trials)}};
+          {"trials", std::move(trials)},
+          {"verdict", as_json(verdict_of(run))},
+          {"moved", run.last_time},
+          {"goodput", as_json(spent.goodput())},
+          {"time", time_json(spent)},
+          {"incidents", std::move(incidents)}};
+}
+
+json time_json(const time_spent& spent) {
+  json seconds = json::object();
+  for (const auto& [use, amount] : spent.parts()) seconds[std::string{name_of(use)}] = amount;
+  return seconds;
 }
 
 }  // namespace troupe

@@ -4,14 +4,21 @@
 
 namespace troupe {
 
-/// Outcome, best step, metrics and where the weights are; for a sweep, a ranked table of at most `most_trials`.
-std::string summary_text(const run_overview& run, std::size_t most_trials);
+/// Outcome, best step, metrics, time and where the weights are, or for a sweep a ranked table; then the incidents.
+/// It lists at most `most` trials, and as many incidents.
+std::string summary_text(const run_overview& run, std::size_t most);
 
 /// What is suspect about a run as a whole.
 std::vector<std::string> closing_warnings(const run_overview& run);
 
 /// The same as `summary_text` for programs, with every trial.
 json summary_json(const run_overview& run);
+
+/// Seconds, by use.
+json time_json(const time_spent& spent);
+
+/// In ASCII, so that making the output printable leaves it as it is.
+std::string json_for_output(const json& value, int indent = 2);
 
 /// Columns padded to line up.
 std::string table_text(const std::vector<std::vector<std::string>>& rows, std::string_view indent = "  ");

@@ -14,9 +14,11 @@ constexpr double quick_secs = 1;
 
 std::string samples_text(const path& file) {
   std::string text;
-  for (const decode_sample& sample : read_decode_samples(file, samples_shown))
+  for (const decode_sample& sample : read_decode_samples(file, samples_shown)) {
     text +=
         fmt::format("row {}\n  reference:  {}\n  prediction: {}\n", sample.row, sample.reference, sample.prediction);
+    if (!sample.rest.empty()) text += fmt::format("  the rest:   {}\n", sample.rest);
+  }
   return text;
 }
 

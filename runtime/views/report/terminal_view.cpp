@@ -8,7 +8,7 @@ namespace troupe {
 
 terminal_view::terminal_view(run_overview& run, const std::vector<event>& opening)
     : run_{run}, has_panel_{terminal_at(STDERR_FILENO).has_value()}, lines_{run_.state.sweep, has_panel_} {
-  run_.live = true;
+  run_.process.live = true;
   for (const event& fact : opening)
     if (const auto line = lines_.line_for(fact)) print_line(*line);
   if (has_panel_) drawer_ = std::jthread{[this](const std::stop_token& stop) { redraw_until(stop); }};
@@ -17,7 +17,7 @@ terminal_view::terminal_view(run_overview& run, const std::vector<event>& openin
 terminal_view::~terminal_view() {
   drawer_ = {};
   set_footer("");
-  run_.live = false;
+  run_.process.live = false;
 }
 
 void terminal_view::on(const event& fact) {

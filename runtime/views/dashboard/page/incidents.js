@@ -1,0 +1,68 @@
+// What went wrong, in words. Each incident opens into its traceback and its log.
+import { choose, view } from "./address.js";
+import { h } from "./dom.js";
+import { capital, counted, dayAndClock, timeSpan, whole } from "./format.js";
+import { card, cells, plainTable } from "./parts.js";
+
+const MILD = ["rolled_back", "run_ended", "replay_differs", "node_lost"];
+export const severity = (incident) => (MILD.includes(incident.kind) ? "warn" : "bad");
+
+export function openIncident(id) {
+  choose({ incident: id });
+  const button = document.querySelector(`#incident-${id} > button`);
+  button?.scrollIntoView({ block: "center" });
+  button?.focus();
+}
+
+const withoutColours = (text) => text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "");
+const atStep = (step) => (step === null ? "" : ` at step ${whole(step)}`);
+
+function logOf({ log, count }) {
+  if (log === undefined) return h("p", { class: "muted" }, "Waiting for the server, which has the log.");
+  if (log === null) return null;
+  const when = log.is_of_then ? `as it ended ${count > 1 ? "the last time" : "then"}` : "as it ends now";
+  return [
+    h("h3", null, `${log.file}, ${when}`),
+    log.lines.length > 0
+      ? h("pre", { class: "log", key: "log", tabindex: 0 }, h("span", null, withoutColours(log.lines.join("\n"))))
+      : h("p", { class: "muted" }, "It is empty."),
+  ];
+}
+
+function details(incident) {
+  const { reason, gist, occurrences, count } = incident;
+  const row = ({ time, step, action, lost_secs }) => h("tr", null, cells(dayAndClock(time), step ?? "–", action, timeSpan(lost_secs)));
+  return h("div", { class: "details" },
+    reason !== gist && h("pre", { class: "traceback", tabindex: 0 }, withoutColours(reason)),
+    logOf(incident),
+    h("h3", { key: "times" }, count > occurrences.length ? `The first time, and the last ${occurrences.length - 1}` : "Each time"),
+    plainTable("Each time", ["when", "step", "what troupe did", "training lost"], occurrences.map(row)));
+}
+
+function entry(incident, number, sweep) {
+  const { id, title, trial, step, count, gist, lost_secs, occurrences } = incident;
+  const isOpen = view().get("incident") === String(id);
+  const last = occurrences.at(-1);
+  return h("li", { id: `incident-${id}` },
+    h("button", { "aria-expanded": String(isOpen), onclick: () => choose({ incident: isOpen ? null : id }) },
+      h("span", { class: `badge ${severity(incident)}` }, number),
+      h("span", { class: "what" },
+        h("b", null, sweep && trial !== null ? `Trial ${trial}: ${title}` : title, atStep(step)),
+        count > 1 && h("span", { class: "pill" }, `${whole(count)} times, until ${dayAndClock(last.time)}`)),
+      h("time", { class: "muted" }, dayAndClock(incident.time)),
+      h("span", { class: "cause" }, gist),
+      h("span", { class: "action muted" }, capital(last.action), lost_secs >= 0.05 && ` · ${timeSpan(lost_secs)} of training lost`)),
+    isOpen && details(incident));
+}
+
+export function incidentList({ incidents, incident_count, sweep }) {
+  const listed = incidents.reduce((sum, incident) => sum + incident.count, 0);
+  const lost = incidents.reduce((sum, incident) => sum + incident.lost_secs, 0);
+  const summary = listed < incident_count
+    ? `the latest ${whole(listed)} of ${whole(incident_count)}`
+    : `${counted(listed, "incident")} · ${timeSpan(lost)} of training lost`;
+  return card("incidents", "What happened", listed > 0 && summary,
+    listed > 0
+      ? h("ol", null, incidents.map((incident, index) => entry(incident, index + 1, sweep)))
+      : h("p", { class: "muted" }, "No crash, hang, rollback or interruption."));
+}

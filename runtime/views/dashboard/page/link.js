@@ -1,0 +1,43 @@
+// Asks the server for the state, twice a second and whenever the view changes.
+import { question } from "./address.js";
+
+const PATIENCE_MS = 5000;
+
+/** `page` is the last state seen. `silentSince` is the Unix time since which the server has not answered, or null. */
+export const link = { page: null, silentSince: null, error: "" };
+
+export function keepAsking(onNews) {
+  let answered = null;
+  let waitingSince = null;
+  let heard = Date.now();
+
+  async function ask() {
+    const asked = question();
+    const before = { ...link };
+    waitingSince = Date.now();
+    try {
+      const response = await fetch(`state?${asked}&seen=${asked === answered ? link.page.version : ""}`);
+      const body = await response.text();
+      if (response.status === 200) [link.page, answered] = [JSON.parse(body), asked];
+      Object.assign(link, { silentSince: null, error: response.ok ? "" : body });
+      heard = Date.now();
+    } catch {
+      link.silentSince = heard / 1000;
+    }
+    waitingSince = null;
+    if (asked !== question()) ask();
+    if (Object.keys(link).some((key) => link[key] !== before[key])) onNews();
+  }
+
+  function tick() {
+    if (waitingSince === null) return ask();
+    // A server that is suspended takes the connection, and says nothing.
+    if (Date.now() - waitingSince < PATIENCE_MS || link.silentSince) return;
+    link.silentSince = heard / 1000;
+    onNews();
+  }
+
+  new Worker("ticker.js").onmessage = tick;
+  addEventListener("hashchange", () => question() !== answered && tick());
+  tick();
+}

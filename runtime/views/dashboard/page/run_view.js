@@ -1,0 +1,62 @@
+// One run: is it all right, what happened, and its trials, curves, timeline, decodes and nodes.
+import { addressWith, view, visit } from "./address.js";
+import { rivalsChart, trialCharts } from "./charts.js";
+import { decodes } from "./decodes.js";
+import { h } from "./dom.js";
+import { figures, whereTimeWent } from "./figures.js";
+import { whole } from "./format.js";
+import { incidentList } from "./incidents.js";
+import { overlayView } from "./overlay.js";
+import { card, cells, pill, plainTable, seriesTint } from "./parts.js";
+import { choiceTable } from "./table.js";
+import { timeline } from "./timeline.js";
+import { verdictBanner } from "./verdict.js";
+
+function trialTable(page) {
+  const swept = new Set(page.trials.flatMap((trial) => Object.keys(trial.params)));
+  const chosen = page.trials.find((trial) => String(trial.trial) === view().get("trial")) ?? page.shown;
+  const table = choiceTable({
+    id: "trials",
+    rows: page.trials,
+    columns: [
+      { name: "trial", value: (trial) => trial.trial },
+      { name: "best", value: (trial) => trial.best?.value },
+      { name: "outcome", value: (trial) => trial.outcome, cell: (trial) => pill(trial.outcome) },
+      { name: "steps", value: (trial) => trial.step, cell: (trial) => whole(trial.step) },
+      ...[...swept].map((name) => ({ name, value: (trial) => trial.params[name] })),
+    ],
+    pickOf: (trial) => `${trial.trial}:${page.folder === null ? "" : view().get("run")}`,
+    isChosen: (trial) => trial.trial === chosen.trial,
+    open: (trial) => visit(addressWith({ trial: trial.trial, decodes: null })),
+  });
+  return card("trials-card", "Trials", page.trials.length < page.started_trials && `the best ${whole(page.trials.length)}`, table);
+}
+
+function nodeTable(nodes) {
+  const row = ({ name, labels, slots, state }) => h("tr", { key: name }, cells(name, labels.join(", "), slots, state));
+  return nodes.length > 0 && card("nodes", "Nodes", null, plainTable("Nodes", ["node", "labels", "slots", "state"], nodes.map(row)));
+}
+
+export function runView(page, verdict) {
+  const trial = page.shown;
+  if (!trial) return page.started > 0 && [verdictBanner(page, verdict), nodeTable(page.nodes)];
+  const tintOf = (job) => seriesTint(Math.max(0, trial.lanes.findIndex((lane) => lane.job === job)));
+  const night = h("div", { id: "night" }, incidentList(page), whereTimeWent(page.time, page.sweep));
+  const numbers = figures(trial, page.objective, verdict.word === "running");
+  const lanes = timeline(trial.lanes, page.incidents, tintOf);
+  if (!page.sweep)
+    return [verdictBanner(page, verdict), numbers, night, lanes, trialCharts(trial, page.objective, tintOf), decodes(trial), nodeTable(page.nodes)];
+  const overlay = overlayView(page);
+  return [
+    verdictBanner(page, verdict),
+    h("div", { id: "sweep" }, page.objective && rivalsChart(page), trialTable(page)),
+    overlay,
+    h("h2", { id: "shown" }, `Trial ${trial.trial} `, pill(trial.outcome), h("span", { class: "muted" }, trial.why)),
+    numbers,
+    !overlay && trialCharts(trial, page.objective, tintOf),
+    lanes,
+    decodes(trial),
+    night,
+    nodeTable(page.nodes),
+  ];
+}

@@ -1,0 +1,87 @@
+// What each job did when, by the clock, with a flag for each incident.
+import { h } from "./dom.js";
+import { clock, day, dayAndClock, timeSpan } from "./format.js";
+import { openIncident, severity } from "./incidents.js";
+import { card } from "./parts.js";
+import { TIME_STEPS } from "./scale.js";
+
+const FLAG_ROWS = 4;
+const FLAG_HEIGHT = 22;
+const BADGE_WIDTH = 24;
+
+/** Gives each flag a row in which it covers no other, with its words if they fit, and otherwise as a bare number. */
+function layOut(flags, width) {
+  const rows = Array.from({ length: FLAG_ROWS }, () => []);
+  const place = (flag, size) => {
+    const turned = flag.at + size > width && flag.at > width / 2;
+    const length = Math.min(size, turned ? flag.at : width - flag.at);
+    const [from, to] = turned ? [flag.at - length, flag.at] : [flag.at, flag.at + length];
+    const row = rows.findIndex((taken) => taken.every((other) => other.to + 4 < from || to + 4 < other.from));
+    if (row >= 0) rows[row].push({ ...flag, row, from, to, turned });
+    return row >= 0;
+  };
+  // The first time of each incident has the first claim to the room.
+  for (const flag of flags.toSorted((one, other) => other.isFirst - one.isFirst))
+    if (!flag.isFirst || !place(flag, Math.min(300, width / 2))) place({ ...flag, words: "" }, BADGE_WIDTH);
+  return rows.flat();
+}
+
+function lane({ job, spans, marks }, { tint, share, width, incidents }) {
+  const at = (time) => `${100 * share(time)}%`;
+  const flags = marks.flatMap((mark, place) => {
+    const index = incidents.findIndex((incident) => incident.id === mark.incident);
+    if (index < 0) return [];
+    const isFirst = marks.findIndex((other) => other.incident === mark.incident) === place;
+    const incident = incidents[index];
+    return [{ incident, number: index + 1, isFirst, time: mark.time, at: width * share(mark.time), words: `${clock(mark.time)} ${incident.gist}` }];
+  });
+  const placed = layOut(flags, width);
+  const flag = ({ incident, number, words, time, row, from, to, turned }) =>
+    h("button", {
+      key: time,
+      class: `flag ${severity(incident)} ${turned ? "turned" : ""}`,
+      tabindex: -1, // The list of incidents has the same for the keyboard.
+      title: `${dayAndClock(time)}: ${incident.gist}`,
+      onclick: () => openIncident(incident.id),
+      style: { [turned ? "right" : "left"]: at(time), "max-width": `${to - from}px`, "--rise": `${row * FLAG_HEIGHT + 4}px` },
+    }, h("span", { class: `badge ${severity(incident)}` }, number), words && h("span", { class: "words" }, words));
+  const span = ({ kind, text, start, end, share: busy = 1 }) =>
+    h("i", {
+      class: kind,
+      title: `${clock(start)} ${text}: ${timeSpan(end - start)}`,
+      style: { left: at(start), width: `${100 * (share(end) - share(start))}%`, opacity: Math.max(0.35, busy) },
+    });
+  const mark = ({ kind, text, time }) => h("b", { class: `mark ${kind}`, title: `${dayAndClock(time)}: ${text}`, style: { left: at(time) } });
+  const rows = Math.max(0, ...placed.map(({ row }) => row + 1));
+  return h("div", { key: job, class: "job" },
+    h("span", { class: "name" }, job),
+    h("div", { class: "lane", style: { "--lane": `var(--${tint})`, "margin-top": `${rows * FLAG_HEIGHT}px` } },
+      spans.map(span), marks.map(mark), placed.map(flag)));
+}
+
+function axis(start, end, share, width) {
+  const step = TIME_STEPS.find((each) => (width * each) / (end - start) >= 80) ?? end - start;
+  const offset = -60 * new Date(1000 * start).getTimezoneOffset();
+  const ticks = [];
+  for (let time = Math.ceil((start + offset) / step) * step - offset; time <= end; time += step) ticks.push(time);
+  const label = (time) => ((time + offset) % 86400 === 0 ? day(time) : clock(time).slice(0, step < 60 ? 8 : 5));
+  const fits = (time) => width * Math.min(share(time), 1 - share(time)) > 26;
+  return h("div", { class: "job" }, h("span", null),
+    h("div", { class: "axis muted" }, ticks.filter(fits).map((time) => h("span", { style: { left: `${100 * share(time)}%` } }, label(time)))));
+}
+
+export function timeline(lanes, incidents, tintOf) {
+  const times = lanes.flatMap(({ spans, marks }) => [...spans.flatMap((span) => [span.start, span.end]), ...marks.map((mark) => mark.time)]);
+  if (times.length === 0) return null;
+  const start = times.reduce((one, other) => Math.min(one, other));
+  const end = times.reduce((one, other) => Math.max(one, other), start + 1e-3);
+  const share = (time) => (time - start) / (end - start);
+  // As page.css lays it out. Flags are placed before there is anything to measure.
+  const room = Math.min(document.documentElement.clientWidth, 1440);
+  const width = room > 700 ? room - 200 : room - 50;
+  const key = (className, text) => h("span", null, h("i", { class: className }), text);
+  return card("timeline", "Timeline", `${dayAndClock(start)} to ${dayAndClock(end)}`,
+    lanes.map((each) => lane(each, { tint: tintOf(each.job), share, width, incidents })),
+    axis(start, end, share, width),
+    h("p", { class: "key muted" }, key("working", "working"), key("loading", "loading"), key("waiting", "waiting"), key("restart", "restart")));
+}

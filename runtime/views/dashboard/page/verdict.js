@@ -1,0 +1,32 @@
+// Is it all right? The first thing on a run's page.
+import { h } from "./dom.js";
+import { capital, counted, dayAndClock, spoken, whole } from "./format.js";
+
+/** A run cannot be called running on the word of a server that has fallen silent. */
+export function verdictOf(page, silentSince) {
+  if (!silentSince || page.outcome !== "running") return page.verdict;
+  return {
+    word: "silent",
+    reason: `no progress has been seen since ${dayAndClock(page.moved)}, because the server does not answer`,
+    advice: "`troupe status` tells whether the run is still going",
+  };
+}
+
+/** troupe's own sentences put commands in backticks. */
+const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", null, part) : part));
+
+export function verdictBanner(page, { word, reason, advice, command }) {
+  const trial = page.shown;
+  const extent = page.sweep
+    ? `, with ${whole(page.started_trials)} of ${counted(page.planned_trials, "trial")} started`
+    : trial && ` at step ${whole(trial.step)}${trial.last_step > trial.step ? ` of ${whole(trial.last_step)}` : ""}`;
+  const isLong = reason.includes("\n");
+  return h("section", { id: "verdict", class: `card ${word}` },
+    h("header", null,
+      h("h2", null, capital(spoken(word)), extent),
+      h("div", { class: "aside" }, `started ${dayAndClock(page.started)} · last moved ${dayAndClock(page.moved)}`)),
+    reason && h("p", { key: "reason" }, isLong ? page.gist : reason),
+    isLong && h("details", null, h("summary", null, "In full"), h("pre", { tabindex: 0 }, reason)),
+    advice && h("p", { key: "advice", class: "muted" }, withCode(capital(advice)), command ? ":" : "."),
+    command && h("pre", { class: "command" }, command));
+}

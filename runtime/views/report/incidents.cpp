@@ -1,0 +1,188 @@
+#include "runtime/views/report/incidents.hpp"
+
+#include <fmt/format.h>
+
+#include <ctime>
+#include <ranges>
+
+#include "runtime/core/base/overloaded.hpp"
+#include "runtime/core/base/text.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t most_incidents = 1000;
+constexpr std::size_t most_occurrences = 50;
+
+incident incident_at(const event& fact, std::string title, std::string reason, incident::occurrence first) {
+  first.time = fact.time;
+  return {.id = fact.seq,
+          .kind = std::string{fact.name()},
+          .title = std::move(title),
+          .trial = fact.trial,
+          .reason = std::move(reason),
+          .variant = first.action,
+          .occurrences = {std::move(first)}};
+}
+
+incident of_trainer(incident found) {
+  found.job = trainer_job;
+  return found;
+}
+
+std::string heading_of(const incident& one, bool sweep) {
+  const incident::occurrence& first = one.occurrences.front();
+  const incident::occurrence& last = one.occurrences.back();
+  std::string text = sweep && one.trial ? fmt::format("trial {}: {}", *one.trial, one.title) : one.title;
+  if (first.step) text += fmt::format(" at step {}", *first.step);
+  if (one.count > 1) {
+    text += fmt::format(", and {} until {}", counted(one.count - 1, "more time"), clock_time(last.time));
+    if (last.step) text += fmt::format(" at step {}", *last.step);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::optional<incident> incident_in(const event& fact) {
+  using found = std::optional<incident>;
+  return std::visit(
+      overloaded{
+          [&](const events::job_lost& e) -> found {
+            incident lost = incident_at(fact, e.job.text() + " failed", e.reason,
+                                        {.step = e.step, .action = e.action, .log_bytes = e.log_bytes});
+            lost.job = e.job;
+            lost.variant = name_of(e.fate);  // The action names a delay, which grows.
+            return lost;
+          },
+          [&](const events::rolled_back& e) -> found {
+            return of_trainer(incident_at(
+                fact, "rolled back", e.reason,
+                {.step = e.from_step,
+                 .action = fmt::format("went back to step {}, and skipped the batches since", e.to_step),
+                 .log_bytes = e.log_bytes}));
+          },
+          [&](const events::halted& e) -> found {
+            return of_trainer(incident_at(fact, "halted", e.reason, {.step = e.step, .action = "stopped training"}));
+          },
+          [&](const events::replay_differs& e) -> found {
+            return of_trainer(
+                incident_at(fact, "inexact replay",
+                            fmt::format("made again, the step gave a loss of {}, and it was {}", e.now, e.was),
+                            {.step = e.step, .action = "trained on; `troupe verify` looks for the cause"}));
+          },
+          [&](const events::checkpoint_damaged& e) -> found {
+            return incident_at(fact, "damaged checkpoint", e.reason,
+                               {.step = e.step, .action = "turned to an earlier checkpoint"});
+          },
+          [&](const events::node_lost& e) -> found {
+            return incident_at(fact, "node lost", fmt::format("node {} was lost: {}", e.node, e.reason),
+                               {.action = "its jobs start again wherever there is room"});
+          },
+          [&](const events::run_ended& e) -> found {
+            if (e.aborted) return incident_at(fact, "the disk failed", e.reason, {.action = "ended the command"});
+            if (e.outcome != run_outcome::interrupted) return std::nullopt;
+            return incident_at(fact, "interrupted", "a signal or `troupe stop` asked the run to stop",
+                               {.action = "saved and stopped"});
+          },
+          [](const auto&) -> found { return std::nullopt; },
+      },
+      fact.body);
+}
+
+incident coordinator_killed(const event& next_start, double last_time) {
+  incident killed = incident_at(next_start, "killed", "the coordinator was killed, or its machine went down",
+                                {.action = "the next `troupe run` went on from what was saved"});
+  killed.occurrences.front().time = last_time;
+  return killed;
+}
+
+std::int64_t incident_list::add(incident found) {
+  ++count_;
+  const auto [known, is_new] = ids_.try_emplace(likeness_of(found), found.id);
+  const std::int64_t id = latest_ = known->second;
+  if (!is_new) {
+    incident& earlier = incidents_.at(id);
+    ++earlier.count;
+    if (earlier.occurrences.size() == most_occurrences) earlier.occurrences.erase(earlier.occurrences.begin() + 1);
+    earlier.occurrences.push_back(std::move(found.occurrences.front()));
+    return id;
+  }
+  incidents_.emplace(id, std::move(found));
+  if (incidents_.size() > most_incidents) {
+    forgotten_ += incidents_.begin()->second.count;
+    ids_.erase(likeness_of(incidents_.begin()->second));
+    incidents_.erase(incidents_.begin());
+  }
+  return id;
+}
+
+void incident_list::charge(std::int64_t id, double lost_secs) {
+  const auto found = incidents_.find(id);
+  if (found == incidents_.end()) return;
+  found->second.lost_secs += lost_secs;
+  found->second.occurrences.back().lost_secs += lost_secs;
+}
+
+std::string gist_of(const std::string& reason) {
+  constexpr std::size_t longest = 300;
+  const std::vector<std::string> lines = split(reason, '\n');
+  const auto frame = std::find_if(lines.rbegin(), lines.rend(), [](auto& line) { return line.starts_with("  File "); });
+  const auto is_message = [](const std::string& line) { return !line.empty() && line.front() != ' '; };
+  // After a crash, what comes first says more than any traceback that the log ends with.
+  const bool is_traceback = reason.find("Traceback (most recent call last):") != std::string::npos &&
+                            !lines.front().ends_with("its log ends:");
+  const auto message = std::find_if(is_traceback ? frame.base() : lines.begin(), lines.end(), is_message);
+  if (message == lines.end()) return joined(split(abridged(reason, longest), '\n'), " ");
+  std::string gist = *message;
+  if (gist.ends_with(':') && message + 1 != lines.end()) gist += " " + std::string{trimmed(lines.back())};
+  return joined(split(abridged(gist, longest), '\n'), " ");
+}
+
+json incident_json(const incident& one) {
+  const incident::occurrence& first = one.occurrences.front();
+  json occurrences = json::array();
+  for (const incident::occurrence& each : one.occurrences)
+    occurrences.push_back(
+        {{"time", each.time}, {"step", as_json(each.step)}, {"action", each.action}, {"lost_secs", each.lost_secs}});
+  return {{"time", first.time},
+          {"kind", one.kind},
+          {"trial", as_json(one.trial)},
+          {"job", as_json(one.job)},
+          {"step", as_json(first.step)},
+          {"reason", one.reason},
+          {"action", first.action},
+          {"lost_secs", one.lost_secs},
+          {"count", one.count},
+          {"occurrences", std::move(occurrences)}};
+}
+
+std::string incidents_text(const incident_list& incidents, bool sweep, std::size_t most) {
+  if (incidents.count() == 0) return "";
+  std::string text = counted(incidents.count(), "incident") + ":\n";
+  std::int64_t left_out = incidents.forgotten();
+  std::size_t remaining = incidents.all().size();
+  std::string listed;
+  for (const incident& one : incidents.all() | std::views::values) {
+    if (remaining-- > most) {
+      left_out += one.count;
+      continue;
+    }
+    const std::string cost = one.lost_secs >= 0.05 ? fmt::format("; {} of training lost", time_span(one.lost_secs)) : "";
+    listed += fmt::format("  {}  {}\n      {}\n      {}{}\n", clock_time(one.occurrences.front().time),
+                          heading_of(one, sweep), gist_of(one.reason), one.occurrences.back().action, cost);
+  }
+  if (left_out > 0) text += fmt::format("  ... {} earlier, and then\n", left_out);
+  return text + listed;
+}
+
+std::string clock_time(double unix_secs) {
+  constexpr double year_9999 = 2.5e11;
+  const auto whole = static_cast<std::time_t>(std::clamp(unix_secs, 0.0, year_9999));
+  std::tm local{};
+  ::localtime_r(&whole, &local);
+  return fmt::format("{}-{:02}-{:02} {:02}:{:02}:{:02} {}", local.tm_year + 1900, local.tm_mon + 1, local.tm_mday,
+                     local.tm_hour, local.tm_min, local.tm_sec, local.tm_zone);
+}
+
+}  // namespace troupe

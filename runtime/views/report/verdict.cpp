@@ -1,0 +1,85 @@
+#include "runtime/views/report/verdict.hpp"
+
+#include "runtime/core/base/text.hpp"
+#include "runtime/core/storage/run_layout.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr const char* same_command = "the same `troupe run` command continues it";
+
+std::string shell_word(const path& file) {
+  const std::string word = file.string().starts_with('-') ? "./" + file.string() : file.string();
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || std::string_view{"/._-+,:@"}.find(static_cast<char>(letter)) != std::string::npos;
+  };
+  return std::ranges::all_of(word, is_plain) ? word : "'" + joined(split(word, '\''), R"('\'')") + "'";
+}
+
+std::string continuing_command(const run_overview& run) {
+  const path directory = std::filesystem::absolute(run.directory).lexically_normal();
+  return fmt::format("troupe run {} --dir {}", shell_word(directory / layout::config), shell_word(directory));
+}
+
+std::string why_stopped_early(const run_overview& run) {
+  const json config = run.state.config ? as_json(*run.state.config) : json::object();
+  const json* window = find_key(config, {"early_stop", "window"});
+  const json* tolerance = find_key(config, {"early_stop", "tolerance"});
+  if (window == nullptr || !run.state.objective) return "there were no more gains";
+  return fmt::format("{} had not improved{} for more than early_stop.window = {} steps", run.state.objective->name(),
+                     tolerance != nullptr && *tolerance > 0 ? " by more than " + to_text(*tolerance) : "",
+                     to_text(*window));
+}
+
+run_verdict stalled_verdict(const run_overview& run) {
+  std::string reason = "no progress since " + clock_time(run.last_time);
+  if (run.process.suspended)
+    return {condition::stalled, fmt::format("{}: process {} is suspended", reason, run.process.pid),
+            "it goes on once that process is continued", fmt::format("kill -CONT {}", run.process.pid)};
+  for (const auto& [id, trial] : run.activity)
+    if (const auto status = trial.statuses.find(trainer_job); status != trial.statuses.end()) {
+      reason += "; the trainer's last word was " + quoted_value(status->second.text);
+      break;
+    }
+  return {condition::stalled, reason, "a job that hangs is restarted after recovery.hang_timeout_secs"};
+}
+
+}  // namespace
+
+std::string trial_reason(const run_overview& run, trial_id id) {
+  const trial_state& trial = run.state.trials.at(id);
+  if (!trial.ended) return trial.halt ? trial.halt->reason : "";
+  if (!trial.ended->reason.empty()) return trial.ended->reason;
+  if (trial.ended->outcome == trial_outcome::early_stopped) return why_stopped_early(run);
+  const auto rung = trial.rungs.find(trial.ended->step);
+  if (trial.ended->outcome != trial_outcome::pruned || rung == trial.rungs.end()) return "";
+  return fmt::format("its result of {:.4g} at the rung at step {} was not among the best", rung->second.value,
+                     rung->first);
+}
+
+run_verdict verdict_of(const run_overview& run) {
+  const condition now = run.run_condition();
+  const std::optional<events::run_ended>& ended = run.state.ended;
+  switch (now) {
+  case condition::running:
+    return run.is_stalled() ? stalled_verdict(run) : run_verdict{now};
+  case condition::killed:
+    return {now,
+            fmt::format("its process was killed, or its machine went down; it was last heard of at {}",
+                        clock_time(run.last_time)),
+            same_command, continuing_command(run)};
+  case condition::interrupted:
+    return {now, "it was asked to stop, and saved its state at " + clock_time(run.last_time), same_command,
+            continuing_command(run)};
+  case condition::partial:
+    return {now, "only some of its jobs were run", "`troupe run` with the other jobs, or without --jobs, finishes it",
+            continuing_command(run)};
+  default:
+    if (ended->aborted)
+      return {now, ended->reason, std::string{"once the disk is mended, "} + same_command, continuing_command(run)};
+    if (run.state.sweep || !run.state.trials.contains(0) || !run.state.trials.at(0).ended) return {now, ended->reason};
+    return {run.trial_condition(0), ended->reason.empty() ? trial_reason(run, 0) : ended->reason};
+  }
+}
+
+}  // namespace troupe
