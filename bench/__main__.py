@@ -33,6 +33,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "pruning": scale.pruning,
     "trials": scale.many_trials,
     "journal": watching.long_journal,
+    "list": watching.many_long_runs,
     "watching": watching.cost,
 }
 

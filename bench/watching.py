@@ -1,11 +1,14 @@
 """What the views cost."""
 
 import contextlib
+import ctypes
+import itertools
 import json
 import os
 import pty
 import re
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -17,24 +20,40 @@ from tools.browser import LOCAL, Browser
 
 def lengthen(directory: Path, events: int) -> None:
     """Replaces a run's journal by one in which its first 250 steps repeat, with their checkpoint and result."""
+    xxh3 = ctypes.CDLL(str(Path(sys.prefix) / "lib" / "libxxhash.so.0")).XXH3_64bits
+    xxh3.restype, xxh3.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_size_t]
     file = directory / "events.jsonl"
     real = [json.loads(line) for line in file.read_text().splitlines()]
     names = ("progress", "checkpoint_saved", "eval_started", "eval_done", "checkpoint_removed")
     period = [event for event in real if event["event"] in names and 0 < event["step"] <= 250]
-    lines = real[: next(index for index, event in enumerate(real) if event["event"] == "progress")]
-    for turn in range((events - len(lines)) // len(period) + 1):
-        lines += [{**event, "step": event["step"] + 250 * turn, "time": event["time"] + turn} for event in period]
-    with file.open("w") as out:
-        for seq, event in enumerate(lines, start=1):
-            out.write(json.dumps({key: value for key, value in {**event, "seq": seq}.items() if key != "check"}) + "\n")
+    opening = real[: next(index for index, event in enumerate(real) if event["event"] == "progress")]
+    turns = (
+        {**event, "step": event["step"] + 250 * turn, "time": event["time"] + turn}
+        for turn in itertools.count()
+        for event in period
+    )
+    with file.open("wb") as out:
+        for seq, event in enumerate(itertools.islice(itertools.chain(opening, turns), events), start=1):
+            fields = {key: value for key, value in {**event, "seq": seq}.items() if key != "check"}
+            covered = json.dumps(fields, separators=(",", ":")).encode()[:-1]
+            out.write(b'%s,"check":"%08x"}\n' % (covered, xxh3(covered, len(covered)) >> 32))
+
+
+def long_run(directory: Path) -> Path:
+    run(WORKLOADS / "mlp.toml", directory, "--set=train.max_steps=1250")
+    lengthen(directory, 1_000_000)
+    return directory
+
+
+def seconds_for(*command: object) -> float:
+    start = time.perf_counter()
+    output_of(*command)
+    return time.perf_counter() - start
 
 
 def long_journal(folder: Path) -> Figures:
-    directory = run(WORKLOADS / "mlp.toml", folder / "run", "--set=train.max_steps=1250").directory
-    lengthen(directory, 1_000_000)
-    start = time.perf_counter()
-    output_of("troupe", "status", directory)
-    status = time.perf_counter() - start
+    directory = long_run(folder / "run")
+    status = seconds_for("troupe", "status", directory)
     with Browser() as browser:
         start = time.perf_counter()
         with subprocess.Popen(
@@ -43,11 +62,25 @@ def long_journal(folder: Path) -> Figures:
             assert server.stdout is not None
             try:
                 browser.open(server.stdout.readline().decode().strip())
-                browser.until("document.querySelector('#charts canvas')")
+                browser.until("!!document.querySelector('#charts canvas')")
                 drawn = time.perf_counter() - start
             finally:
                 server.terminate()
     return {"1,000,000 events: troupe status, s": status, "troupe dashboard typed to charts drawn, s": drawn}
+
+
+def many_long_runs(folder: Path) -> Figures:
+    """The runs' journals are links to one file, which spares the disk. troupe reads each of them."""
+    original = long_run(folder / "original")
+    for number in range(200):
+        (copy := folder / "runs" / str(number)).mkdir(parents=True)
+        for name in ("config.toml", "events.jsonl"):
+            (copy / name).hardlink_to(original / name)
+    command = ["env", f"XDG_CACHE_HOME={folder / 'cache'}", "troupe", "list", folder / "runs"]
+    return {
+        "troupe list of 200 runs of 1,000,000 events, s": seconds_for(*command),
+        "the second time, s": seconds_for(*command),
+    }
 
 
 def drain(stream: BinaryIO) -> None:

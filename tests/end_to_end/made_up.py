@@ -78,7 +78,9 @@ class MadeUp:
 
     def score(self, **metrics):
         self.say("eval_started", job="evaler.test", step=self.step)
-        return self.say("eval_done", job="evaler.test", step=self.step, metrics=metrics or {"loss": self.loss(self.step)})
+        return self.say(
+            "eval_done", job="evaler.test", step=self.step, metrics=metrics or {"loss": self.loss(self.step)}
+        )
 
     def reach(self, step, **metrics):
         return self.train(step).save().score(**metrics)
@@ -98,7 +100,9 @@ class MadeUp:
     def crash(self, reason="its process was killed by SIGKILL", job="trainer", printed=""):
         length = self.write(f"logs/{job}.log", printed)
         fate = {"action": "restarting it", "fate": "restarted"}
-        return self.say("job_lost", job=job, attempt=self.attempt, reason=reason, step=self.step, log_bytes=length, **fate)
+        return self.say(
+            "job_lost", job=job, attempt=self.attempt, reason=reason, step=self.step, log_bytes=length, **fate
+        )
 
     def roll_back(self, to, reason="the loss is nan"):
         self.say("rolled_back", from_step=self.step, to_step=to, next_batch=self.step, reason=reason)

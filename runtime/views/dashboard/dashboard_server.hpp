@@ -16,7 +16,8 @@ public:
   /// Pages that are open get the last events first.
   ~dashboard_server();
 
-  /// For a run, or a folder of runs. `in_the_run` says that this process is the run's coordinator. Throws `input_error`.
+  /// For a run, or a folder of runs. `in_the_run` says that this process is the run's coordinator. Throws
+  /// `input_error`.
   void serve(const path& directory, bool in_the_run);
 
   std::string url() const;

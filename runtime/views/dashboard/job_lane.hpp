@@ -6,7 +6,8 @@
 
 namespace troupe {
 
-/// What one job did when, in Unix seconds. As it grows, short spans are merged, so that it always reaches from the start.
+/// What one job did when, in Unix seconds. As it grows, short spans are merged, so that it always reaches from the
+/// start.
 class job_lane {
 public:
   enum class activity { loading, working, waiting };

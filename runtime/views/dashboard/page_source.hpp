@@ -31,7 +31,7 @@ private:
 
   path directory_;
   bool in_the_run_;
-  std::map<std::string, path> runs_;  // By name. A lone run's is empty.
+  std::map<std::string, path> runs_;   // By name. A lone run's is empty.
   std::optional<digest_cache> cache_;  // Only for a folder.
   instant looked_;
   std::map<std::string, followed_run> followed_;

@@ -50,7 +50,8 @@ void draw_in_lanes(const event& fact, std::int64_t incident, lane_map& lanes) {
             note(e.job, "lost", fmt::format("lost at step {} ({}): {}", e.step, e.action, gist_of(e.reason)));
           },
           [&](const events::rolled_back& e) {
-            note(trainer, "rollback", fmt::format("rolled back from step {} to {}: {}", e.from_step, e.to_step, e.reason));
+            note(trainer, "rollback",
+                 fmt::format("rolled back from step {} to {}: {}", e.from_step, e.to_step, e.reason));
           },
           [&](const events::replay_differs& e) {
             note(trainer, "lost",

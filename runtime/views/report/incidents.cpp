@@ -56,11 +56,11 @@ std::optional<incident> incident_in(const event& fact) {
             return lost;
           },
           [&](const events::rolled_back& e) -> found {
-            return of_trainer(incident_at(
-                fact, "rolled back", e.reason,
-                {.step = e.from_step,
-                 .action = fmt::format("went back to step {}, and skipped the batches since", e.to_step),
-                 .log_bytes = e.log_bytes}));
+            return of_trainer(
+                incident_at(fact, "rolled back", e.reason,
+                            {.step = e.from_step,
+                             .action = fmt::format("went back to step {}, and skipped the batches since", e.to_step),
+                             .log_bytes = e.log_bytes}));
           },
           [&](const events::halted& e) -> found {
             return of_trainer(incident_at(fact, "halted", e.reason, {.step = e.step, .action = "stopped training"}));
@@ -145,16 +145,11 @@ json incident_json(const incident& one) {
   for (const incident::occurrence& each : one.occurrences)
     occurrences.push_back(
         {{"time", each.time}, {"step", as_json(each.step)}, {"action", each.action}, {"lost_secs", each.lost_secs}});
-  return {{"time", first.time},
-          {"kind", one.kind},
-          {"trial", as_json(one.trial)},
-          {"job", as_json(one.job)},
-          {"step", as_json(first.step)},
-          {"reason", one.reason},
-          {"action", first.action},
-          {"lost_secs", one.lost_secs},
-          {"count", one.count},
-          {"occurrences", std::move(occurrences)}};
+  return {{"time", first.time},          {"kind", one.kind},
+          {"trial", as_json(one.trial)}, {"job", as_json(one.job)},
+          {"step", as_json(first.step)}, {"reason", one.reason},
+          {"action", first.action},      {"lost_secs", one.lost_secs},
+          {"count", one.count},          {"occurrences", std::move(occurrences)}};
 }
 
 std::string incidents_text(const incident_list& incidents, bool sweep, std::size_t most) {
@@ -168,7 +163,8 @@ std::string incidents_text(const incident_list& incidents, bool sweep, std::size
       left_out += one.count;
       continue;
     }
-    const std::string cost = one.lost_secs >= 0.05 ? fmt::format("; {} of training lost", time_span(one.lost_secs)) : "";
+    const std::string cost =
+        one.lost_secs >= 0.05 ? fmt::format("; {} of training lost", time_span(one.lost_secs)) : "";
     listed += fmt::format("  {}  {}\n      {}\n      {}{}\n", clock_time(one.occurrences.front().time),
                           heading_of(one, sweep), gist_of(one.reason), one.occurrences.back().action, cost);
   }

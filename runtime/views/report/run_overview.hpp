@@ -23,8 +23,8 @@ enum class condition {
   unreadable  // In a list of runs.
 };
 constexpr auto names_of(condition /*tag*/) {
-  return std::array{"running", "killed",   "unfinished", "completed", "early_stopped",
-                    "pruned",  "diverged", "failed",     "partial",   "interrupted", "stalled", "unreadable"};
+  return std::array{"running",  "killed", "unfinished", "completed",   "early_stopped", "pruned",
+                    "diverged", "failed", "partial",    "interrupted", "stalled",       "unreadable"};
 }
 
 struct job_activity {

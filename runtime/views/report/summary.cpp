@@ -156,7 +156,8 @@ std::string summary_text(const run_overview& run, std::size_t most) {
     text = run.state.sweep ? sweep_text(run, most) : single_trial_text(run);
   }
   text += incidents_text(run.incidents, run.state.sweep, most);
-  if (!verdict.reason.empty()) text += (verdict.word == condition::stalled ? "stalled: " : "reason: ") + verdict.reason + "\n";
+  if (!verdict.reason.empty())
+    text += (verdict.word == condition::stalled ? "stalled: " : "reason: ") + verdict.reason + "\n";
   if (!verdict.advice.empty()) text += verdict.advice + "\n";
   return text;
 }

@@ -11,7 +11,8 @@ constexpr const char* same_command = "the same `troupe run` command continues it
 std::string shell_word(const path& file) {
   const std::string word = file.string().starts_with('-') ? "./" + file.string() : file.string();
   const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || std::string_view{"/._-+,:@"}.find(static_cast<char>(letter)) != std::string::npos;
+    return std::isalnum(letter) != 0 ||
+           std::string_view{"/._-+,:@"}.find(static_cast<char>(letter)) != std::string::npos;
   };
   return std::ranges::all_of(word, is_plain) ? word : "'" + joined(split(word, '\''), R"('\'')") + "'";
 }
