@@ -49,7 +49,7 @@ class Run:
 
     @functools.cached_property
     def curves(self) -> Rows:
-        """Every value that was logged or scored, and still counts: `trial`, `job`, `metric`, `step`, `secs`, `value`."""
+        """Every logged or scored value that still counts: `trial`, `job`, `metric`, `step`, `secs`, `value`."""
         return _points(self._status["curves"])
 
     @functools.cached_property

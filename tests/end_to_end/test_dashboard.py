@@ -317,10 +317,7 @@ def test_axis_labels_are_whole_and_distinct_for_values_of_any_size(tmp_path, pag
     for name, loss in losses.items():
         run = MadeUp(tmp_path / "runs" / name, last_step=123_456_789_000)
         run.loss = loss
-        run.train(100)
-        run.step = 123_456_788_000
-        run.loss = lambda _, last=loss(100): last
-        run.train(run.step + 10)
+        run.train(100).say("progress", step=123_456_788_000, loss=loss(100))
     page.show(tmp_path / "runs", width=375).evaluate(NOTE_LABELS)
     for name, loss in losses.items():
         page.evaluate(f"location.hash = 'run={name}'")

@@ -38,8 +38,8 @@ constexpr auto client_patience = 10s;
 /// browser has six connections for all its tabs, and streams would use them up.
 constexpr auto push_interval = 500ms;
 constexpr int pushes_between_pings = 30;
-/// Time enough for each open page to ask once more.
-constexpr auto last_call = 3 * push_interval;
+/// A page that has not asked for this long has been closed. A server that is ending waits for the others to ask again.
+constexpr auto page_patience = 4s;
 
 using http_response = http::response<http::string_body>;
 
@@ -81,11 +81,9 @@ public:
     asio::post(context_, [this] {
       closing_ = true;
       for (asio::steady_timer& timer : timers_) timer.cancel();
-      const bool is_watched = last_asked_ && std::chrono::steady_clock::now() - *last_asked_ < last_call;
-      asio::steady_timer& grace = timers_.emplace_back(context_, is_watched ? last_call : 0ms);
-      grace.async_wait([this](boost::system::error_code /*cancelled*/) { acceptor_.close(); });
+      close_if_all_told();
     });
-    done_.get_future().wait_for(last_call + 500ms);
+    done_.get_future().wait_for(page_patience);
     context_.stop();
   }
 
@@ -155,10 +153,28 @@ private:
     co_await send(stream, std::move(reply));
   }
 
+  void forget_closed_pages() {
+    const instant now = std::chrono::steady_clock::now();
+    std::erase_if(open_pages_, [&](const auto& page) { return now - page.second > page_patience; });
+  }
+
+  void close_if_all_told() {
+    forget_closed_pages();
+    if (open_pages_.empty()) acceptor_.close();
+  }
+
+  void note_asked(std::optional<std::int64_t> page) {
+    if (!page) return;
+    open_pages_.erase(*page);
+    if (closing_) return close_if_all_told();
+    forget_closed_pages();
+    if (open_pages_.size() < most_connections) open_pages_[*page] = std::chrono::steady_clock::now();
+  }
+
   http_response current_state(const page_view& view) {
     try {
       const std::optional<json> page = source_->page(view);
-      last_asked_ = std::chrono::steady_clock::now();
+      note_asked(view.page);
       return page ? response(http::status::ok, "application/json", to_text(*page))
                   : response(http::status::no_content, "text/plain", "");
     } catch (const std::exception& error) {
@@ -184,7 +200,7 @@ private:
   }
 
   std::optional<page_source> source_;
-  std::optional<instant> last_asked_;
+  std::map<std::int64_t, instant> open_pages_;  // When each last asked.
   bool closing_ = false;
   int connections_ = 0;
   asio::io_context context_{1};

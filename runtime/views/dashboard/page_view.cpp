@@ -45,6 +45,7 @@ page_view page_view::parse(std::string_view query) {
     if (key == "to") view.range.to = number_in<double>(value).value_or(view.range.to);
     if (key == "incident") view.incident = number_in<std::int64_t>(value);
     if (key == "decodes") view.decodes = number_in<step_number>(value);
+    if (key == "page") view.page = number_in<std::int64_t>(value);
     if (key == "seen") view.seen = value;
     // TRIAL:RUN, of which either may be empty.
     if (const std::size_t colon = value.find(':');

@@ -20,7 +20,8 @@ struct page_view {
   curve_range range;
   std::optional<std::int64_t> incident;
   std::optional<step_number> decodes;
-  std::string seen;  // The version that the page has.
+  std::optional<std::int64_t> page;  // Tells one open page from another.
+  std::string seen;                  // The version that the page has.
 
   /// From a URL's query. What makes no sense is ignored, since people edit addresses.
   static page_view parse(std::string_view query);

@@ -185,7 +185,7 @@ condition run_overview::run_condition() const {
 
 bool run_overview::is_stalled() const {
   const double least_secs = has_progressed ? 10 : 60;  // Until a step is logged, nobody knows how long one takes.
-  return run_condition() == condition::running &&
+  return run_condition() == condition::running && state.started &&
          (process.suspended || unix_time() - last_time > std::max(least_secs, 3 * usual_silence));
 }
 

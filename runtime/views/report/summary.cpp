@@ -156,9 +156,10 @@ std::string summary_text(const run_overview& run, std::size_t most) {
     text = run.state.sweep ? sweep_text(run, most) : single_trial_text(run);
   }
   text += incidents_text(run.incidents, run.state.sweep, most);
-  if (!verdict.reason.empty())
+  if (!verdict.reason.empty() && verdict.word != condition::interrupted)
     text += (verdict.word == condition::stalled ? "stalled: " : "reason: ") + verdict.reason + "\n";
   if (!verdict.advice.empty()) text += verdict.advice + "\n";
+  if (!verdict.command.empty()) text += "  for example: " + verdict.command + "\n";
   return text;
 }
 

@@ -65,6 +65,7 @@ run_verdict verdict_of(const run_overview& run) {
   case condition::running:
     return run.is_stalled() ? stalled_verdict(run) : run_verdict{now};
   case condition::killed:
+    if (!run.state.started) return {now, "it was killed as it started", same_command};
     return {now,
             fmt::format("its process was killed, or its machine went down; it was last heard of at {}",
                         clock_time(run.last_time)),

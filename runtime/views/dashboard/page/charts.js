@@ -18,7 +18,7 @@ function toolbar(chartCount) {
       toggle("by-time", "Time", byTime, { x: "time", from: null, to: null })),
     toggle("log", "Log scale", log, { log: log ? null : 1 }),
     h("label", null, "Smoothing",
-      h("input", { id: "smooth", type: "range", min: 0, max: 0.99, step: 0.01, value: String(smooth), oninput: ({ target }) => choose({ smooth: Number(target.value) || null }) }),
+      h("input", { id: "smooth", type: "range", min: 0, max: 0.99, step: 0.03, value: String(smooth), oninput: ({ target }) => choose({ smooth: Number(target.value) || null }) }),
       h("output", null, smooth.toFixed(2))),
     // Never `disabled`, which would take the focus from it.
     h("button", { id: "unzoom", "aria-disabled": String(!zoom), onclick: () => zoomTo(null) }, zoom ? "Show all" : "Drag to zoom"),

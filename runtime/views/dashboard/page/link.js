@@ -2,6 +2,7 @@
 import { question } from "./address.js";
 
 const PATIENCE_MS = 5000;
+const [PAGE] = crypto.getRandomValues(new Uint32Array(1)); // By which a run that ends knows that this page has heard.
 
 /** `page` is the last state seen. `silentSince` is the Unix time since which the server has not answered, or null. */
 export const link = { page: null, silentSince: null, error: "" };
@@ -16,7 +17,7 @@ export function keepAsking(onNews) {
     const before = { ...link };
     waitingSince = Date.now();
     try {
-      const response = await fetch(`state?${asked}&seen=${asked === answered ? link.page.version : ""}`);
+      const response = await fetch(`state?${asked}&page=${PAGE}&seen=${asked === answered ? link.page.version : ""}`);
       const body = await response.text();
       if (response.status === 200) [link.page, answered] = [JSON.parse(body), asked];
       Object.assign(link, { silentSince: null, error: response.ok ? "" : body });

@@ -27,6 +27,6 @@ export function verdictBanner(page, { word, reason, advice, command }) {
       h("div", { class: "aside" }, `started ${dayAndClock(page.started)} · last moved ${dayAndClock(page.moved)}`)),
     reason && h("p", { key: "reason" }, isLong ? page.gist : reason),
     isLong && h("details", null, h("summary", null, "In full"), h("pre", { tabindex: 0 }, reason)),
-    advice && h("p", { key: "advice", class: "muted" }, withCode(capital(advice)), command ? ":" : "."),
+    advice && h("p", { key: "advice", class: "muted" }, withCode(capital(advice)), command ? ". For example:" : "."),
     command && h("pre", { class: "command" }, command));
 }
