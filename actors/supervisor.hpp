@@ -2,6 +2,7 @@
 
 #include "messages/interfaces.hpp"
 #include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/coordinator/control/trial_supplies.hpp"
 #include "runtime/core/journal/trial_state.hpp"
 
 namespace troupe {
@@ -11,6 +12,8 @@ struct run_services {
   worker_pool_actor pool;
   recorder_actor recorder;
   exporter_actor exporter;
+  slot_supply* slots = nullptr;    // If the run is queued.
+  value_search* search = nullptr;  // If its sweep searches.
 };
 
 /// Starts or continues the trial at once, and ends after telling the scheduler `trial_finished`.

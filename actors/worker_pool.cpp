@@ -30,8 +30,11 @@ public:
     if (found == crews_.end() || found->second.request.attempt != request.attempt || found->second.loss) return;
     crew& leaving = found->second;
     // LibTorch's replicas are bound to each other, so they are not kept.
-    const bool bound = leaving.members.size() > 1 && leaving.request.engine == engine_kind::libtorch;
-    if (!leaving.members.empty() && (request.kill || leaving.recalled || bound))
+    const hire_worker& hired = leaving.request;
+    const bool bound = leaving.members.size() > 1 && hired.engine == engine_kind::libtorch;
+    // Its workers also keep memory on their GPU, which the queue may give to another run next.
+    const bool holds_gpu = !hired.own_slots.empty() && hired.engine == engine_kind::libtorch && hired.device != "cpu";
+    if (!leaving.members.empty() && (request.kill || leaving.recalled || bound || holds_gpu))
       return kill_workers(leaving, {request.attempt});
     for (const worker_roster::assignment& member : leaving.members) {
       roster_.make_idle(member.worker);
@@ -61,6 +64,10 @@ public:
     owner.members.erase(member);
     if (!owner.loss) kill_workers(owner, {owner.request.attempt, which + exited.reason, exited.with_its_node});
     if (owner.members.empty()) dismiss(*job);
+  }
+
+  void on(const dismiss_idle_workers& /*request*/) {
+    for (const worker_id worker : roster_.take_idle_here()) launcher_.kill(worker);
   }
 
   void on(const worker_broke& broke) { throw internal_error{broke.text}; }

@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from bench import data, overhead, replicas, runs, scale, scripts, side_by_side, watching
+from bench import data, overhead, replicas, runs, scale, scripts, search, side_by_side, watching
 from bench.measuring import Benchmark
 
 BENCHMARKS: dict[str, Benchmark] = {
@@ -34,6 +34,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "table": data.table,
     "transfer": data.transfer,
     "pruning": scale.pruning,
+    "search": search.tpe,
     "trials": scale.many_trials,
     "journal": watching.long_journal,
     "list": watching.many_long_runs,

@@ -25,6 +25,8 @@ struct run_arguments {
   bool trust_network = false;
   std::optional<int> dashboard_port;
   bool verbose = false;
+  bool queued = false;
+  bool detached = false;
   std::optional<fork_request> fork;
 };
 
@@ -44,6 +46,7 @@ int status_command(const std::string& directory, bool as_json, bool with_curves)
 int list_command(const std::string& folder, bool as_json);
 int compare_command(const std::vector<std::string>& directories, bool as_json);
 int dashboard_command(const std::string& directory, int port);
+int queue_command(bool as_json);
 int stop_command(const std::string& directory);
 int node_command(const node_arguments& arguments);
 int init_command(const std::string& directory, bool script);

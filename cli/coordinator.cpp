@@ -68,6 +68,37 @@ int slots_for(const trial_config& config) {
   return gpus > 0 || device == "cuda" ? gpus : std::max(available_cores(), static_cast<int>(config.train.replicas));
 }
 
+std::optional<std::size_t> pool_size_given() {
+  const char* text = std::getenv("TROUPE_QUEUE_SLOTS");
+  if (text == nullptr) return std::nullopt;
+  const json size = json::parse(text, nullptr, false);
+  if (!size.is_number_unsigned() || size < 1 || size > 4096)
+    throw input_error{"TROUPE_QUEUE_SLOTS", quoted_value(text) + " is not a number of slots",
+                      "write one from 1 to 4096"};
+  return size.get<std::size_t>();
+}
+
+/// By names that mean the same in every process, whichever GPUs that may see. With more slots than GPUs, some share
+/// one.
+std::vector<std::string> pool_slots_for(const trial_config& config) {
+  const std::string& device = config.train.place.device;
+  std::vector<std::string> gpus = device == "cpu" ? std::vector<std::string>{} : gpus_for(config);
+  for (std::string& id : gpus)
+    if (std::isdigit(static_cast<unsigned char>(id.front())) != 0 && std::stoul(id) < visible_gpus().size())
+      id = visible_gpus()[std::stoul(id)].id;
+  const std::size_t size =
+      pool_size_given().value_or(gpus.empty() ? static_cast<std::size_t>(available_cores()) : gpus.size());
+  std::vector<std::string> names;
+  for (std::size_t slot = 0; slot < size; ++slot) {
+    if (gpus.empty()) {
+      names.push_back(fmt::format("cpu-{}", slot));
+    } else if (!device.starts_with("cuda:") || device == fmt::format("cuda:{}", slot % gpus.size())) {
+      names.push_back(gpus[slot % gpus.size()] + (slot < gpus.size() ? "" : fmt::format("/{}", slot / gpus.size())));
+    }
+  }
+  return names;
+}
+
 /// On nodes, the replicas find this out when they meet. With no GPU at all, the inspection says so.
 void check_replicas_have_gpus(const trial_config& config) {
   const std::string& device = config.train.place.device;
@@ -151,6 +182,25 @@ void coordinator::take_nodes(const run_plan& plan) {
                          advertised_.text(), (plan.directory / layout::join_file).string()));
 }
 
+int coordinator::join_queue(const run_plan& plan) {
+  const std::vector<std::string> slots = pool_slots_for(plan.config.first());
+  for (trial_id id = 0; id < plan.config.trials_checked(); ++id) {
+    const trial_config trial = plan.config.trial(id);
+    const auto refuse = [&](const char* key, const std::string& what, const char* fix) {
+      throw input_error{plan.config.document().origin({"train", key}) + ": train." + key, what, fix};
+    };
+    if (trial.train.place.device != plan.config.first().train.place.device)
+      refuse("device", "a queued run's trials all take their slots from one pool", "queue a run for each device");
+    if (trial.train.replicas > std::ssize(slots))
+      refuse(
+          "replicas",
+          fmt::format("a trainer needs {}, and the queue has {}", counted(trial.train.replicas, "slot"), slots.size()),
+          "lower it, or raise TROUPE_QUEUE_SLOTS");
+  }
+  queue_.emplace(std::filesystem::absolute(plan.directory).lexically_normal(), slots);
+  return static_cast<int>(slots.size());
+}
+
 void coordinator::inspect(run_plan& plan, int warm_workers) {
   const trial_config& first = plan.config.first();
   try {
@@ -158,6 +208,7 @@ void coordinator::inspect(run_plan& plan, int warm_workers) {
   } catch (const input_error& error) {
     throw input_error{plan.config.document().origin(split(error.key(), '.')) + ": " + error.what()};
   }
+  if (plan.config.searches()) search_.emplace(plan.config);
   launcher_.warm_with(first.engine(), warming_options(first));
   pool_ = spawn_worker_pool(system_, launcher_, {plan.slots, plan.replicas_may_span});
   caf::anon_send(pool_, warm_up_workers{warm_workers, first.engine()});
@@ -173,6 +224,8 @@ run_finished coordinator::run(std::shared_ptr<const run_plan> plan, opened_run o
       .pool = pool_,
       .recorder = spawn_recorder(system_, std::move(opened.store), journal_thread_, std::move(view)),
       .exporter = spawn_exporter(system_, real_file_system(), plan->directory, export_thread_),
+      .slots = queue_ ? &*queue_ : nullptr,
+      .search = search_ ? &*search_ : nullptr,
   };
   run_finished result = await<run_finished>([&](const auto& done) {
     std::unique_lock lock{mutex_};
@@ -184,6 +237,8 @@ run_finished coordinator::run(std::shared_ptr<const run_plan> plan, opened_run o
   });
   processes_.kill_and_wait(true);
   launcher_.stop_listening(result.outcome != run_outcome::interrupted);
+  queue_.reset();
+  search_.reset();
   drain(export_thread_);
   drain(journal_thread_);
   return result;

@@ -7,6 +7,8 @@
 #include "actors/worker_link.hpp"
 #include "cli/config_source.hpp"
 #include "runtime/coordinator/control/run_opening.hpp"
+#include "runtime/coordinator/machine/machine_queue.hpp"
+#include "runtime/coordinator/machine/optuna_search.hpp"
 
 namespace troupe {
 
@@ -22,6 +24,9 @@ public:
 
   /// Takes the address now, so that a bad one is refused before the run starts. `run` then takes nodes there.
   void reserve_address(const endpoint& wanted, const path& run_directory);
+
+  /// Has the run take its slots from the machine's queue. Returns how many the pool has. Throws `input_error`.
+  int join_queue(const run_plan& plan);
 
   /// Returns once the run has ended and no worker is left.
   run_finished run(std::shared_ptr<const run_plan> plan, opened_run opened, event_view view);
@@ -44,6 +49,8 @@ private:
   process_table processes_;
   process_launcher launcher_;
   worker_pool_actor pool_;
+  std::optional<machine_queue> queue_;
+  std::optional<optuna_search> search_;
   descriptor listening_;
   endpoint advertised_;
   thread_executor journal_thread_{"troupe.journal"};

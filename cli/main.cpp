@@ -49,6 +49,9 @@ void add_run_options(CLI::App& command, run_arguments& run) {
   command.add_option("--dashboard", run.dashboard_port, "Serve the live page on this loopback port; 0 picks one")
       ->type_name("PORT")
       ->check(CLI::Range(0, 65535));
+  command.add_flag("--queue", run.queued, "Take turns at this machine's GPUs or cores with your other queued runs")
+      ->excludes("--listen");
+  command.add_flag("--detach", run.detached, "Return once the run is checked; it goes on without this terminal");
   command.add_flag("--verbose", run.verbose, "Show what the trainer prints");
 }
 
@@ -140,6 +143,9 @@ int dispatch(int count, char** arguments) {
   compare_app->add_option("RUN", compared, "Two or more run directories")->required()->expected(2, -1);
   compare_app->add_flag("--json", as_json, "For scripts");
 
+  CLI::App* queue_app = app.add_subcommand("queue", "Show which queued runs hold this machine's slots, and which wait");
+  queue_app->add_flag("--json", as_json, "For scripts");
+
   int port = 0;
   CLI::App* dashboard_app = app.add_subcommand("dashboard", "Serve a live, read-only page about runs, on loopback");
   dashboard_app->add_option("DIR", run.directory, "A run directory, or a folder of them")->required();
@@ -196,6 +202,7 @@ int dispatch(int count, char** arguments) {
   if (list_app->parsed()) return list_command(folder, as_json);
   if (compare_app->parsed()) return compare_command(compared, as_json);
   if (dashboard_app->parsed()) return dashboard_command(run.directory, port);
+  if (queue_app->parsed()) return queue_command(as_json);
   if (stop_app->parsed()) return stop_command(run.directory);
   if (node_app->parsed()) return node_command(node);
   if (init_app->parsed()) return init_command(run.directory, script);

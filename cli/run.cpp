@@ -1,6 +1,7 @@
 #include <ranges>
 
 #include "cli/coordinator.hpp"
+#include "cli/detaching.hpp"
 #include "cli/exit_status.hpp"
 #include "runtime/coordinator/control/code_snapshot.hpp"
 #include "runtime/coordinator/control/export_repair.hpp"
@@ -132,7 +133,7 @@ void mend_exports(const export_repair& repair, const run_plan& plan, const run_s
     print_warning(folder + " is missing or damaged, and so is its checkpoint; restore one, or train in another --dir");
 }
 
-int run_with(coordinator& host, const run_arguments& arguments) {
+int run_with(coordinator& host, const run_arguments& arguments, std::optional<detachment>& detached) {
   file_system& files = real_file_system();
   const path directory = directory_for(arguments);
   std::optional<run_lock> lock;
@@ -151,7 +152,8 @@ int run_with(coordinator& host, const run_arguments& arguments) {
   const auto plan = std::make_shared<run_plan>(run_plan{
       .config = fork ? load_config(fork->config(), arguments.config, stored) : load_config(arguments.config, stored),
       .directory = directory});
-  plan->slots = arguments.slots.value_or(default_slots(plan->config));
+  const int slots_here = arguments.queued ? host.join_queue(*plan) : default_slots(plan->config);
+  plan->slots = arguments.slots.value_or(slots_here);
 
   plan->listens = !arguments.listen.empty();
   plan->replicas_may_span = arguments.trust_network;
@@ -200,13 +202,16 @@ int run_with(coordinator& host, const run_arguments& arguments) {
     dashboard->serve(directory, true);
     print_line("dashboard at " + dashboard->url());
   }
+  if (detached) detached->leave(plan->directory / layout::detached_log);
   return carry_out(host, plan, std::move(opened), views);
 }
 
 }  // namespace
 
 int run_command(const run_arguments& arguments) {
-  coordinator::host([&](coordinator& host) { return run_with(host, arguments); });
+  std::optional<detachment> detached;
+  if (arguments.detached) detached.emplace();
+  coordinator::host([&](coordinator& host) { return run_with(host, arguments, detached); });
 }
 
 }  // namespace troupe

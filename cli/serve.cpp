@@ -7,11 +7,11 @@
 #include "actors/worker.hpp"
 #include "actors/worker_link.hpp"
 #include "cli/exit_status.hpp"
+#include "runtime/core/base/anchor.hpp"
 #include "runtime/core/base/fail_fast.hpp"
+#include "runtime/core/storage/run_lock.hpp"
 #include "runtime/platform/process/process_table.hpp"
 #include "runtime/platform/process/worker_process.hpp"
-#include "runtime/core/base/anchor.hpp"
-#include "runtime/core/storage/run_lock.hpp"
 
 namespace troupe {
 
@@ -45,7 +45,7 @@ void serve(const serve_arguments& arguments,
   thread_executor disk{"troupe.disk"};
   const auto enter = [coordinator = arguments.parent_pid](const path& run, const path& log) {
     anchor_directory(run, run_lock::file_name);
-    if (const int holder = run_lock::holder(anchored(run)).value_or(0); holder != 0 && holder != coordinator)
+    if (const auto holder = run_lock::holder(anchored(run)); holder && holder->pid != 0 && holder->pid != coordinator)
       refuse_as_gone(run);
     log_to(log);
   };

@@ -1,5 +1,6 @@
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
+#include "runtime/core/journal/inheritance.hpp"
 #include "runtime/views/report/curves.hpp"
 #include "runtime/views/report/progress_panel.hpp"
 #include "runtime/views/report/summary.hpp"
@@ -10,7 +11,9 @@ namespace {
 json status_with_curves(const path& directory) {
   std::map<trial_id, trial_curves> trials;
   json status = summary_json(run_overview::read(directory, [&](const run_overview& run, const event& fact) {
-    if (fact.trial) trials[*fact.trial].apply(fact, run.activity.at(*fact.trial).time.elapsed());
+    if (!fact.trial) return;
+    const double elapsed = run.activity.at(*fact.trial).time.elapsed();
+    with_inherited(fact, run.state.fork, [&](const event& drawn) { trials[*fact.trial].apply(drawn, elapsed); });
   }));
   json curves = json::array();
   for (const auto& [id, trial] : trials)

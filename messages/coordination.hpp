@@ -25,7 +25,11 @@ struct hire_worker {
   int slots = 0;     // One for each replica of a trainer. Other jobs take none.
   engine_kind engine = engine_kind::libtorch;
   std::string device = "cpu";  // As in the config.
+  std::vector<int> own_slots;  // Those that the machine's queue has granted its trial. Empty: any that are free.
 };
+
+/// The run has nothing to do for now, and should hold no memory meanwhile.
+struct dismiss_idle_workers {};
 
 /// Why no worker can be had yet.
 struct worker_awaited {
@@ -171,6 +175,18 @@ struct export_failed {
 // -- Scheduler --------------------------------------------------------------------------------------------------------
 
 struct start_run {};
+
+/// The machine's queue answers the scheduler's request: with slots, or with why there are none yet.
+struct slots_offered {
+  std::vector<int> slots;
+  std::vector<std::string> names;
+  std::string waiting_for;
+};
+
+/// The search has chosen the next trial's values.
+struct values_chosen {
+  json_text values;
+};
 
 /// Save and stop.
 struct interrupt {};

@@ -229,6 +229,16 @@ struct forked {
   std::vector<eval_done> results;
 };
 
+/// No trial of a queued run has slots, and it has asked for some.
+struct queue_waiting {
+  std::string reason;
+};
+
+/// The trial holds these slots of the machine's pool until it ends, or the command does.
+struct slots_taken {
+  std::vector<std::string> slots;
+};
+
 /// An event that a later release wrote.
 struct unknown {};
 
@@ -244,7 +254,7 @@ using event_body =
                  events::rolled_back, events::halted, events::rung_judged, events::discarded, events::exported,
                  events::export_removed, events::node_joined, events::node_lost, events::trial_ended, events::run_ended,
                  events::training_ended, events::job_warned, events::replay_differs, events::script_finished,
-                 events::forked>;
+                 events::forked, events::queue_waiting, events::slots_taken>;
 
 struct event {
   event_body body;

@@ -68,7 +68,7 @@ using employer_actor = caf::typed_actor<hears<worker_awaited>, hears<worker_hire
 using worker_pool_actor =
     caf::typed_actor<hears<warm_up_workers>, hears<hire_worker, employer_actor>, hears<release_worker>,
                      hears<worker_connected, worker_actor>, hears<worker_broke>, hears<process_exited>,
-                     hears<node_joined>, hears<node_leaving>, hears<node_lost>>;
+                     hears<node_joined>, hears<node_leaving>, hears<node_lost>, hears<dismiss_idle_workers>>;
 
 /// Has a worker load a config's data and model before anything is written.
 using inspector_actor = employer_actor::extend_with<inspection_listener_actor>::extend<hears<wake_up>>;
@@ -91,7 +91,7 @@ using supervisor_actor = job_listener_actor::extend_with<employer_actor, commit_
 /// Owns the run: hands slots to trials, prunes at rungs, and picks the winner.
 using scheduler_actor =
     caf::typed_actor<hears<start_run>, hears<interrupt>, hears<judge_rung, rung_listener_actor>, hears<trial_finished>,
-                     hears<node_joined>,
+                     hears<slots_offered>, hears<values_chosen>, hears<node_joined>,
                      hears<node_lost>>::extend_with<abort_listener_actor, commit_listener_actor, export_listener_actor>;
 
 /// Every process calls this: CAF delivers a type that either side has not registered as an empty message.

@@ -48,6 +48,13 @@ class Run:
         ]
 
     @functools.cached_property
+    def groups(self) -> Rows:
+        """With `sweep.repeats`, each point by rank: `mean`, `std`, `trials`, and each swept key."""
+        return [
+            {**{key: one[key] for key in ("mean", "std", "trials")}, **one["params"]} for one in self._status["groups"]
+        ]
+
+    @functools.cached_property
     def curves(self) -> Rows:
         """Every logged or scored value that still counts: `trial`, `job`, `metric`, `step`, `secs`, `value`."""
         return _points(self._status["curves"])

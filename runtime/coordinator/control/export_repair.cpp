@@ -78,13 +78,14 @@ bool export_repair::mend_export(file_system& files, const run_plan& plan, trial_
   }
   const step_number step = trial.exports.at(name);
   if (!trial.checkpoints.contains(step)) return false;
-  const trial_config config = plan.config.trial(id);
+  const trial_config config = plan.trial(id, trial.started).config;
   const task_inspected& found = plan.inspected(config);
   // The code that trained it, and none rather than another.
   std::vector<std::string> code = before.code == plan.start_event(true).code ? found.code_files : decltype(code){};
   if (code.empty() && !before.code_copy.empty()) code = plan.copied_code(found, before.code_copy);
   try {
-    write_export(files, plan.directory, {id, name, trial.checkpoint(step), {to_text(config.resolved.at("task"))}, code});
+    write_export(files, plan.directory,
+                 {id, name, trial.checkpoint(step), {to_text(config.resolved.at("task"))}, code});
     return true;
   } catch (const damaged_file&) {
     return false;

@@ -40,7 +40,7 @@ void job_life::want(instant now) {
   let_go_.clear();
   const placement& place = slots() > 0 ? plan_.config.train.place : plan_.config.scorers.at(attempt_.job).place;
   ledger_.send(hire_worker{attempt_, plan_.run_directory / layout::log(plan_.id, attempt_.job), place.node, slots(),
-                           plan_.config.engine(), place.device});
+                           plan_.config.engine(), place.device, plan_.own_slots});
 }
 
 int job_life::slots() const { return attempt_.job.trains() ? static_cast<int>(plan_.config.train.replicas) : 0; }

@@ -69,7 +69,7 @@ void check_not_shortened(const run_plan& plan, const run_state& state, const cha
       step_number least = trial.started->last_step.value_or(0);
       for (const auto& [step, record] : trial.checkpoints)
         least = std::max(least, record.scheduled() ? step : step + 1);
-      const trial_plan now = plan.trial(id);
+      const trial_plan now = plan.trial(id, trial.started);
       if (now.start.last_step.value_or(now.config.train.max_steps.value_or(least)) < least)
         throw input_error{where, what, new_run_fix};
     }

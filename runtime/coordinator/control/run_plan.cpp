@@ -70,7 +70,11 @@ std::vector<std::vector<trial_id>> trials_to_inspect(const run_config& config) {
 }
 
 trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_started>& earlier) const {
-  trial_plan plan{.id = id, .config = config.trial(id), .run_directory = directory};
+  const json params = earlier && config.searches() ? as_json(earlier->params) : config.params(id);
+  trial_plan plan{.id = id, .config = config.with(params), .run_directory = directory};
+  if (!inspections.contains(inspection_key(plan.config)))
+    throw input_error{"sweep.search", "it has chosen files or devices that were not checked when the run began",
+                      "raise sweep.max_trials, or sweep those with a grid"};
   const task_inspected& found = inspected(plan.config);
   plan.fork = fork;
   plan.data = found.data;
@@ -84,7 +88,7 @@ trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_starte
     if (fork) plan.script.fork_step = fork->step;
     plan.compares_replays = found.script->exact;
   }
-  plan.start = {.params = {to_text(config.params(id))}, .last_step = last_step_of(*this, plan.config)};
+  plan.start = {.params = {to_text(params)}, .last_step = last_step_of(*this, plan.config)};
   if (plan.config.engine() == engine_kind::libtorch) settle_decay(plan, earlier);
 
   if (const auto& sweep = config.sweep()) {

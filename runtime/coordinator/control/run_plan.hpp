@@ -29,6 +29,7 @@ struct trial_plan {
   std::vector<std::string> code_files;
   script_context script;
   bool compares_replays = false;
+  std::vector<int> own_slots;  // If the machine's queue has granted them.
   std::shared_ptr<const events::forked> fork;
 };
 
@@ -54,7 +55,7 @@ struct run_plan {
   script_context script;  // Its `code_copy` is relative to the run directory.
   std::shared_ptr<const events::forked> fork;
 
-  /// `earlier` is how the trial first started, whose derived values stay. Throws `input_error`.
+  /// `earlier` is how the trial first started, whose searched and derived values stay. Throws `input_error`.
   trial_plan trial(trial_id id, const std::optional<events::trial_started>& earlier = {}) const;
 
   const task_inspected& inspected(const trial_config& trial) const {

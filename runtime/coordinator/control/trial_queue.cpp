@@ -7,7 +7,8 @@
 namespace troupe {
 
 trial_queue::trial_queue(const run_plan& plan, run_state state)
-    : trials_{plan.config.trials()},
+    : config_{plan.config},
+      trials_{plan.config.trials()},
       train_{plan.config.first().train},
       sweep_{plan.config.sweep()},
       maximise_{state.objective && state.objective->maximise},
@@ -16,6 +17,7 @@ trial_queue::trial_queue(const run_plan& plan, run_state state)
   if (sweep_ && sweep_->asha) halving_.emplace(*sweep_->asha, maximise_);
   for (const auto& [id, trial] : unfinished_) {
     for (const auto& [step, rung] : trial.rungs) promotes(id, {step, rung.value});
+    if (trial.started && config_.searches()) chosen_[id / repeats()] = trial.started->params;
     if (!trial.ended) continue;
     ends_.emplace(id, *trial.ended);
     if (!is_clean(trial.ended->outcome)) ++failures_;
@@ -23,12 +25,42 @@ trial_queue::trial_queue(const run_plan& plan, run_state state)
   std::erase_if(unfinished_, [](const auto& trial) { return trial.second.ended.has_value(); });
 }
 
-std::optional<trial_queue::entry> trial_queue::next() {
+std::optional<trial_id> trial_queue::upcoming() {
   while (ends_.contains(next_)) ++next_;
-  if (closed() || running_ >= capacity() || next_ >= trials_) return std::nullopt;
+  return closed() || running_ >= capacity() || next_ >= trials_ ? std::nullopt : std::optional{next_};
+}
+
+std::optional<search_request> trial_queue::question() const {
+  search_request request{.point = next_ / repeats(), .maximise = maximise_};
+  if (!config_.searches() || chosen_.contains(request.point)) return std::nullopt;
+  std::map<std::int64_t, trial_group> ended;
+  for (trial_group& group : ranked_groups(ends_, maximise_, repeats())) {
+    const std::int64_t point = group.trials.front() / repeats();
+    if (std::ssize(group.trials) == repeats()) ended[point] = std::move(group);
+  }
+  for (const auto& [point, values] : chosen_) {
+    const auto group = ended.find(point);
+    const bool running = group == ended.end();
+    request.tried.push_back({values, running, !running && group->second.clean ? group->second.mean : std::nullopt});
+  }
+  return request;
+}
+
+std::optional<events::trial_started> trial_queue::known_start() const {
+  if (const auto earlier = unfinished_.find(next_); earlier != unfinished_.end() && earlier->second.started)
+    return earlier->second.started;
+  if (!config_.searches()) return std::nullopt;
+  // The seed is the trial's own.
+  json params = config_.params(next_);
+  const json chosen = as_json(chosen_.at(next_ / repeats()));
+  for (const sweep_axis& axis : sweep_.value().axes) params[axis.key] = chosen.at(axis.key);
+  return events::trial_started{.params = {to_text(params)}};
+}
+
+trial_state trial_queue::take() {
   ++running_;
-  auto earlier = unfinished_.extract(next_);
-  return entry{next_++, earlier ? std::move(earlier.mapped()) : trial_state{}};
+  auto earlier = unfinished_.extract(next_++);
+  return earlier ? std::move(earlier.mapped()) : trial_state{};
 }
 
 void trial_queue::on_finished(const trial_finished& finished) {
@@ -56,7 +88,7 @@ bool trial_queue::too_many_failed() const {
 events::run_ended trial_queue::conclusion() const {
   std::optional<trial_id> best;
   if (!ends_.empty()) {
-    const trial_id first = ranked(ends_, maximise_).front();
+    const trial_id first = ranked(ends_, maximise_, repeats()).front();
     const bool clean = is_clean(ends_.at(first).outcome);
     const bool scored = ends_.at(first).best.has_value();
     if (sweep_ ? clean && scored : clean || scored) best = first;

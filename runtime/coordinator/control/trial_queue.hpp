@@ -2,6 +2,7 @@
 
 #include "messages/coordination.hpp"
 #include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/coordinator/control/trial_supplies.hpp"
 #include "runtime/coordinator/policy/successive_halving.hpp"
 #include "runtime/core/journal/run_state.hpp"
 
@@ -10,15 +11,17 @@ namespace troupe {
 /// Which trial gets the next free slot, which go on past a rung, and how the run ends.
 class trial_queue {
 public:
-  struct entry {
-    trial_id id = 0;
-    trial_state state;
-  };
-
   trial_queue(const run_plan& plan, run_state state);
 
-  /// A trial to start now, if there is one and a slot for it.
-  std::optional<entry> next();
+  /// A trial to start now, if there is one and room for it.
+  std::optional<trial_id> upcoming();
+  /// What to ask the search, if it has yet to choose the upcoming trial's values.
+  std::optional<search_request> question() const;
+  void on_chosen(const json_text& values) { chosen_[next_ / repeats()] = values; }
+  /// How the upcoming trial first started, or what the search has chosen for it.
+  std::optional<events::trial_started> known_start() const;
+  /// Starts the upcoming trial.
+  trial_state take();
   void on_finished(const trial_finished& finished);
   bool promotes(trial_id trial, score result) { return halving_.value().promotes(trial, result); }
   void on_node(const events::node_joined& offer);
@@ -38,6 +41,9 @@ private:
   bool too_many_failed() const;
   std::int64_t capacity() const;
 
+  int repeats() const { return sweep_ ? sweep_->repeats : 1; }
+
+  const run_config& config_;
   int trials_;
   train_config train_;
   std::map<std::string, int> node_slots_;  // Of the nodes that a trainer may use.
@@ -45,6 +51,7 @@ private:
   bool maximise_;
   std::map<trial_id, trial_state> unfinished_;
   trial_ends ends_;
+  std::map<std::int64_t, json_text> chosen_;  // By point, if a search chooses.
   std::optional<successive_halving> halving_;
   trial_id next_ = 0;
   int running_ = 0;

@@ -94,6 +94,15 @@ worker_roster::assignment worker_roster::take_worker(node& host, const hire_work
 
 std::vector<worker_roster::assignment> worker_roster::assign(const hire_worker& request) {
   std::vector<assignment> assigned;
+  if (!request.own_slots.empty()) {
+    for (int rank = 0; rank < std::max(request.slots, 1); ++rank) {
+      assigned.push_back(
+          take_worker(nodes_.at(local_node), request, request.own_slots.at(static_cast<std::size_t>(rank))));
+      assigned.back().place.rank = rank;
+      assigned.back().place.address = "127.0.0.1";
+    }
+    return assigned;
+  }
   if (request.slots == 0) {
     node* host = node_for_scorer(request);
     if (host == nullptr) return {};
@@ -119,6 +128,12 @@ std::string worker_roster::why_waiting(const hire_worker& request) const {
   if (request.slots > 1 && replicas_may_span_) return "waiting for nodes" + which + " with " + slots + " in all";
   return "waiting for a node" + which + " with " + slots +
          (request.slots > 1 ? " (with --trust-network, several nodes would do)" : "");
+}
+
+std::vector<worker_id> worker_roster::take_idle_here() {
+  std::vector<worker_id> taken;
+  for (const auto& entry : std::exchange(nodes_.at(local_node).idle, {})) taken.push_back(std::get<worker_id>(entry));
+  return taken;
 }
 
 void worker_roster::make_idle(worker_id id) {

@@ -34,6 +34,8 @@ public:
   std::vector<assignment> assign(const hire_worker& request);
   std::string why_waiting(const hire_worker& request) const;
 
+  /// They get no more jobs, and are removed one by one afterwards.
+  std::vector<worker_id> take_idle_here();
   void make_idle(worker_id worker);
   void remove(worker_id worker);
 

@@ -56,6 +56,7 @@ trial_config run_config::with(const json& params) const {
   own.erase("sweep");
   if (sweep_)
     for (const sweep_axis& axis : sweep_->axes) own.set(split(axis.key, '.'), params.at(axis.key), axis.origin);
+  if (sweep_ && sweep_->repeats > 1) own.set({"seed"}, params.at("seed"), document_.origin({"sweep", "repeats"}));
   return parse_trial_config(own,
                             {.cores = cores_, .previous = previous_ ? &*previous_ : nullptr, .declared = declared_});
 }

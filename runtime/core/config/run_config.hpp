@@ -27,6 +27,10 @@ public:
   json params(trial_id trial) const;
   /// A config of the trial's own, without [sweep].
   trial_config trial(trial_id trial) const { return with(params(trial)); }
+  trial_config with(const json& params) const;
+  /// Whether a search chooses each trial's values as the run goes on.
+  bool searches() const { return sweep_ && sweep_->search == sweep_config::method::tpe; }
+  std::int64_t seed() const { return seed_; }
 
   /// For a sweep, what all trials have in common, and [sweep].
   const json& resolved() const { return resolved_; }
@@ -34,7 +38,6 @@ public:
   const config_document& document() const { return document_; }
 
 private:
-  trial_config with(const json& params) const;
   void check_sweep();
 
   config_document document_;

@@ -62,7 +62,11 @@ private:
     } else if (shape != form::list && !is_valid_range(shape, values)) {
       refuse(quoted_value(toml_value(values)) + " is not a range",
              "write [low, high]: whole numbers for int, and positive ones for log_uniform");
-    } else if (!sweep_.random && shape != form::list && shape != form::whole) {
+    } else if (key == "seed" && sweep_.repeats > 1) {
+      refuse("sweep.repeats gives each trial its seed", "remove one of the two");
+    } else if (sweep_.search == sweep_config::method::tpe && matches_any(key, {"train", "train.replicas"})) {
+      refuse("TPE chooses only once a trial has its slots", "use another search for this key");
+    } else if (sweep_.search == sweep_config::method::grid && shape != form::list && shape != form::whole) {
       refuse("a grid cannot go through a continuous range", "list the values, or set `search = \"random\"`");
     } else {
       sweep_.axes.push_back({key, document_.origin(place), shape, values});
@@ -109,16 +113,18 @@ json sweep_axis::draw(std::uint64_t seed) const {
 json sweep_config::params(trial_id trial, std::int64_t seed) const {
   json chosen = json::object();
   for (const sweep_axis& axis : axes) chosen[axis.key] = nullptr;
-  std::int64_t rest = trial;
+  const std::int64_t point = trial / repeats;
+  std::int64_t rest = point;
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    if (random) {
+    if (search != method::grid) {
       const auto stream = static_cast<std::int64_t>(hash_of(axis->key));
-      chosen[axis->key] = axis->draw(seed_for(seed, random_use::sweep, {trial, stream}));
+      chosen[axis->key] = axis->draw(seed_for(seed, random_use::sweep, {point, stream}));
     } else {
       chosen[axis->key] = axis->at(rest % axis->size());
       rest /= axis->size();
     }
   }
+  if (repeats > 1) chosen["seed"] = static_cast<std::int64_t>(static_cast<std::uint64_t>(seed) + (trial % repeats));
   return chosen;
 }
 
@@ -130,10 +136,13 @@ sweep_config parse_sweep_config(const config_document& document, key_catalogue* 
   const section table = section{reader}.table("sweep");
 
   sweep_config sweep;
-  sweep.random = table.choice("search", {"grid", "random"}) == "random";
+  const std::string search = table.choice("search", {"grid", "random", "tpe"});
+  if (search != "grid") sweep.search = search == "tpe" ? sweep_config::method::tpe : sweep_config::method::random;
+  const bool is_grid = sweep.search == sweep_config::method::grid;
+  sweep.repeats = static_cast<int>(table.maybe<std::int64_t>("repeats", between(1, 1000)).value_or(1));
   const auto cap = table.maybe<std::int64_t>("max_trials", between(1, sweep_config::most_trials));
-  if (sweep.random && !table.has("max_trials"))
-    table.refuse("max_trials", "a random search has no end", "add `max_trials = 32`");
+  if (!is_grid && !table.has("max_trials"))
+    table.refuse("max_trials", fmt::format("a {} search has no end", search), "add `max_trials = 32`");
   sweep.max_failed_trials = table.maybe<std::int64_t>("max_failed_trials", at_least(0));
   sweep.trial_timeout_secs = table.maybe<double>("trial_timeout_secs", above(0));
   const section asha = table.table("asha").when(table.has("asha"), "`asha`");
@@ -142,10 +151,10 @@ sweep_config parse_sweep_config(const config_document& document, key_catalogue* 
   if (table.has("asha")) sweep.asha = rungs;
 
   const json* space = table.any("space", "table");
-  if (space == nullptr || !space->is_object() || space->empty()) {
-    table.refuse("space", "nothing is swept", R"(add [sweep.space] with, for example, "task.dropout" = [0.0, 0.2])");
-  } else {
+  if (space != nullptr && space->is_object() && !space->empty()) {
     space_reader{reader, document, sweep}.read({"sweep", "space"}, *space);
+  } else if (!table.has("repeats") || !is_grid || (space != nullptr && !space->is_object())) {
+    table.refuse("space", "nothing is swept", R"(add [sweep.space] with, for example, "task.dropout" = [0.0, 0.2])");
   }
   std::ranges::sort(sweep.axes, {}, &sweep_axis::key);
   table.record("space", resolved_space(sweep.axes));
@@ -153,11 +162,17 @@ sweep_config parse_sweep_config(const config_document& document, key_catalogue* 
   double grid = 1;
   for (const sweep_axis& axis : sweep.axes) grid *= static_cast<double>(axis.size());
   const auto limit = static_cast<double>(cap.value_or(sweep_config::most_trials));
-  if (!sweep.random && !cap && grid > limit)
+  if (is_grid && !cap && grid > limit)
     table.refuse("space",
                  fmt::format("this grid has {:.0f} trials, and the most is {}", grid, sweep_config::most_trials),
                  "sweep fewer values, or add `max_trials`");
-  sweep.trials = static_cast<int>(sweep.random ? limit : std::min(grid, limit));
+  const double points = is_grid ? std::min(grid, limit) : limit;
+  if (points * sweep.repeats > sweep_config::most_trials)
+    table.refuse(
+        "repeats",
+        fmt::format("this makes {:.0f} trials, and the most is {}", points * sweep.repeats, sweep_config::most_trials),
+        "lower it, or max_trials");
+  sweep.trials = static_cast<int>(points) * sweep.repeats;
   sweep.resolved = reader.finish().at("sweep");
   return sweep;
 }

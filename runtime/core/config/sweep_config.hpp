@@ -28,7 +28,10 @@ struct asha_config {
 struct sweep_config {
   static constexpr std::int64_t most_trials = 100'000;
 
-  bool random = false;
+  enum class method { grid, random, tpe };
+
+  method search = method::grid;
+  int repeats = 1;  // Trials for each point, which is one choice of values. They follow each other.
   int trials = 1;
   std::optional<std::int64_t> max_failed_trials;
   std::optional<double> trial_timeout_secs;
@@ -37,6 +40,7 @@ struct sweep_config {
   json resolved;
 
   /// Swept key to value. It does not depend on `trials`, so a sweep can be extended.
+  /// Under TPE these are random ones, which stand in until the search has chosen.
   json params(trial_id trial, std::int64_t seed) const;
 };
 

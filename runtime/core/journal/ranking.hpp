@@ -10,19 +10,18 @@ inline bool is_clean(trial_outcome outcome) {
 
 using trial_ends = std::map<trial_id, events::trial_ended>;
 
-/// Best first: trials that ended cleanly before those that did not, then by the objective, then the earlier trial.
-inline std::vector<trial_id> ranked(const trial_ends& ends, bool maximise) {
-  std::vector<std::tuple<bool, double, trial_id>> standings;
-  standings.reserve(ends.size());
-  for (const auto& [trial, end] : ends) {
-    const double sign = maximise ? -1 : 1;
-    standings.emplace_back(!is_clean(end.outcome), end.best ? sign * end.best->value : bounds::infinity, trial);
-  }
-  std::ranges::sort(standings);
-  std::vector<trial_id> order;
-  order.reserve(standings.size());
-  for (const auto& standing : standings) order.push_back(std::get<trial_id>(standing));
-  return order;
-}
+/// The trials of one point of a sweep, which differ only in their seeds.
+struct trial_group {
+  std::vector<trial_id> trials;  // Best first.
+  bool clean = true;             // None has diverged or failed.
+  std::optional<double> mean;    // Of the best results that they have.
+  std::optional<double> spread;  // The standard deviation of a sample, so it takes two.
+};
+
+/// Best first: clean groups before the others, then by their mean, then the earlier one.
+std::vector<trial_group> ranked_groups(const trial_ends& ends, bool maximise, int repeats);
+
+/// The groups' trials, in that order.
+std::vector<trial_id> ranked(const trial_ends& ends, bool maximise, int repeats);
 
 }  // namespace troupe

@@ -1,9 +1,13 @@
 #include "runtime/core/journal/run_state.hpp"
 
+#include "runtime/core/config/document.hpp"
+
 namespace troupe {
 
 void run_state::take_config(const json& resolved) {
   sweep = resolved.contains("sweep");
+  const json* seeds = find_key(resolved, {"sweep", "repeats"});
+  repeats = seeds != nullptr && seeds->is_number_integer() ? std::max(1, seeds->get<int>()) : 1;
   const std::optional<objective_config> chosen = objective_in(resolved);
   if (chosen == objective) return;
   objective = chosen;

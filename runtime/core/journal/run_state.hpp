@@ -9,6 +9,7 @@ namespace troupe {
 struct run_state {
   std::optional<objective_config> objective;
   bool sweep = false;
+  int repeats = 1;
   std::optional<events::run_started> started;  // The latest start.
   std::optional<json_text> config;
   std::map<trial_id, trial_state> trials;

@@ -12,6 +12,7 @@ namespace troupe::layout {
 
 inline constexpr const char* config = "config.toml";
 inline constexpr const char* journal = "events.jsonl";
+inline constexpr const char* detached_log = "coordinator.log";
 inline constexpr const char* hook_log = "hooks.log";
 inline constexpr const char* join_file = "join.toml";
 inline constexpr const char* coordinator_key = "coordinator.toml";

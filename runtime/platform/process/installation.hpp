@@ -11,6 +11,20 @@ inline path installed_file(const std::string& name) {
   return name.starts_with("lib") ? bin.parent_path() / "lib" / "troupe" / name : bin / name;
 }
 
+/// A file of the Python package. In the wheel, the programs are inside that.
+inline path package_file(const std::string& name) {
+  const path around = installed_file("../" + name).lexically_normal();
+  return real_file_system().exists(around) ? around
+                                           : installed_file("../lib/troupe/python/troupe/" + name).lexically_normal();
+}
+
+/// For a task that names none.
+inline std::string default_python() {
+  if (const char* own = std::getenv("TROUPE_PYTHON")) return own;
+  const path beside = installed_file("python3");
+  return real_file_system().exists(beside) ? beside.string() : "python3";
+}
+
 /// An installation from the wheel has none.
 inline bool has_libtorch_worker() { return real_file_system().exists(installed_file("troupe-worker")); }
 

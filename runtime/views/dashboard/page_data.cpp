@@ -146,6 +146,8 @@ json page_data(const run_history& run, const page_view& view) {
     if (rows.size() < most_rows || !overview.state.trials.at(id).ended || id == shown)
       rows.push_back(trial_row(overview, id));
   page["shown"] = details_of(run, shown, view);
+  json& groups = page["groups"] = groups_json(overview);
+  if (groups.size() > most_rows) groups.erase(groups.begin() + most_rows, groups.end());
   page["rivals"] = rivals_of(run, order, shown);
   return page;
 }

@@ -4,6 +4,7 @@
 
 #include "runtime/core/base/overloaded.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/journal/inheritance.hpp"
 
 namespace troupe {
 namespace {
@@ -92,7 +93,8 @@ void run_history::apply(const event& fact) {
   if (const auto* lost = fact.as<events::node_lost>()) nodes[lost->node].state = "lost: " + lost->reason;
   if (!fact.trial) return;
   trial_history& trial = trials[*fact.trial];
-  trial.curves.apply(fact, overview.activity.at(*fact.trial).time.elapsed());
+  const double elapsed = overview.activity.at(*fact.trial).time.elapsed();
+  with_inherited(fact, overview.state.fork, [&](const event& drawn) { trial.curves.apply(drawn, elapsed); });
   draw_in_lanes(fact, overview.incidents.latest(), trial.lanes);
 }
 

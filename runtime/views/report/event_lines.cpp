@@ -39,6 +39,8 @@ std::string notable(const event& fact) {
             return fmt::format("rolled back from step {} to {}, because {}; going on after batch {}{}", e.from_step,
                                e.to_step, e.reason, e.next_batch, at_scaled_rate(e.rate_scale));
           },
+          [](const events::queue_waiting& e) { return e.reason; },
+          [](const events::slots_taken& e) { return "on " + joined(e.slots); },
           [](const events::forked& e) {
             return fmt::format("forked from step {} of {}{}{}", e.step, e.parent,
                                e.parent_trial == 0 ? "" : fmt::format(", trial {}", e.parent_trial),

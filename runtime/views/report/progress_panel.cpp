@@ -84,7 +84,12 @@ private:
           best && (!leader || run_.state.objective.value().gains(best->value, leader->second.value)))
         leader = {id, *best};
     std::vector<phrase> phrases;
-    if (leader) phrases = best_phrases(leader->second, fmt::format("in trial {}", leader->first));
+    if (const std::vector<trial_group> groups = run_.groups(); !groups.empty() && groups.front().spread) {
+      const trial_group& first = groups.front();
+      phrases = best_phrases({0, first.mean.value()},
+                             fmt::format("± {:.2g} over {} seeds", *first.spread, first.trials.size()));
+    } else if (leader)
+      phrases = best_phrases(leader->second, fmt::format("in trial {}", leader->first));
     return labelled(fmt::format("{}/{} ended", run_.state.trials.size() - going, run_.state.started.value().trials),
                     phrases);
   }

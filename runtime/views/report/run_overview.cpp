@@ -92,7 +92,7 @@ void note_time(const event& fact, run_overview& run) {
     run.has_progressed = false;
   }
   // The silence that ends in a loss was a hang, and is no measure of what is usual.
-  if (fact.as<events::job_lost>() == nullptr)
+  if (fact.as<events::job_lost>() == nullptr && run.waiting_for.empty())
     run.usual_silence = std::max(fading * run.usual_silence, fact.time - run.last_time);
   run.has_progressed = run.has_progressed || fact.as<events::progress>() != nullptr;
   run.last_time = std::max(run.last_time, fact.time);
@@ -101,13 +101,13 @@ void note_time(const event& fact, run_overview& run) {
 }  // namespace
 
 run_process run_process::of(const path& directory) {
-  const std::optional<int> pid = run_lock::holder(directory);
-  if (!pid) return {};
+  const std::optional<run_lock::process> holder = run_lock::holder(directory);
+  if (!holder) return {};
   std::string status;
-  std::getline(std::ifstream{fmt::format("/proc/{}/stat", *pid)}, status);
+  std::getline(std::ifstream{fmt::format("/proc/{}/stat", holder->pid)}, status);
   // The state follows the program's name, which is in brackets.
   const std::size_t name_end = status.rfind(')');
-  return {true, *pid, name_end != std::string::npos && status.compare(name_end, 3, ") T") == 0};
+  return {true, holder->pid, name_end != std::string::npos && status.compare(name_end, 3, ") T") == 0};
 }
 
 run_overview run_overview::read(const path& directory,
@@ -138,6 +138,8 @@ void run_overview::apply(const event& fact) {
   if (!fact.trial) account_for(fact, *this);
   note_time(fact, *this);
   state.apply(fact);
+  if (const auto* waiting = fact.as<events::queue_waiting>()) waiting_for = waiting->reason;
+  if (fact.as<events::slots_taken>() != nullptr || fact.as<events::run_started>() != nullptr) waiting_for.clear();
   if (fact.as<events::run_started>() != nullptr)
     for (auto& [id, trial] : activity) trial.statuses.clear();
   if (!fact.trial) return;
@@ -186,7 +188,8 @@ condition run_overview::run_condition() const {
 bool run_overview::is_stalled() const {
   const double least_secs = has_progressed ? 10 : 60;  // Until a step is logged, nobody knows how long one takes.
   return run_condition() == condition::running && state.started &&
-         (process.suspended || unix_time() - last_time > std::max(least_secs, 3 * usual_silence));
+         (process.suspended ||
+          (waiting_for.empty() && unix_time() - last_time > std::max(least_secs, 3 * usual_silence)));
 }
 
 time_spent run_overview::time() const {
@@ -204,11 +207,22 @@ std::optional<trial_id> run_overview::leader() const {
   if (state.trials.empty()) return std::nullopt;
   trial_ends standings = state.ends();
   for (const auto& [id, trial] : state.trials) standings.try_emplace(id, events::trial_ended{.best = trial.best()});
-  return ranked(standings, state.objective && state.objective->maximise).front();
+  return ranked(standings, state.objective && state.objective->maximise, state.repeats).front();
+}
+
+std::vector<trial_group> run_overview::groups() const {
+  if (state.repeats == 1) return {};
+  return ranked_groups(state.ends(), state.objective && state.objective->maximise, state.repeats);
+}
+
+json run_overview::params_of(const trial_group& group) const {
+  json params = as_json(state.trials.at(group.trials.front()).started.value().params);
+  params.erase("seed");
+  return params;
 }
 
 std::vector<trial_id> run_overview::trial_order() const {
-  std::vector<trial_id> order = ranked(state.ends(), state.objective && state.objective->maximise);
+  std::vector<trial_id> order = ranked(state.ends(), state.objective && state.objective->maximise, state.repeats);
   for (const auto& [id, trial] : state.trials)
     if (!trial.ended) order.push_back(id);
   return order;

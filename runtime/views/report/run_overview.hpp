@@ -27,7 +27,7 @@ constexpr auto names_of(condition /*tag*/) {
                     "diverged", "failed", "partial",    "interrupted", "stalled",       "unreadable"};
 }
 
-struct job_activity {
+struct job_news {
   std::string text;
   std::optional<job_state> state;  // None while it scores a checkpoint, or is lost.
 };
@@ -35,7 +35,7 @@ struct job_activity {
 /// What only people care about: no decision rests on it.
 struct trial_activity {
   std::optional<events::progress> progress;
-  std::map<job_id, job_activity> statuses;  // While the trial runs.
+  std::map<job_id, job_news> statuses;  // While the trial runs.
   std::map<job_id, events::eval_done> latest;
   int lost_jobs = 0;
   std::optional<events::replay_differs> inexact_replay;  // The first.
@@ -68,6 +68,7 @@ struct run_overview {
   double last_time = 0;
   double usual_silence = 0;  // The longest of the recent gaps between events.
   bool has_progressed = false;
+  std::string waiting_for;  // In the machine's queue.
 
   /// Throws `input_error` if the directory holds no run. `also` sees each event after it has been applied.
   static run_overview read(const path& directory,
@@ -85,6 +86,10 @@ struct run_overview {
   time_spent time(trial_id trial) const;
   /// The winner, or the best so far.
   std::optional<trial_id> leader() const;
+  /// Of the ended trials, by rank. Empty without `sweep.repeats`.
+  std::vector<trial_group> groups() const;
+  /// Without the seed.
+  json params_of(const trial_group& group) const;
   /// Ended trials by rank, then the others.
   std::vector<trial_id> trial_order() const;
   condition trial_condition(trial_id trial) const;

@@ -1,5 +1,7 @@
 #include "runtime/views/report/summary.hpp"
 
+#include <fmt/ranges.h>
+
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/views/report/event_lines.hpp"
@@ -67,6 +69,17 @@ std::string single_trial_text(const run_overview& run) {
                      table_text(trial_details(run, 0)));
 }
 
+std::string groups_text(const run_overview& run, std::size_t most) {
+  const auto shown = [](const std::optional<double>& value) { return value ? fmt::format("{:.4g}", *value) : "-"; };
+  table_rows rows{{"rank", "mean", "std", "trials", "params"}};
+  for (const trial_group& group : run.groups())
+    if (rows.size() <= most)
+      rows.push_back({std::to_string(rows.size()), shown(group.mean), shown(group.spread),
+                      fmt::format("{}{}", fmt::join(group.trials, " "), group.clean ? "" : " (some went bad)"),
+                      params_text({to_text(run.params_of(group))})});
+  return rows.size() == 1 ? "" : fmt::format("each point over its {} seeds:\n{}", run.state.repeats, table_text(rows));
+}
+
 std::string sweep_text(const run_overview& run, std::size_t most_trials) {
   const std::vector<trial_id> order = run.trial_order();
   std::map<std::string, int> tally;
@@ -95,6 +108,7 @@ std::string sweep_text(const run_overview& run, std::size_t most_trials) {
     text += "not exact: the script says exact=False, so replays were not compared\n";
   if (order.size() > most_trials)
     text += fmt::format("  ... and {} more; `troupe status` lists them all\n", order.size() - most_trials);
+  text += groups_text(run, most_trials);
   if (const time_spent spent = run.time(); spent.goodput()) text += "the trials' time, " + time_text(spent) + "\n";
   if (run.state.ended && run.state.ended->best_trial && run.state.ended->outcome != run_outcome::interrupted)
     text += fmt::format("the weights and config of trial {} are in {}\n", *run.state.ended->best_trial,
@@ -164,7 +178,7 @@ std::string summary_text(const run_overview& run, std::size_t most) {
 }
 
 std::vector<std::string> closing_warnings(const run_overview& run) {
-  if (!run.state.started || !run.state.started->script) return {};
+  if (!run.state.started || (!run.state.started->script && run.state.repeats == 1)) return {};
   std::map<std::string, trial_id> by_weights;
   for (const auto& [id, activity] : run.activity) {
     if (activity.final_fingerprint.empty()) continue;
@@ -174,6 +188,11 @@ std::vector<std::string> closing_warnings(const run_overview& run) {
     std::vector<std::string> keys;
     for (const auto& [key, value] : own.items())
       if (other.value(key, json{}) != value && (key.starts_with("task.") || key == "seed")) keys.push_back(key);
+    if (keys == std::vector<std::string>{"seed"})
+      return {fmt::format(
+          "trials {} and {} ended with the same weights under different seeds, so their spread says nothing: "
+          "your code seeds itself; remove that, since troupe has seeded it already",
+          twin, id)};
     if (!keys.empty())
       return {fmt::format(
           "trials {} and {} ended with the same weights, though they differ in {}: the script has ignored that", twin,
@@ -196,11 +215,25 @@ json summary_json(const run_overview& run) {
            objective ? json{{"metric", objective->name()}, {"goal", objective->maximise ? "max" : "min"}} : json{}},
           {"best_trial", run.state.ended ? as_json(run.state.ended->best_trial) : json{}},
           {"trials", std::move(trials)},
+          {"groups", groups_json(run)},
           {"verdict", as_json(verdict_of(run))},
           {"moved", run.last_time},
           {"goodput", as_json(spent.goodput())},
           {"time", time_json(spent)},
           {"incidents", std::move(incidents)}};
+}
+
+json groups_json(const run_overview& run) {
+  json groups = json::array();
+  for (trial_group& group : run.groups()) {
+    std::ranges::sort(group.trials);
+    groups.push_back({{"params", run.params_of(group)},
+                      {"trials", group.trials},
+                      {"mean", as_json(group.mean)},
+                      {"std", as_json(group.spread)},
+                      {"clean", group.clean}});
+  }
+  return groups;
 }
 
 json time_json(const time_spent& spent) {

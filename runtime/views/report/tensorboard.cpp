@@ -1,6 +1,7 @@
 #include "runtime/views/report/tensorboard.hpp"
 
 #include "runtime/core/base/overloaded.hpp"
+#include "runtime/core/journal/inheritance.hpp"
 #include "runtime/core/journal/voiding.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/platform/process/console.hpp"
@@ -25,7 +26,8 @@ std::string samples_text(const path& file) {
 }  // namespace
 
 void tensorboard_view::recall(const event& fact) {
-  if (fact.trial) unless_failed([&] { write(fact, *fact.trial); });
+  if (fact.trial)
+    unless_failed([&] { with_inherited(fact, fork_, [&](const event& drawn) { write(drawn, *fact.trial); }); });
 }
 
 void tensorboard_view::show() {
@@ -36,15 +38,20 @@ void tensorboard_view::show() {
 }
 
 void tensorboard_view::on(const event& fact) {
+  if (const auto* origin = fact.as<events::forked>()) fork_ = *origin;
   if (!fact.trial) return;
   unless_failed([&] {
-    write(fact, *fact.trial);
+    with_inherited(fact, fork_, [&](const event& drawn) { write(drawn, *fact.trial); });
     // TensorBoard looks only every few seconds, so quick progress goes out together with what follows it.
     double& shown_at = shown_at_[*fact.trial];
     if (fact.as<events::progress>() != nullptr && std::abs(fact.time - shown_at) < quick_secs) return;
     shown_at = fact.time;
     for (auto& [job, file] : files_[*fact.trial]) file.show();
   });
+}
+
+void tensorboard_view::draw(const event& fact) {
+  with_inherited(fact, fork_, [&](const event& drawn) { write(drawn, fact.trial.value()); });
 }
 
 void tensorboard_view::unless_failed(const std::function<void()>& work) {

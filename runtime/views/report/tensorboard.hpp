@@ -18,12 +18,14 @@ public:
 
 private:
   void unless_failed(const std::function<void()>& work);
+  void draw(const event& fact);
   void write(const event& fact, trial_id trial);
   tensorboard_file& file_for(const event& fact, const job_id& job);
 
   path run_;
   std::map<trial_id, std::map<job_id, tensorboard_file>> files_;
   std::map<trial_id, double> shown_at_;
+  std::optional<events::forked> fork_;
   bool failed_ = false;
 };
 

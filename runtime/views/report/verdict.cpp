@@ -63,7 +63,7 @@ run_verdict verdict_of(const run_overview& run) {
   const std::optional<events::run_ended>& ended = run.state.ended;
   switch (now) {
   case condition::running:
-    return run.is_stalled() ? stalled_verdict(run) : run_verdict{now};
+    return run.is_stalled() ? stalled_verdict(run) : run_verdict{now, run.waiting_for};
   case condition::killed:
     if (!run.state.started) return {now, "it was killed as it started", same_command};
     return {now,

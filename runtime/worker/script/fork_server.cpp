@@ -16,20 +16,6 @@ namespace {
 
 constexpr const char* python_fix = "\n  fix: set task.python to a Python, 3.10 or later, that has PyTorch";
 
-std::string default_python() {
-  if (const char* own = std::getenv("TROUPE_PYTHON")) return own;
-  const path beside = installed_file("python3");
-  return real_file_system().exists(beside) ? beside.string() : "python3";
-}
-
-/// In the wheel, the programs are inside the package.
-path server_file() {
-  const path around = installed_file("../_server.py").lexically_normal();
-  return real_file_system().exists(around)
-             ? around
-             : installed_file("../lib/troupe/python/troupe/_server.py").lexically_normal();
-}
-
 bool is_readable(int socket) {
   pollfd watched{.fd = socket, .events = POLLIN};
   return ::poll(&watched, 1, 0) > 0;
@@ -41,7 +27,7 @@ fork_server::fork_server(interpreter_setup setup)
     : setup_{std::move(setup)}, program_{setup_.python.empty() ? default_python() : setup_.python} {
   auto [ours, theirs] = socket_pair();
   socket_ = frame_socket{std::move(ours)};
-  process_spec spec{.command = {program_, server_file()},
+  process_spec spec{.command = {program_, package_file("_server.py")},
                     .channel = std::move(theirs),
                     .environment = setup_.environment,
                     .is_worker = true};

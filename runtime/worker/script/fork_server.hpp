@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/core/config/script_config.hpp"
-#include "runtime/worker/script/frame_socket.hpp"
+#include "runtime/platform/process/frame_socket.hpp"
 
 namespace troupe {
 

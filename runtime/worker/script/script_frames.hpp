@@ -4,7 +4,7 @@
 #include "messages/replicas.hpp"
 #include "runtime/core/storage/element_type.hpp"
 #include "runtime/core/storage/exports.hpp"
-#include "runtime/worker/script/frame_socket.hpp"
+#include "runtime/platform/process/frame_socket.hpp"
 
 namespace troupe::frames {
 

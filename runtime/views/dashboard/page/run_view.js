@@ -4,7 +4,7 @@ import { rivalsChart, trialCharts } from "./charts.js";
 import { decodes } from "./decodes.js";
 import { h } from "./dom.js";
 import { figures, whereTimeWent } from "./figures.js";
-import { whole } from "./format.js";
+import { short, whole } from "./format.js";
 import { incidentList } from "./incidents.js";
 import { overlayView } from "./overlay.js";
 import { card, cells, pill, plainTable, seriesTint } from "./parts.js";
@@ -32,6 +32,14 @@ function trialTable(page) {
   return card("trials-card", "Trials", page.trials.length < page.started_trials && `the best ${whole(page.trials.length)}`, table);
 }
 
+function groupTable(groups) {
+  if (groups.length === 0) return false;
+  const swept = Object.keys(groups[0].params);
+  const row = ({ params, trials, mean, std, clean }, index) =>
+    h("tr", { key: trials[0] }, cells(index + 1, short(mean), short(std), trials.join(", ") + (clean ? "" : " (some went bad)"), ...swept.map((name) => short(params[name]))));
+  return card("groups", "Points", "ranked by their mean over seeds", plainTable("Points", ["rank", "mean", "std", "trials", ...swept], groups.map(row)));
+}
+
 function nodeTable(nodes) {
   const row = ({ name, labels, slots, state }) => h("tr", { key: name }, cells(name, labels.join(", "), slots, state));
   return nodes.length > 0 && card("nodes", "Nodes", null, plainTable("Nodes", ["node", "labels", "slots", "state"], nodes.map(row)));
@@ -50,6 +58,7 @@ export function runView(page, verdict) {
   return [
     verdictBanner(page, verdict),
     h("div", { id: "sweep" }, page.objective && rivalsChart(page), trialTable(page)),
+    groupTable(page.groups),
     overlay,
     h("h2", { id: "shown" }, `Trial ${trial.trial} `, pill(trial.outcome), h("span", { class: "muted" }, trial.why)),
     numbers,

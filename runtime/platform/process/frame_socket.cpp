@@ -1,4 +1,4 @@
-#include "runtime/worker/script/frame_socket.hpp"
+#include "runtime/platform/process/frame_socket.hpp"
 
 #include <fmt/format.h>
 #include <sys/socket.h>
