@@ -66,12 +66,19 @@ class Job:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
 
+    def await_nodes(self):
+        since, seen = self.run.events("run_started")[-1]["seq"], self.run.seen
+        for node in "ab":
+            self.run.ever("node_joined", lambda event: event["seq"] > since, node=node)
+        self.run.seen = seen
+
     @contextlib.contextmanager
     def stopped(self, until="saving and stopping"):
         """Holds the trainer in some step, which spares the CPU while Slurm takes its time. Then that step is saved."""
         started = self.run.next("job_started", job="trainer")
         reached = self.run.next("progress")["step"]
         self.signal(signal.SIGSTOP, b"troupe-worker")
+        self.await_nodes()
         before = self.output().count(until)
         yield started
         with Watch(self.cwd) as watch:
@@ -120,7 +127,7 @@ def test_no_step_is_lost_to_a_time_limit_a_requeue_a_preempted_node_or_scancel(c
     def starts_again():
         job.reaches("PENDING")
         job.update("TimeLimit=60")
-        job.update("StartTime=now")
+        job.update("StartTime=now+2")
 
     # The warning comes two minutes before the limit, and the script requeues itself.
     with job.stopped():
@@ -131,8 +138,6 @@ def test_no_step_is_lost_to_a_time_limit_a_requeue_a_preempted_node_or_scancel(c
     starts_again()
     # Preemption signals the nodes first.
     with job.stopped(until="leaving once") as trainer:
-        run.ever("node_joined", lambda event: event["seq"] > run.events("run_started")[-1]["seq"], node="a")
-        run.ever("node_joined", lambda event: event["seq"] > run.events("run_started")[-1]["seq"], node="b")
         nodes = [pid for pid, command in job.processes().items() if b"\0node\0" in command]
         given_a_gpu = [b"CUDA_VISIBLE_DEVICES=0" in Path(f"/proc/{pid}/environ").read_bytes() for pid in nodes]
         assert given_a_gpu == [True, True]
@@ -144,7 +149,7 @@ def test_no_step_is_lost_to_a_time_limit_a_requeue_a_preempted_node_or_scancel(c
     # The limit itself, with no warning.
     job = submit(run, project.folder, options=["--signal=B:CONT@1"])
     with job.stopped():
-        job.update("EndTime=now+1")
+        job.update("EndTime=now+10")
     job.reaches("TIMEOUT")
 
     saved = run.steps("checkpoint_saved", kind="resume")
@@ -167,6 +172,7 @@ def test_a_script_saves_its_step_when_every_process_gets_sigterm_at_once(cluster
     run = scripts.run(args=["0.05"]).set_gates("stop-7")
     job = submit(run, scripts.source, env=scripts.environment | {"PUPPET_GATES": run.gates})
     run.reach("stop-7")
+    job.await_nodes()
     job.signal(signal.SIGTERM)
     job.reaches("FAILED")
     assert run.steps("checkpoint_saved", kind="resume") == [7]
