@@ -63,6 +63,7 @@ int stay_until_over(const node_options& options, process_table& processes, durat
                              counted(options.offer.slots, "slot")));
       state.serving = true;
       agent.serve([&] { return state.stop_signal != 0; });
+      state.serving = false;
       if (state.stop_signal != 0) return exit_for_signal(state.stop_signal);
       print_line("the run is over");
       return exit_done;

@@ -30,7 +30,7 @@ trap 'kill -TERM $coordinator 2>/dev/null' TERM
 # children. So srun only starts the nodes. Once each has spoken, srun is killed, together with the helper that would
 # end the step for it. The nodes stay in the job, and Slurm signals and ends them itself.
 start_nodes() {
-  local node='echo; exec troupe node "$0" --name "$SLURMD_NODENAME" --dir "${TMPDIR:-/tmp}/troupe-$USER" --patience 600'
+  local node='echo; exec troupe node "$0" --name "$SLURMD_NODENAME" --dir "${TMPDIR:-/tmp}/troupe-$UID" --patience 600'
   local log='"slurm-$SLURM_JOB_ID-$SLURMD_NODENAME.out"'
   exec 3< <(exec setsid srun --input=none --unbuffered bash -c "$node &>>$log" "$run/join.toml")
   local srun=$! started
