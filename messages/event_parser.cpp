@@ -29,31 +29,38 @@ Key key_of(std::string_view text) {
   }
 }
 
-/// Fields are asked for in the order in which they were written, so each search starts where the last one ended.
+/// Fields are asked for in the order in which they were written, so the one after the last is tried first.
 class field_finder {
 public:
   explicit field_finder(element source) : fields_{source}, next_{fields_.begin()} {}
 
-  std::optional<element> find(std::string_view name) {
-    const std::optional<element> ahead = search(name, next_, fields_.end());
-    return ahead ? ahead : search(name, fields_.begin(), next_);
+  /// Inlined, since comparing with a name that is a constant takes a few instructions.
+  [[gnu::always_inline]] bool find(std::string_view name, element& found) {
+    if (next_ == fields_.end() || next_.key() != name) return search(name, found);
+    found = next_.value();
+    ++next_;
+    return true;
+  }
+
+  element at(std::string_view name) {
+    element found;
+    if (!find(name, found)) throw std::invalid_argument{"a field is missing"};
+    return found;
   }
 
 private:
-  using place = simdjson::dom::object::iterator;
-
-  std::optional<element> search(std::string_view name, place field, place end) {
-    for (; field != end; ++field) {
+  [[gnu::noinline]] bool search(std::string_view name, element& found) {
+    for (auto field = fields_.begin(); field != fields_.end(); ++field) {
       if (!field.key_equals(name)) continue;
-      const element found = field.value();
+      found = field.value();
       next_ = ++field;
-      return found;
+      return true;
     }
-    return std::nullopt;
+    return false;
   }
 
   simdjson::dom::object fields_;
-  place next_;
+  simdjson::dom::object::iterator next_;
 };
 
 template <class T>
@@ -64,7 +71,7 @@ void read_fields(field_finder& fields, T& value) {
   if constexpr (!std::is_empty_v<T>) {
     boost::pfr::for_each_field_with_name(value, [&]<class Field>(std::string_view name, Field& field) {
       if (name.ends_with('_')) name.remove_suffix(1);
-      if (const std::optional<element> found = fields.find(name)) field = value_of<Field>(*found);
+      if (element found; fields.find(name, found)) field = value_of<Field>(found);
     });
   }
 }
@@ -130,13 +137,14 @@ std::optional<event_parser::line> event_parser::parse(std::string_view text) {
   try {
     field_finder fields{state_->parser.parse(text.data(), text.size()).value()};
     std::optional<line> parsed = line{};
-    parsed->fact.seq = fields.find("seq").value().get_int64();
-    const std::string_view name = fields.find("event").value().get_string();
-    parsed->fact.time = fields.find("time").value().get_double();
-    if (const auto trial = fields.find("trial")) parsed->fact.trial = value_of<trial_id>(*trial);
+    parsed->fact.seq = fields.at("seq").get_int64();
+    const std::string_view name = fields.at("event").get_string();
+    parsed->fact.time = fields.at("time").get_double();
+    element found;
+    if (fields.find("trial", found)) parsed->fact.trial = value_of<trial_id>(found);
     read_body(name, fields, parsed->fact.body);
-    if (const auto synced = fields.find("synced")) parsed->synced = value_of<std::int64_t>(*synced);
-    if (const auto check = fields.find("check")) parsed->check = check->get_string().value();
+    if (fields.find("synced", found)) parsed->synced = value_of<std::int64_t>(found);
+    if (fields.find("check", found)) parsed->check = found.get_string().value();
     return parsed;
   } catch (const std::exception&) {
     return std::nullopt;

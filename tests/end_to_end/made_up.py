@@ -82,7 +82,7 @@ class MadeUp:
             "eval_done", job="evaler.test", step=self.step, metrics=metrics or {"loss": self.loss(self.step)}
         )
 
-    def reach(self, step, **metrics):
+    def reach(self, step, /, **metrics):
         return self.train(step).save().score(**metrics)
 
     def decode(self, rows, name="test", **metrics):

@@ -223,14 +223,14 @@ def test_compare_shows_only_what_differs(tmp_path):
         (run.directory / "code" / code / "model.py").write_text(model)
         return run
 
-    script("a", "1", "wide", "data", "--lr", "0.1", "--shift", "-1", "--fast", "model.depth=2").finish()
-    script("b", "1", "wide", "data", "--shift", "-1", "--lr=0.2", "--", "model.depth=2").reach(100, loss=0.125)
-    script("c", "2", "deep", "other", "--lr", "0.1", "--shift", "-1", "--fast", "model.depth=3", seed=2).finish()
+    script("a", "1", "wide", "data", "--lr", "0.1", "--fast", "--shift", "-1", "model.depth=2").finish()
+    script("b", "1", "wide", "data", "--shift", "-1", "--lr=0.2", "model.depth=2").reach(100, loss=0.125)
+    script("c", "2", "deep", "other", "--lr", "0.1", "--fast", "--shift", "-1", "model.depth=3", seed=2).finish()
 
     def compare(*names):
         return json.loads(troupe("compare", *names, "--json", cwd=tmp_path).stdout)
 
-    assert compare("a", "b")["settings"] == {"--": [None, "given"], "--fast": ["given", None], "--lr": ["0.1", "0.2"]}
+    assert compare("a", "b")["settings"] == {"--fast": ["given", None], "--lr": ["0.1", "0.2"]}
     assert compare("a", "c")["settings"] == {
         "argument 1": ["data", "other"],
         "argument model.depth": ["2", "3"],

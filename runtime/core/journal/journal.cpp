@@ -3,6 +3,9 @@
 #include <fmt/compile.h>
 #include <fmt/format.h>
 
+#include <deque>
+#include <future>
+
 #include "messages/event_parser.hpp"
 #include "messages/json.hpp"
 #include "runtime/core/base/checksum.hpp"
@@ -32,32 +35,54 @@ std::string line_for(const event& fact, std::int64_t synced) {
   return fmt::format("{}{}{}{}\n", line, check_opening, check_of(line), check_closing);
 }
 
+struct read_line {
+  std::optional<event_parser::line> parsed;  // None if it is damaged.
+  std::int64_t bytes = 0;
+};
+
 /// Lines that another program wrote may lack `check` and `synced`.
-std::optional<event_parser::line> parse_line(event_parser& parser, std::string_view line) {
-  std::optional<event_parser::line> parsed = parser.parse(line);
-  if (parsed && parsed->check && *parsed->check != check_of(line.substr(0, line.rfind(check_opening)))) parsed.reset();
-  if (parsed) complete_released(parsed->fact.body);
-  return parsed;
+std::vector<read_line> parse_lines(const std::string& block) {
+  event_parser parser;
+  std::vector<read_line> lines;
+  lines.reserve(block.size() / 128);
+  for (std::string_view rest = block; !rest.empty(); rest.remove_prefix(static_cast<std::size_t>(lines.back().bytes))) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    lines.push_back({parser.parse(line), std::ssize(line) + 1});
+    std::optional<event_parser::line>& parsed = lines.back().parsed;
+    if (parsed && parsed->check && *parsed->check != check_of(line.substr(0, line.rfind(check_opening))))
+      parsed.reset();
+    if (!parsed) continue;
+    parsed->check.reset();  // It points into the parser.
+    complete_released(parsed->fact.body);
+  }
+  return lines;
 }
 
-/// Calls `visit` with each line that ends in a line break, and with its length in the file.
-void for_each_line(const readable_file& file, std::int64_t from,
-                   const std::function<void(std::string_view, std::int64_t)>& visit) {
-  std::string line;
-  std::int64_t line_start = from;
-  in_chunks(file.size() - from, [&](std::int64_t done, std::string& chunk) {
-    const std::int64_t offset = from + done;
-    file.read(offset, chunk);
-    for (std::size_t start = 0; start < chunk.size();) {
-      const std::size_t end = std::min(chunk.find('\n', start), chunk.size());
-      if (line.size() < longest_line) line.append(chunk, start, end - start);
-      start = end + 1;
-      if (end == chunk.size()) break;
-      const std::int64_t line_end = offset + static_cast<std::int64_t>(start);
-      visit(line, line_end - std::exchange(line_start, line_end));
-      line.clear();
+/// Calls `visit`, on this thread and in order, for each line that ends in a line break. Parsing takes most of the
+/// time, so in a long journal other threads do it a few blocks ahead.
+void for_each_line(const readable_file& file, std::int64_t from, const std::function<void(const read_line&)>& visit) {
+  constexpr std::size_t blocks_ahead = 4;
+  const std::int64_t bytes = file.size() - from;
+  const std::launch where =
+      bytes > 8 * chunk_bytes ? std::launch::async | std::launch::deferred : std::launch::deferred;
+  std::deque<std::future<std::vector<read_line>>> blocks;
+  const auto visit_all_but = [&](std::size_t kept) {
+    for (; blocks.size() > kept; blocks.pop_front())
+      for (const read_line& line : blocks.front().get()) visit(line);
+  };
+  std::string unfinished;
+  in_chunks(bytes, [&](std::int64_t done, std::string& chunk) {
+    file.read(from + done, chunk);
+    const std::size_t whole = chunk.rfind('\n') + 1;
+    if (whole > 0) {
+      unfinished.append(chunk, 0, whole);
+      blocks.push_back(std::async(where, parse_lines, std::exchange(unfinished, {})));
     }
+    unfinished.append(chunk, whole);
+    if (unfinished.size() > longest_line) unfinished = "too long";
+    visit_all_but(blocks_ahead);
   });
+  visit_all_but(0);
 }
 
 }  // namespace
@@ -66,9 +91,8 @@ journal_end read_journal(file_system& files, const path& file, const std::functi
                          journal_end from) {
   journal_end end = from;
   bool broken = false;
-  event_parser parser;
-  for_each_line(*files.open_for_reading(file), from.bytes, [&](std::string_view line, std::int64_t bytes) {
-    const auto parsed = parse_line(parser, line);
+  for_each_line(*files.open_for_reading(file), from.bytes, [&](const read_line& line) {
+    const auto& [parsed, bytes] = line;
     broken = broken || !parsed || (end.lines > 0 && parsed->fact.seq != end.last_seq + 1);
     if (broken) {
       if (parsed && parsed->synced.value_or(parsed->fact.seq - 1) > end.last_seq)

@@ -14,9 +14,9 @@ const WHOLE_STEPS = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((fact
 const ruler = Object.assign(document.createElement("canvas").getContext("2d"), { font: FONT });
 const widest = (labels) => Math.ceil(Math.max(0, ...labels.map((label) => ruler.measureText(label).width)));
 
-function stepLabel(step) {
-  if (step >= 1e6 && step % 1e4 === 0) return `${step / 1e6}M`;
-  return step >= 1e4 && step < 1e6 && step % 100 === 0 ? `${step / 1e3}k` : whole(step);
+function stepLabels(steps, spacing) {
+  const [unit, suffix] = [[1e9, "B"], [1e6, "M"], [1e3, "k"]].find(([size]) => spacing >= size / 2 && steps.at(-1) >= 5 * size) ?? [1, ""];
+  return steps.map((step) => (step === 0 ? "0" : whole(step / unit) + suffix));
 }
 
 function timeLabel(seconds, spacing) {
@@ -25,7 +25,7 @@ function timeLabel(seconds, spacing) {
   return seconds < 3600 || spacing >= 60 ? timeSpan(seconds) : new Date(1000 * seconds).toISOString().slice(11, 19).replace(/^\d+/, Math.floor(seconds / 3600));
 }
 
-export const zoomTo = (range) => choose({ from: range?.[0].toFixed(3).replace(/\.?0+$/, ""), to: range?.[1].toFixed(3).replace(/\.?0+$/, "") });
+export const zoomTo = (range) => choose({ from: range && Number(range[0].toFixed(3)), to: range && Number(range[1].toFixed(3)) });
 
 class Chart {
   constructor(element) {
@@ -84,7 +84,7 @@ class Chart {
           size: 24,
           space: xRoom,
           incrs: byTime ? [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, ...TIME_STEPS] : WHOLE_STEPS,
-          values: (_, ticks, __, ___, spacing) => ticks.map((tick) => (byTime ? timeLabel(tick, spacing) : stepLabel(tick))),
+          values: (_, ticks, __, ___, spacing) => (byTime ? ticks.map((tick) => timeLabel(tick, spacing)) : stepLabels(ticks, spacing)),
         },
         {
           ...axis,

@@ -1,12 +1,15 @@
 // A folder's runs, with the settings in which they differ.
 import { addressOfRun, view, visit } from "./address.js";
 import { h } from "./dom.js";
-import { counted, dayAndClock, percent, spoken, whole } from "./format.js";
+import { counted, dayAndClock, percent, rounded, tally, whole } from "./format.js";
 import { overlayView } from "./overlay.js";
 import { card, pill } from "./parts.js";
 import { choiceTable } from "./table.js";
 
 const MOST_SETTINGS = 12;
+
+/** A value that a sweep has drawn has 17 digits. */
+const brief = (text) => (/^-?\d+\.\d{8,}(e[-+]?\d+)?$/.test(text) ? rounded(Number(text)) : text);
 
 /** Those that tell the most runs apart. */
 function settingColumns(runs) {
@@ -14,9 +17,10 @@ function settingColumns(runs) {
   for (const run of runs)
     for (const [key, value] of Object.entries(run.settings ?? {})) values.set(key, (values.get(key) ?? new Set()).add(value));
   return [...values.keys()]
+    .filter((name) => values.get(name).size > 1)
     .sort((one, other) => values.get(other).size - values.get(one).size || one.localeCompare(other))
     .slice(0, MOST_SETTINGS)
-    .map((name) => ({ name, value: (run) => run.settings?.[name] }));
+    .map((name) => ({ name, value: (run) => run.settings?.[name], cell: (run) => brief(run.settings?.[name] ?? "–") }));
 }
 
 export function folderView(page) {
@@ -41,11 +45,10 @@ export function folderView(page) {
     pickOf: (run) => `:${run.dir}`,
     open: (run) => visit(addressOfRun(run.dir)),
   });
-  const tally = [...Map.groupBy(runs, (run) => run.verdict)].map(([word, those]) => `${those.length} ${spoken(word)}`);
   return [
     view().has("run") && !runs.some((run) => run.dir === view().get("run")) &&
       h("pre", { id: "missing", class: "card problem" }, `There is no run named ${view().get("run")} here.`),
-    card("runs-card", [counted(runs.length, "run"), objectives.size === 1 && `, by ${[...objectives][0]}`], tally.join(" · "), table),
+    card("runs-card", [counted(runs.length, "run"), objectives.size === 1 && `, by ${[...objectives][0]}`], tally(runs.map((run) => run.verdict)), table),
     overlayView(page),
   ];
 }

@@ -5,6 +5,9 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const whole = (number) => number.toLocaleString("en");
 export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
+/** "3 completed · 1 pruned". */
+export const tally = (words) => [...new Set(words)].map((word) => `${whole(words.filter((each) => each === word).length)} ${spoken(word)}`).join(" · ");
+
 export function percent(share) {
   if (share === null || share === undefined) return "–";
   return share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;

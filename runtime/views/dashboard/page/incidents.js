@@ -15,6 +15,7 @@ export function openIncident(id) {
 }
 
 const withoutColours = (text) => text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "");
+const cost = (seconds) => (seconds < 0.05 ? "" : ` · ${timeSpan(seconds)} of training lost`);
 const atStep = (step) => (step === null ? "" : ` at step ${whole(step)}`);
 
 function logOf({ log, count }) {
@@ -51,7 +52,7 @@ function entry(incident, number, sweep) {
         count > 1 && h("span", { class: "pill" }, `${whole(count)} times, until ${dayAndClock(last.time)}`)),
       h("time", { class: "muted" }, dayAndClock(incident.time)),
       h("span", { class: "cause" }, gist),
-      h("span", { class: "action muted" }, capital(last.action), lost_secs >= 0.05 && ` · ${timeSpan(lost_secs)} of training lost`)),
+      h("span", { class: "action muted" }, capital(last.action), cost(lost_secs))),
     isOpen && details(incident));
 }
 
@@ -60,7 +61,7 @@ export function incidentList({ incidents, incident_count, sweep }) {
   const lost = incidents.reduce((sum, incident) => sum + incident.lost_secs, 0);
   const summary = listed < incident_count
     ? `the latest ${whole(listed)} of ${whole(incident_count)}`
-    : `${counted(listed, "incident")} · ${timeSpan(lost)} of training lost`;
+    : counted(listed, "incident") + cost(lost);
   return card("incidents", "What happened", listed > 0 && summary,
     listed > 0
       ? h("ol", null, incidents.map((incident, index) => entry(incident, index + 1, sweep)))

@@ -16,11 +16,11 @@ function differences(overlay) {
   const clear = () => choose({ pick: view().getAll("pick").filter((pick) => !picks().includes(pick)) });
   return card("differences", overlay.length > 1 ? "What differs" : "Tick another to see what differs", h("button", { onclick: clear }, "Untick all"),
     plainTable("What differs", ["", ...overlay.map((picked) => [swatch(pickTint(picked.pick)), pickName(picked)])], [
-      settings.map((key) => row(key, (picked) => picked.settings[key] ?? "–")),
-      overlay[0].code && row("code", (picked) => `version ${picked.code}`),
-      row("outcome", (picked) => pill(picked.verdict), "results"),
+      row("outcome", (picked) => pill(picked.verdict)),
       row("best step", (picked) => (picked.best ? whole(picked.best.step) : "–")),
       results.map((name) => row(name, (picked) => short(resultsOf(picked).get(name)))),
+      settings.map((key, index) => row(key, (picked) => picked.settings[key] ?? "–", index === 0 && "settings")),
+      overlay[0].code && row("code", (picked) => `version ${picked.code}`),
     ]));
 }
 

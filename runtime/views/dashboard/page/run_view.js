@@ -40,10 +40,11 @@ function nodeTable(nodes) {
 export function runView(page, verdict) {
   const trial = page.shown;
   if (!trial) return page.started > 0 && [verdictBanner(page, verdict), nodeTable(page.nodes)];
-  const tintOf = (job) => seriesTint(Math.max(0, trial.lanes.findIndex((lane) => lane.job === job)));
+  const jobs = trial.lanes.toSorted((one, other) => one.job.startsWith("decoder") - other.job.startsWith("decoder"));
+  const tintOf = (job) => seriesTint(Math.max(0, jobs.findIndex((lane) => lane.job === job)));
   const night = h("div", { id: "night" }, incidentList(page), whereTimeWent(page.time, page.sweep));
   const numbers = figures(trial, page.objective, verdict.word === "running");
-  const lanes = timeline(trial.lanes, page.incidents, tintOf);
+  const lanes = timeline(jobs, page.incidents, tintOf);
   if (!page.sweep)
     return [verdictBanner(page, verdict), numbers, night, lanes, trialCharts(trial, page.objective, tintOf), decodes(trial), nodeTable(page.nodes)];
   const overlay = overlayView(page);

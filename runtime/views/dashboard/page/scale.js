@@ -19,7 +19,7 @@ function multiples(low, high, step) {
 }
 
 function evenTicks(low, high) {
-  const step = roundStep(high / 5 - low / 5);
+  const step = roundStep(high / 7 - low / 7);
   const digits = Math.floor(Math.log10(Math.max(-low, high))) - Math.floor(Math.log10(step)) + 2;
   return multiples(low, high, step).map((value) => ({ value, label: rounded(value, Math.min(15, Math.max(1, digits))) }));
 }

@@ -1,6 +1,7 @@
 // Is it all right? The first thing on a run's page.
 import { h } from "./dom.js";
-import { capital, counted, dayAndClock, spoken, whole } from "./format.js";
+import { capital, counted, dayAndClock, spoken, tally, whole } from "./format.js";
+import { openIncident } from "./incidents.js";
 
 /** A run cannot be called running on the word of a server that has fallen silent. */
 export function verdictOf(page, silentSince) {
@@ -15,6 +16,12 @@ export function verdictOf(page, silentSince) {
 /** troupe's own sentences put commands in backticks. */
 const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", null, part) : part));
 
+/** A sweep's incidents are far down its page. */
+function sweepSummary({ trials, started_trials, incidents, incident_count }) {
+  const jump = incidents.length > 0 && h("button", { class: "link", onclick: () => openIncident(incidents[0].id) }, counted(incident_count, "incident"));
+  return h("p", { key: "sweep", class: "key" }, trials.length === started_trials && h("span", null, tally(trials.map((trial) => trial.outcome))), jump);
+}
+
 export function verdictBanner(page, { word, reason, advice, command }) {
   const trial = page.shown;
   const extent = page.sweep
@@ -25,6 +32,7 @@ export function verdictBanner(page, { word, reason, advice, command }) {
     h("header", null,
       h("h2", null, capital(spoken(word)), extent),
       h("div", { class: "aside" }, `started ${dayAndClock(page.started)} · last moved ${dayAndClock(page.moved)}`)),
+    page.sweep && sweepSummary(page),
     reason && h("p", { key: "reason" }, isLong ? page.gist : reason),
     isLong && h("details", null, h("summary", null, "In full"), h("pre", { tabindex: 0 }, reason)),
     advice && h("p", { key: "advice", class: "muted" }, withCode(capital(advice)), command ? ". For example:" : "."),
