@@ -108,6 +108,15 @@ def test_whatever_goes_wrong_the_steps_that_count_take_the_same_time(tmp_path, s
     assert sum(incident["lost_secs"] for incident in status["incidents"]) == pytest.approx(lost)
 
 
+def test_failures_are_folded_if_they_differ_only_in_sizes_or_in_how_far_the_log_had_got(tmp_path):
+    aborted = "its process was killed by SIGABRT; its log ends:\n"
+    run = MadeUp(tmp_path / "run").crash(TRACEBACK).crash(TRACEBACK.replace("2.00", "13.50"))
+    run.crash(TRACEBACK.replace("line 41", "line 42")).crash(TRACEBACK, job="evaler.test")
+    run.crash(aborted + "step 90").crash(aborted + "step 90\nstep 100").crash(aborted + "double free")
+    run.crash("its process exited with status 1").crash("its process exited with status 2")
+    assert [incident["count"] for incident in run.json()["incidents"]] == [2, 1, 1, 2, 1, 1, 1]
+
+
 def test_endless_incidents_are_counted_and_the_latest_listed(tmp_path):
     run = MadeUp(tmp_path / "run")
     for number in range(1100):
@@ -157,7 +166,6 @@ def test_a_real_run_tells_its_crash_its_suspension_and_how_to_go_on(scripts):
     verdict = status()["verdict"]
     assert verdict["word"] == "killed"
 
-    scripts.environment["PUPPET_GATES"] = str(run.gates)
     assert not run.living_workers(within=60)
     summary = scripts.troupe(*shlex.split(verdict["command"])[1:]).stdout
     assert "completed at step 12" in summary

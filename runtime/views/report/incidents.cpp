@@ -14,14 +14,26 @@ namespace {
 constexpr std::size_t most_incidents = 1000;
 constexpr std::size_t most_occurrences = 50;
 
+bool quotes_log(const std::vector<std::string>& lines) { return lines.front().ends_with("its log ends:"); }
+
+/// What stays the same when a job fails in the same way: not the sizes in an exception's text, nor how far its log had
+/// got.
+std::string constant_part(const std::string& reason) {
+  std::vector<std::string> lines = split(reason, '\n');
+  if (lines.size() == 1) return reason;
+  std::erase_if(lines.back(), [](unsigned char letter) { return std::isdigit(letter) != 0; });
+  return quotes_log(lines) ? lines.front() + lines.back() : joined(lines, "\n");
+}
+
 incident incident_at(const event& fact, std::string title, std::string reason, incident::occurrence first) {
   first.time = fact.time;
+  std::string pattern = first.action + reason;
   return {.id = fact.seq,
           .kind = std::string{fact.name()},
           .title = std::move(title),
           .trial = fact.trial,
           .reason = std::move(reason),
-          .variant = first.action,
+          .pattern = std::move(pattern),
           .occurrences = {std::move(first)}};
 }
 
@@ -52,7 +64,8 @@ std::optional<incident> incident_in(const event& fact) {
             incident lost = incident_at(fact, e.job.text() + " failed", e.reason,
                                         {.step = e.step, .action = e.action, .log_bytes = e.log_bytes});
             lost.job = e.job;
-            lost.variant = name_of(e.fate);  // The action names a delay, which grows.
+            // Not the action, which names a delay that grows.
+            lost.pattern = std::string{name_of(e.fate)} + constant_part(e.reason);
             return lost;
           },
           [&](const events::rolled_back& e) -> found {
@@ -130,8 +143,8 @@ std::string gist_of(const std::string& reason) {
   const auto frame = std::find_if(lines.rbegin(), lines.rend(), [](auto& line) { return line.starts_with("  File "); });
   const auto is_message = [](const std::string& line) { return !line.empty() && line.front() != ' '; };
   // After a crash, what comes first says more than any traceback that the log ends with.
-  const bool is_traceback = reason.find("Traceback (most recent call last):") != std::string::npos &&
-                            !lines.front().ends_with("its log ends:");
+  const bool is_traceback =
+      reason.find("Traceback (most recent call last):") != std::string::npos && !quotes_log(lines);
   const auto message = std::find_if(is_traceback ? frame.base() : lines.begin(), lines.end(), is_message);
   if (message == lines.end()) return joined(split(abridged(reason, longest), '\n'), " ");
   std::string gist = *message;

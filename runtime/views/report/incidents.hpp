@@ -23,7 +23,7 @@ struct incident {
   std::optional<trial_id> trial;
   std::optional<job_id> job;
   std::string reason;
-  std::string variant;                  // What else has to be equal for a repeat.
+  std::string pattern;                  // What a repeat has in common with it, besides the kind, the trial and the job.
   std::vector<occurrence> occurrences;  // The first, and the latest ones.
   std::int64_t count = 1;
   double lost_secs = 0;  // Training time, in all of them.
@@ -50,8 +50,8 @@ public:
   std::int64_t forgotten() const { return forgotten_; }
 
 private:
-  using likeness = std::tuple<std::string, std::optional<trial_id>, std::optional<job_id>, std::string, std::string>;
-  static likeness likeness_of(const incident& one) { return {one.kind, one.trial, one.job, one.variant, one.reason}; }
+  using likeness = std::tuple<std::string, std::optional<trial_id>, std::optional<job_id>, std::string>;
+  static likeness likeness_of(const incident& one) { return {one.kind, one.trial, one.job, one.pattern}; }
 
   std::map<std::int64_t, incident> incidents_;
   std::map<likeness, std::int64_t> ids_;
