@@ -114,7 +114,9 @@ def test_failures_are_folded_if_they_differ_only_in_sizes_or_in_how_far_the_log_
     run.crash(TRACEBACK.replace("line 41", "line 42")).crash(TRACEBACK, job="evaler.test")
     run.crash(aborted + "step 90").crash(aborted + "step 90\nstep 100").crash(aborted + "double free")
     run.crash("its process exited with status 1").crash("its process exited with status 2")
-    assert [incident["count"] for incident in run.json()["incidents"]] == [2, 1, 1, 2, 1, 1, 1]
+    run.reach(100).roll_back(100, "the loss is 71.5").roll_back(100, "the loss is 80")
+    run.reach(200).roll_back(200, "the loss is 80")
+    assert [incident["count"] for incident in run.json()["incidents"]] == [2, 1, 1, 2, 1, 1, 1, 2, 1]
 
 
 def test_endless_incidents_are_counted_and_the_latest_listed(tmp_path):

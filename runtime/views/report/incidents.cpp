@@ -14,6 +14,11 @@ namespace {
 constexpr std::size_t most_incidents = 1000;
 constexpr std::size_t most_occurrences = 50;
 
+std::string without_numbers(std::string text) {
+  std::erase_if(text, [](unsigned char letter) { return std::isdigit(letter) != 0 || letter == '.'; });
+  return text;
+}
+
 bool quotes_log(const std::vector<std::string>& lines) { return lines.front().ends_with("its log ends:"); }
 
 /// What stays the same when a job fails in the same way: not the sizes in an exception's text, nor how far its log had
@@ -21,13 +26,14 @@ bool quotes_log(const std::vector<std::string>& lines) { return lines.front().en
 std::string constant_part(const std::string& reason) {
   std::vector<std::string> lines = split(reason, '\n');
   if (lines.size() == 1) return reason;
-  std::erase_if(lines.back(), [](unsigned char letter) { return std::isdigit(letter) != 0; });
+  lines.back() = without_numbers(lines.back());
   return quotes_log(lines) ? lines.front() + lines.back() : joined(lines, "\n");
 }
 
 incident incident_at(const event& fact, std::string title, std::string reason, incident::occurrence first) {
   first.time = fact.time;
-  std::string pattern = first.action + reason;
+  const bool names_a_loss = fact.as<events::rolled_back>() != nullptr;
+  std::string pattern = first.action + (names_a_loss ? without_numbers(reason) : reason);
   return {.id = fact.seq,
           .kind = std::string{fact.name()},
           .title = std::move(title),
