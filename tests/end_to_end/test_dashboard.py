@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import re
 import shutil
@@ -144,6 +145,11 @@ def test_a_troubled_night_is_told_in_words_and_each_incident_opens_its_traceback
         assert part in told[0]
     assert "3 times" in told[3]
     assert page.texts("#time td")[:6] == ["training", "16 min 40 s", "51%", "restarts", "11 min 25 s", "35%"]
+    badges = page.boxes(".flag .badge")
+    marks = [box["x"] + box["width"] / 2 for box in page.boxes(".mark:not(.start)")]
+    assert len(badges) >= 8
+    assert all(min(abs(badge["x"] + badge["width"] / 2 - mark) for mark in marks) < 2 for badge in badges)
+    assert not any(overlap(*pair) for pair in itertools.combinations(page.boxes(".flag"), 2))
 
     page.click("#incidents li button")
     page.texts(".log")

@@ -20,7 +20,7 @@ const atStep = (step) => (step === null ? "" : ` at step ${whole(step)}`);
 
 function logOf({ log, count }) {
   if (log === undefined) return h("p", { class: "muted" }, "Waiting for the server, which has the log.");
-  if (log === null) return null;
+  if (log === null) return h("p", { class: "muted" }, "It concerns no one job, so there is no log to show.");
   const when = log.is_of_then ? `as it ended ${count > 1 ? "the last time" : "then"}` : "as it ends now";
   return [
     h("h3", null, `${log.file}, ${when}`),
@@ -36,8 +36,10 @@ function details(incident) {
   return h("div", { class: "details" },
     reason !== gist && h("pre", { class: "traceback", tabindex: 0 }, withoutColours(reason)),
     logOf(incident),
-    h("h3", { key: "times" }, count > occurrences.length ? `The first time, and the last ${occurrences.length - 1}` : "Each time"),
-    plainTable("Each time", ["when", "step", "what troupe did", "training lost"], occurrences.map(row)));
+    count > 1 && [
+      h("h3", { key: "times" }, count > occurrences.length ? `The first time, and the last ${occurrences.length - 1}` : "Each time"),
+      plainTable("Each time", ["when", "step", "what troupe did", "training lost"], occurrences.map(row)),
+    ]);
 }
 
 function entry(incident, number, sweep) {

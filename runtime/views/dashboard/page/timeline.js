@@ -8,15 +8,16 @@ import { TIME_STEPS } from "./scale.js";
 const FLAG_ROWS = 4;
 const FLAG_HEIGHT = 22;
 const BADGE_WIDTH = 24;
+const OVERHANG = 9; // A badge is centred on its time.
 
 /** Gives each flag a row in which it covers no other, with its words if they fit, and otherwise as a bare number. */
 function layOut(flags, width) {
   const rows = Array.from({ length: FLAG_ROWS }, () => []);
   const place = (flag, size) => {
     const turned = flag.at + size > width && flag.at > width / 2;
-    const length = Math.min(size, turned ? flag.at : width - flag.at);
-    const [from, to] = turned ? [flag.at - length, flag.at] : [flag.at, flag.at + length];
-    const row = rows.findIndex((taken) => taken.every((other) => other.to + 4 < from || to + 4 < other.from));
+    const length = Math.min(size, OVERHANG + (turned ? flag.at : width - flag.at));
+    const [from, to] = turned ? [flag.at + OVERHANG - length, flag.at + OVERHANG] : [flag.at - OVERHANG, flag.at - OVERHANG + length];
+    const row = rows.findIndex((taken) => taken.every((other) => other.to + 8 < from || to + 8 < other.from));
     if (row >= 0) rows[row].push({ ...flag, row, from, to, turned });
     return row >= 0;
   };
@@ -43,7 +44,7 @@ function lane({ job, spans, marks }, { tint, share, width, incidents }) {
       tabindex: -1, // The list of incidents has the same for the keyboard.
       title: `${dayAndClock(time)}: ${incident.gist}`,
       onclick: () => openIncident(incident.id),
-      style: { [turned ? "right" : "left"]: at(time), "max-width": `${to - from}px`, "--rise": `${row * FLAG_HEIGHT + 4}px` },
+      style: { [turned ? "right" : "left"]: `${100 * (turned ? 1 - share(time) : share(time))}%`, "max-width": `${to - from}px`, "--rise": `${row * FLAG_HEIGHT + 4}px` },
     }, h("span", { class: `badge ${severity(incident)}` }, number), words && h("span", { class: "words" }, words));
   const span = ({ kind, text, start, end, share: busy = 1 }) =>
     h("i", {
