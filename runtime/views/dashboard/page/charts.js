@@ -71,7 +71,9 @@ export function trialCharts(trial, objective, tintOf) {
   return chartGrid(inOrder(trial, objective?.metric).map(chart), trial.metrics_left_out);
 }
 
-export const pickTint = (pick) => seriesTint(Math.max(0, picks().indexOf(pick)));
+/** Most often two or three are ticked, so the first colours are those furthest apart. */
+const PICK_TINTS = [0, 4, 1, 3, 2, 6, 5, 7, 8, 9, 10, 11];
+export const pickTint = (pick) => seriesTint(PICK_TINTS[Math.max(0, picks().indexOf(pick)) % PICK_TINTS.length]);
 
 export function pickName({ dir, sweep, trial }) {
   return !sweep ? dir : dir && !view().has("run") ? `${dir}, trial ${trial}` : `trial ${trial}`;

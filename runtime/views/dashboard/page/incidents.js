@@ -58,7 +58,7 @@ function entry(incident, number, sweep) {
     isOpen && details(incident));
 }
 
-export function incidentList({ incidents, incident_count, sweep }) {
+export function incidentList({ incidents, incident_count, sweep, outcome }) {
   const listed = incidents.reduce((sum, incident) => sum + incident.count, 0);
   const lost = incidents.reduce((sum, incident) => sum + incident.lost_secs, 0);
   const summary = listed < incident_count
@@ -67,5 +67,5 @@ export function incidentList({ incidents, incident_count, sweep }) {
   return card("incidents", "What happened", listed > 0 && summary,
     listed > 0
       ? h("ol", null, incidents.map((incident, index) => entry(incident, index + 1, sweep)))
-      : h("p", { class: "muted" }, "No crash, hang, rollback or interruption."));
+      : h("p", { class: "muted" }, outcome === "killed" ? "Nothing went wrong until it was killed." : "No crash, hang, rollback or interruption."));
 }

@@ -33,7 +33,7 @@ export function verdictBanner(page, { word, reason, advice, command }) {
       h("h2", null, capital(spoken(word)), extent),
       h("div", { class: "aside" }, `started ${dayAndClock(page.started)} · last moved ${dayAndClock(page.moved)}`)),
     page.sweep && sweepSummary(page),
-    reason && h("p", { key: "reason" }, isLong ? page.gist : reason),
+    reason && h("p", { key: "reason" }, h("b", null, "Why: "), isLong ? page.gist : reason),
     isLong && h("details", null, h("summary", null, "In full"), h("pre", { tabindex: 0 }, reason)),
     advice && h("p", { key: "advice", class: "muted" }, withCode(capital(advice)), command ? ". For example:" : "."),
     command && h("pre", { class: "command" }, command));
