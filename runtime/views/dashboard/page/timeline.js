@@ -11,7 +11,7 @@ const BADGE_WIDTH = 24;
 const OVERHANG = 9; // A badge is centred on its time.
 
 /** Gives each flag a row in which it covers no other, with its words if they fit, and otherwise as a bare number. */
-function layOut(flags, width) {
+function layOut(flags, width, withWords) {
   const rows = Array.from({ length: FLAG_ROWS }, () => []);
   const place = (flag, size) => {
     const turned = flag.at + size > width && flag.at > width / 2;
@@ -22,9 +22,19 @@ function layOut(flags, width) {
     return row >= 0;
   };
   // The first time of each incident has the first claim to the room.
-  for (const flag of flags.toSorted((one, other) => other.isFirst - one.isFirst))
-    if (!flag.isFirst || !place(flag, Math.min(300, width / 2))) place({ ...flag, words: "" }, BADGE_WIDTH);
+  flags.toSorted((one, other) => other.isFirst - one.isFirst).forEach((flag, index) => {
+    if (index >= withWords || !place(flag, Math.min(300, width * 0.6))) place({ ...flag, words: "" }, BADGE_WIDTH);
+  });
   return rows.flat();
+}
+
+/** Words give way until every incident has its number. */
+function bestLayOut(flags, width) {
+  const incidents = flags.filter((flag) => flag.isFirst).length;
+  for (let withWords = Math.min(incidents, 12); ; withWords--) {
+    const placed = layOut(flags, width, withWords);
+    if (withWords === 0 || placed.filter((flag) => flag.isFirst).length === incidents) return placed;
+  }
 }
 
 function lane({ job, spans, marks }, { tint, share, width, incidents }) {
@@ -36,7 +46,7 @@ function lane({ job, spans, marks }, { tint, share, width, incidents }) {
     const incident = incidents[index];
     return [{ incident, number: index + 1, isFirst, time: mark.time, at: width * share(mark.time), words: `${clock(mark.time)} ${incident.gist}` }];
   });
-  const placed = layOut(flags, width);
+  const placed = bestLayOut(flags, width);
   const flag = ({ incident, number, words, time, row, from, to, turned }) =>
     h("button", {
       key: time,
