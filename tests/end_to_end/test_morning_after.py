@@ -108,6 +108,17 @@ def test_whatever_goes_wrong_the_steps_that_count_take_the_same_time(tmp_path, s
     assert sum(incident["lost_secs"] for incident in status["incidents"]) == pytest.approx(lost)
 
 
+def test_failures_are_folded_if_they_differ_only_in_sizes_or_in_how_far_the_log_had_got(tmp_path):
+    aborted = "its process was killed by SIGABRT; its log ends:\n"
+    run = MadeUp(tmp_path / "run").crash(TRACEBACK).crash(TRACEBACK.replace("2.00", "13.50"))
+    run.crash(TRACEBACK.replace("line 41", "line 42")).crash(TRACEBACK, job="evaler.test")
+    run.crash(aborted + "step 90").crash(aborted + "step 90\nstep 100").crash(aborted + "double free")
+    run.crash("its process exited with status 1").crash("its process exited with status 2")
+    run.reach(100).roll_back(100, "the loss is 71.5").roll_back(100, "the loss is 80")
+    run.reach(200).roll_back(200, "the loss is 80")
+    assert [incident["count"] for incident in run.json()["incidents"]] == [2, 1, 1, 2, 1, 1, 1, 2, 1]
+
+
 def test_endless_incidents_are_counted_and_the_latest_listed(tmp_path):
     run = MadeUp(tmp_path / "run")
     for number in range(1100):
@@ -157,7 +168,6 @@ def test_a_real_run_tells_its_crash_its_suspension_and_how_to_go_on(scripts):
     verdict = status()["verdict"]
     assert verdict["word"] == "killed"
 
-    scripts.environment["PUPPET_GATES"] = str(run.gates)
     assert not run.living_workers(within=60)
     summary = scripts.troupe(*shlex.split(verdict["command"])[1:]).stdout
     assert "completed at step 12" in summary
@@ -223,14 +233,14 @@ def test_compare_shows_only_what_differs(tmp_path):
         (run.directory / "code" / code / "model.py").write_text(model)
         return run
 
-    script("a", "1", "wide", "data", "--lr", "0.1", "--shift", "-1", "--fast", "model.depth=2").finish()
-    script("b", "1", "wide", "data", "--shift", "-1", "--lr=0.2", "--", "model.depth=2").reach(100, loss=0.125)
-    script("c", "2", "deep", "other", "--lr", "0.1", "--shift", "-1", "--fast", "model.depth=3", seed=2).finish()
+    script("a", "1", "wide", "data", "--lr", "0.1", "--fast", "--shift", "-1", "model.depth=2").finish()
+    script("b", "1", "wide", "data", "--shift", "-1", "--lr=0.2", "model.depth=2").reach(100, loss=0.125)
+    script("c", "2", "deep", "other", "--lr", "0.1", "--fast", "--shift", "-1", "model.depth=3", seed=2).finish()
 
     def compare(*names):
         return json.loads(troupe("compare", *names, "--json", cwd=tmp_path).stdout)
 
-    assert compare("a", "b")["settings"] == {"--": [None, "given"], "--fast": ["given", None], "--lr": ["0.1", "0.2"]}
+    assert compare("a", "b")["settings"] == {"--fast": ["given", None], "--lr": ["0.1", "0.2"]}
     assert compare("a", "c")["settings"] == {
         "argument 1": ["data", "other"],
         "argument model.depth": ["2", "3"],

@@ -15,11 +15,12 @@ export function openIncident(id) {
 }
 
 const withoutColours = (text) => text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "");
+const cost = (seconds) => (seconds < 0.05 ? "" : ` · ${timeSpan(seconds)} of training lost`);
 const atStep = (step) => (step === null ? "" : ` at step ${whole(step)}`);
 
 function logOf({ log, count }) {
   if (log === undefined) return h("p", { class: "muted" }, "Waiting for the server, which has the log.");
-  if (log === null) return null;
+  if (log === null) return h("p", { class: "muted" }, "It concerns no one job, so there is no log to show.");
   const when = log.is_of_then ? `as it ended ${count > 1 ? "the last time" : "then"}` : "as it ends now";
   return [
     h("h3", null, `${log.file}, ${when}`),
@@ -35,8 +36,10 @@ function details(incident) {
   return h("div", { class: "details" },
     reason !== gist && h("pre", { class: "traceback", tabindex: 0 }, withoutColours(reason)),
     logOf(incident),
-    h("h3", { key: "times" }, count > occurrences.length ? `The first time, and the last ${occurrences.length - 1}` : "Each time"),
-    plainTable("Each time", ["when", "step", "what troupe did", "training lost"], occurrences.map(row)));
+    count > 1 && [
+      h("h3", { key: "times" }, count > occurrences.length ? `The first time, and the last ${occurrences.length - 1}` : "Each time"),
+      plainTable("Each time", ["when", "step", "what troupe did", "training lost"], occurrences.map(row)),
+    ]);
 }
 
 function entry(incident, number, sweep) {
@@ -51,18 +54,18 @@ function entry(incident, number, sweep) {
         count > 1 && h("span", { class: "pill" }, `${whole(count)} times, until ${dayAndClock(last.time)}`)),
       h("time", { class: "muted" }, dayAndClock(incident.time)),
       h("span", { class: "cause" }, gist),
-      h("span", { class: "action muted" }, capital(last.action), lost_secs >= 0.05 && ` · ${timeSpan(lost_secs)} of training lost`)),
+      h("span", { class: "action muted" }, capital(last.action), cost(lost_secs))),
     isOpen && details(incident));
 }
 
-export function incidentList({ incidents, incident_count, sweep }) {
+export function incidentList({ incidents, incident_count, sweep, outcome }) {
   const listed = incidents.reduce((sum, incident) => sum + incident.count, 0);
   const lost = incidents.reduce((sum, incident) => sum + incident.lost_secs, 0);
   const summary = listed < incident_count
     ? `the latest ${whole(listed)} of ${whole(incident_count)}`
-    : `${counted(listed, "incident")} · ${timeSpan(lost)} of training lost`;
+    : counted(listed, "incident") + cost(lost);
   return card("incidents", "What happened", listed > 0 && summary,
     listed > 0
       ? h("ol", null, incidents.map((incident, index) => entry(incident, index + 1, sweep)))
-      : h("p", { class: "muted" }, "No crash, hang, rollback or interruption."));
+      : h("p", { class: "muted" }, outcome === "killed" ? "Nothing went wrong until it was killed." : "No crash, hang, rollback or interruption."));
 }

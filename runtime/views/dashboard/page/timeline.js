@@ -8,22 +8,33 @@ import { TIME_STEPS } from "./scale.js";
 const FLAG_ROWS = 4;
 const FLAG_HEIGHT = 22;
 const BADGE_WIDTH = 24;
+const OVERHANG = 9; // A badge is centred on its time.
 
 /** Gives each flag a row in which it covers no other, with its words if they fit, and otherwise as a bare number. */
-function layOut(flags, width) {
+function layOut(flags, width, withWords) {
   const rows = Array.from({ length: FLAG_ROWS }, () => []);
   const place = (flag, size) => {
     const turned = flag.at + size > width && flag.at > width / 2;
-    const length = Math.min(size, turned ? flag.at : width - flag.at);
-    const [from, to] = turned ? [flag.at - length, flag.at] : [flag.at, flag.at + length];
-    const row = rows.findIndex((taken) => taken.every((other) => other.to + 4 < from || to + 4 < other.from));
+    const length = Math.min(size, OVERHANG + (turned ? flag.at : width - flag.at));
+    const [from, to] = turned ? [flag.at + OVERHANG - length, flag.at + OVERHANG] : [flag.at - OVERHANG, flag.at - OVERHANG + length];
+    const row = rows.findIndex((taken) => taken.every((other) => other.to + 8 < from || to + 8 < other.from));
     if (row >= 0) rows[row].push({ ...flag, row, from, to, turned });
     return row >= 0;
   };
   // The first time of each incident has the first claim to the room.
-  for (const flag of flags.toSorted((one, other) => other.isFirst - one.isFirst))
-    if (!flag.isFirst || !place(flag, Math.min(300, width / 2))) place({ ...flag, words: "" }, BADGE_WIDTH);
+  flags.toSorted((one, other) => other.isFirst - one.isFirst).forEach((flag, index) => {
+    if (index >= withWords || !place(flag, Math.min(300, width * 0.6))) place({ ...flag, words: "" }, BADGE_WIDTH);
+  });
   return rows.flat();
+}
+
+/** Words give way until every incident has its number. */
+function bestLayOut(flags, width) {
+  const incidents = flags.filter((flag) => flag.isFirst).length;
+  for (let withWords = Math.min(incidents, 12); ; withWords--) {
+    const placed = layOut(flags, width, withWords);
+    if (withWords === 0 || placed.filter((flag) => flag.isFirst).length === incidents) return placed;
+  }
 }
 
 function lane({ job, spans, marks }, { tint, share, width, incidents }) {
@@ -35,7 +46,7 @@ function lane({ job, spans, marks }, { tint, share, width, incidents }) {
     const incident = incidents[index];
     return [{ incident, number: index + 1, isFirst, time: mark.time, at: width * share(mark.time), words: `${clock(mark.time)} ${incident.gist}` }];
   });
-  const placed = layOut(flags, width);
+  const placed = bestLayOut(flags, width);
   const flag = ({ incident, number, words, time, row, from, to, turned }) =>
     h("button", {
       key: time,
@@ -43,7 +54,7 @@ function lane({ job, spans, marks }, { tint, share, width, incidents }) {
       tabindex: -1, // The list of incidents has the same for the keyboard.
       title: `${dayAndClock(time)}: ${incident.gist}`,
       onclick: () => openIncident(incident.id),
-      style: { [turned ? "right" : "left"]: at(time), "max-width": `${to - from}px`, "--rise": `${row * FLAG_HEIGHT + 4}px` },
+      style: { [turned ? "right" : "left"]: `${100 * (turned ? 1 - share(time) : share(time))}%`, "max-width": `${to - from}px`, "--rise": `${row * FLAG_HEIGHT + 4}px` },
     }, h("span", { class: `badge ${severity(incident)}` }, number), words && h("span", { class: "words" }, words));
   const span = ({ kind, text, start, end, share: busy = 1 }) =>
     h("i", {
