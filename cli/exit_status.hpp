@@ -5,6 +5,7 @@
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/platform/process/console.hpp"
+#include "runtime/platform/process/memory_advice.hpp"
 
 namespace troupe {
 
@@ -15,7 +16,7 @@ inline constexpr int exit_bad_input = 2;
 inline int exit_for_signal(int number) { return 128 + number; }
 
 inline int report_error(const std::exception& error) {
-  print_line(std::string{"error: "} + error.what());
+  print_line("error: " + with_memory_advice(error.what()));
   const failure_kind kind = kind_of(error);
   return kind == failure_kind::bad_input || kind == failure_kind::misuse ? exit_bad_input : exit_failed;
 }

@@ -21,14 +21,18 @@ void plant_fault_for_tests() {
 
 void fail_fast(std::string_view where) {
   std::string cause = "an unknown error";
+  bool out_of_memory = false;
   try {
     if (const std::exception_ptr current = std::current_exception()) std::rethrow_exception(current);
+  } catch (const std::bad_alloc&) {
+    out_of_memory = true;
   } catch (const std::exception& error) {
     cause = error.what();
   } catch (...) {
     cause = "an exception that is no std::exception";
   }
-  const std::string text = fmt::format("a bug in troupe's {}: {}", where, cause);
+  const std::string text = out_of_memory ? fmt::format("troupe's {} ran out of memory", where)
+                                         : fmt::format("a bug in troupe's {}: {}", where, cause);
   if (const auto& on_fault = process_fault_hooks().on_fault) return on_fault(text);
   fmt::print(stderr, "error: {}\n", text);
   std::_Exit(EXIT_FAILURE);

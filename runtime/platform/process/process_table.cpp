@@ -16,6 +16,7 @@
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/platform/process/descendants.hpp"
+#include "runtime/platform/process/memory_advice.hpp"
 
 namespace troupe {
 namespace {
@@ -46,15 +47,18 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
   return pointers;
 }
 
-process_end describe(const siginfo_t& status) {
+process_end describe(const siginfo_t& status, bool is_worker) {
   if (status.si_code != CLD_EXITED) return {false, killed_by(status.si_status)};
-  return {status.si_status == 0, fmt::format("exited with status {}", status.si_status)};
+  const bool success = status.si_status == 0;
+  return {success, fmt::format("exited with status {}{}", status.si_status,
+                               is_worker && !success ? memory_advice_for_death(0) : "")};
 }
 
 }  // namespace
 
 // posix_spawn, because a forked child would hold the other workers' sockets open until its exec.
 int spawn_process(const process_spec& spec, pid_t& pid) {
+  start_counting_memory_kills();
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   if (spec.input) {
@@ -73,7 +77,9 @@ int spawn_process(const process_spec& spec, pid_t& pid) {
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   const sigset_t blocked = spec.is_worker ? signal_set_of({SIGINT, SIGTERM, SIGHUP}) : signal_set_of({});
-  const sigset_t restored = spec.is_worker ? signal_set_of({end_worker_signal}) : signal_set_of({SIGPIPE, SIGXFSZ});
+  sigset_t restored = signal_set_of({SIGPIPE, SIGXFSZ});
+  // What the command's own parent had it ignore must not reach the programs that a task starts.
+  if (spec.is_worker) sigfillset(&restored);
   posix_spawnattr_setsigmask(&attributes, &blocked);
   posix_spawnattr_setsigdefault(&attributes, &restored);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
@@ -89,8 +95,10 @@ int spawn_process(const process_spec& spec, pid_t& pid) {
 
 std::string killed_by(int signal_number) {
   const char* name = ::sigabbrev_np(signal_number);
-  return name != nullptr ? fmt::format("was killed by SIG{}", name)
-                         : fmt::format("was killed by signal {}", signal_number);
+  const std::string death = name != nullptr ? fmt::format("was killed by SIG{}", name)
+                                            : fmt::format("was killed by signal {}", signal_number);
+  if (signal_number == SIGBUS) return death + ", as when an array's file is cut short, or /dev/shm is full";
+  return death + memory_advice_for_death(signal_number);
 }
 
 class process_table::state {
@@ -185,7 +193,8 @@ private:
     // While the leader is unreaped, its group's number cannot belong to anyone else.
     if (running.is_worker) ::kill(-running.pid, SIGKILL);
     ::waitpid(running.pid, nullptr, 0);
-    return running.timed_out ? process_end{false, "ran out of time and was killed"} : describe(status);
+    return running.timed_out ? process_end{false, "ran out of time and was killed"}
+                             : describe(status, running.is_worker);
   }
 
   void reap() {

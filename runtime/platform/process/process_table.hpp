@@ -58,7 +58,7 @@ private:
 /// For a process that has no table of children. Returns an errno.
 int spawn_process(const process_spec& spec, pid_t& pid);
 
-/// "was killed by SIGKILL".
+/// "was killed by SIGKILL", and the likely cause if there is one.
 std::string killed_by(int signal_number);
 
 /// Two connected sockets. Throws `link_error`.

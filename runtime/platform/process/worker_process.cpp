@@ -3,8 +3,11 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <malloc.h>
+#include <pthread.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <ctime>
 #include <fstream>
@@ -32,17 +35,53 @@ double cpu_seconds(pid_t process) {
   return static_cast<double>(used.tv_sec) + (1e-9 * static_cast<double>(used.tv_nsec));
 }
 
+constexpr std::array stop_signals{SIGINT, SIGTERM, SIGHUP};
+
+void overhear(int /*number*/) {}
+
+/// With a handler rather than SIG_IGN, which the programs that a task starts would inherit.
+void survive(int number) {
+  struct sigaction action{};
+  action.sa_handler = overhear;
+  action.sa_flags = SA_RESTART;
+  ::sigaction(number, &action, nullptr);
+}
+
+thread_local sigset_t mask_before_fork;
+
+/// Or a signal that is sent right after the fork would still meet the worker's handler.
+void hold_stop_signals() {
+  sigset_t held;
+  sigemptyset(&held);
+  for (const int number : stop_signals) sigaddset(&held, number);
+  ::pthread_sigmask(SIG_BLOCK, &held, &mask_before_fork);
+}
+
+void release_stop_signals() { ::pthread_sigmask(SIG_SETMASK, &mask_before_fork, nullptr); }
+
+/// A fork keeps handlers, and a process pool ends its workers with SIGTERM.
+void obey_stop_signals() {
+  for (const int number : stop_signals)
+    if (struct sigaction present{}; ::sigaction(number, nullptr, &present) == 0 && present.sa_handler == overhear)
+      std::signal(number, SIG_DFL);
+  release_stop_signals();
+}
+
+/// Some terminals stop a background process that writes to them, but only if they are its own.
+void leave_terminal() {
+  if (const descriptor terminal{::open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC)})
+    ::ioctl(terminal.get(), TIOCNOTTY);
+}
+
 }  // namespace
 
 void bind_to_coordinator(int coordinator_pid) {
   fork_under_keeper(coordinator_pid);
-  // A handler rather than SIG_IGN, which the programs that a task starts would inherit.
-  struct sigaction ignore{};
-  ignore.sa_handler = [](int /*number*/) {};
-  ignore.sa_flags = SA_RESTART;
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) ::sigaction(number, &ignore, nullptr);
-  // A background process group is stopped for writing to some terminals.
-  std::signal(SIGTTOU, SIG_IGN);
+  std::ranges::for_each(stop_signals, survive);
+  // A closed pipe or a file size limit then comes as an error that can be handled.
+  for (const int number : {SIGPIPE, SIGXFSZ}) survive(number);
+  ::pthread_atfork(hold_stop_signals, release_stop_signals, obey_stop_signals);
+  leave_terminal();
   sigset_t none;
   sigemptyset(&none);
   ::pthread_sigmask(SIG_SETMASK, &none, nullptr);

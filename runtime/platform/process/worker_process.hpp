@@ -9,7 +9,7 @@
 namespace troupe {
 
 /// Dies with the coordinator, and leaves the stop signals to it: a batch system sends them to every process of a job.
-/// It forks, so call it before any thread starts.
+/// What a task starts has the default handlers again. It forks, so call it before any thread starts.
 void bind_to_coordinator(int coordinator_pid);
 
 /// With glibc's defaults, every step would pay page faults for its activations.

@@ -2,6 +2,7 @@
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/platform/process/memory_advice.hpp"
 
 namespace troupe {
 
@@ -67,8 +68,8 @@ void job_thread::fail(const std::exception& error, step_number step, bool worker
   constexpr std::size_t longest_text = 16 << 10;
   const bool was_over = over_.exchange(true);
   if (!was_over)
-    report_(job_failed{attempt_, kind_of(error), step, abridged(error.what(), longest_text), key_of(error),
-                       worker_is_sound});
+    report_(job_failed{attempt_, kind_of(error), step, abridged(with_memory_advice(error.what()), longest_text),
+                       key_of(error), worker_is_sound});
 }
 
 }  // namespace troupe
