@@ -19,6 +19,12 @@ inline CLI::App* add_predict_command(CLI::App& app, predict_request& request) {
   command->add_option("--decimal", request.decimal, "A table's decimal mark")
       ->capture_default_str()
       ->check(CLI::IsMember({"auto", ".", ","}));
+  command->add_option("--columns", request.columns, "The names of a file's columns, if it has no header: a,b,c")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command->add_option("--missing", request.missing, "A table's words for a missing value, in place of training's")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   command->add_option("--device", request.device)->capture_default_str();
   command->footer("Example:\n  troupe predict runs/flowers/best new_flowers.csv > predictions.jsonl");
   return command;

@@ -51,6 +51,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_undisturbed_one(project
     project.save(x=x)
     stop = EVERY * (10 + 4 * KILLS)
     run = project.run(
+        "data.train.allow_non_finite=true",
         "data.test={inputs='tx.npy', targets='ty.npy'}",
         f"task={{hidden=[{HIDDEN}], dropout=0.3}}",
         f"train.max_steps={2 * stop}",

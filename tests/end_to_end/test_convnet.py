@@ -58,7 +58,7 @@ def test_one_pixel_that_is_not_finite_is_a_bad_step_even_with_frozen_convolution
     project.save(images=images)
     frozen = "optimizer.group.frozen={match=['conv*'], learning_rate_multiplier=0}"
     run = project.run(*IMAGES, "task.model='convnet'", "train.shuffle=false", "train.max_steps=26", frozen)
-    run.finish()
+    run.finish("--set=data.train.allow_non_finite=true")
     assert [(event["from_step"], event["to_step"]) for event in run.events("rolled_back")] == [(25, 20)]
 
 

@@ -28,6 +28,7 @@ def test_a_bad_step_is_found_exactly_although_the_host_does_not_wait_for_it(proj
     project.x[16 * 24 + 3] = float("nan")
     project.save(x=project.x)
     sets = ["data.test={inputs='x.npy', targets='y.npy'}", "train.shuffle=false", "train.log_every=50"]
+    sets += [f"data.{name}.allow_non_finite=true" for name in ("train", "test")]
     run = project.run(*ON_GPU, *sets, "checkpoint.every_steps=20", "train.max_steps=40")
     run.finish()
     assert [(event["from_step"], event["to_step"]) for event in run.events("rolled_back")] == [(25, 20)]

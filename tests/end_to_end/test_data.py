@@ -91,3 +91,71 @@ def test_seq2seq_learns_to_reverse_and_its_error_rates_are_those_of_its_decodes(
     )
     assert late["metrics"]["token_error_rate"] < 0.1 < early["metrics"]["token_error_rate"]
     assert predictions(run.export(), project.write("new.txt", "abcé\n")) == ["é c b a"]
+
+
+def linear_outputs(run, inputs):
+    weight, bias = (run.tensors()[f"fc0.{name}"].double().numpy() for name in ("weight", "bias"))
+    return inputs @ weight.T + bias
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(1.7e9, 1), (0, 1e-50)])
+def test_a_regressors_decodes_and_their_mae_keep_the_targets_precision(project, origin, unit):
+    x = project.x[:60, :2].astype(float)
+    y = origin + unit * (10 * x[:, 0] + 3)
+    np.savetxt(project.folder / "t.csv", np.c_[x, y], delimiter=",")
+    table = "data={train={file='t.csv', columns=['a', 'b', 'y'], target='y'}}"
+    run = project.run("task={kind='regressor', hidden=[]}", table, "evaler={}", "decoder.train={}")
+    run.finish()
+    expected = linear_outputs(run, (x - x.mean(0)) / x.std(0))[:, 0] * y.std() + y.mean()
+    assert run.events("decode_done")[-1]["metrics"]["mae"] == pytest.approx(abs(expected - y).mean(), rel=1e-5, abs=0)
+    written = [row["prediction"] for row in run.decoded("train", 60)]
+    assert written == pytest.approx(expected, rel=0, abs=1e-3 * unit)
+    assert predictions(run.export(), project.folder / "t.csv", "--columns=a,b,y") == pytest.approx(
+        written, rel=1e-5, abs=0
+    )
+
+
+def test_labels_that_are_equal_as_numbers_stay_apart_in_decodes_and_predictions(project):
+    labels = [("250.1", "250.10", "401.9")[row % 3] for row in range(30)]
+    file = project.write("t.csv", "kind,label\n" + "".join(f"k{row % 3},{labels[row]}\n" for row in range(30)))
+    run = project.run("data.train={file='t.csv', target='label'}", "decoder.train={}", "evaler={}")
+    assert "`250.10` differs from `250.1`" in run.finish().stderr
+    assert {row["reference"] for row in run.decoded("train", 60)} == set(labels)
+    assert predictions(run.export(), file) == labels
+
+
+def test_a_nan_is_refused_before_training_and_before_predicting(project):
+    run = project.run("train.max_steps=1")
+    run.finish()
+    project.x[37, 5] = np.nan
+    project.save(holes=project.x)
+    named = "holes.npy: row 37: its element 5 is nan"
+    assert named in troupe("predict", run.export(), project.folder / "holes.npy", status=2).stderr
+    refused = project.run("data.test={inputs='holes.npy', targets='y.npy'}")
+    assert named in refused.finish(status=2).stderr
+    assert not refused.events()
+
+
+OVERWRITES = """
+class Net(nn.Linear):
+    def __init__(self):
+        super().__init__(8, 3)
+
+    def on_step_end(self, context):
+        if context.step == 25 and (HERE / "other.npy").exists():
+            before = (HERE / "x.npy").stat()
+            with (HERE / "x.npy").open("r+b") as same_file:
+                same_file.write((HERE / "other.npy").read_bytes())
+            os.utime(HERE / "x.npy", ns=(before.st_atime_ns, before.st_mtime_ns))
+"""
+
+
+def test_an_array_that_is_overwritten_fails_the_run_which_continues_once_it_is_restored(project):
+    project.save(other=project.x[::-1])
+    run = project.python_task(OVERWRITES, "task.loss=cross_entropy", "evaler={}")
+    assert "x.npy: it was changed" in run.finish(status=1).stderr
+    assert run.steps("job_lost") == [26]
+    (project.folder / "other.npy").unlink()
+    project.save(x=project.x)
+    run.finish()
+    assert run.weights() == project.twin(run).weights()

@@ -45,6 +45,7 @@ def test_replicas_agree_on_a_bad_step_that_only_one_of_them_sees(project):
     project.x[16 * 24 + 12] = float("nan")
     project.save(x=project.x, clean=project.x[:100], labels=project.y[:100])
     sets = ["data.test={inputs='clean.npy', targets='labels.npy'}", "train.shuffle=false", "train.max_steps=40"]
+    sets.append("data.train.allow_non_finite=true")
     one, two = project.run(*sets, "optimizer.name=sgd"), project.run(*sets, "optimizer.name=sgd", "train.replicas=2")
     one.finish()
     two.finish()

@@ -44,7 +44,8 @@ def run(project):
     project.save(x=project.x)
     data = "data.test={inputs='clean.npy', targets='labels.npy'}"
     train = "train={batch_size=1, shuffle=false, max_steps=2000, log_every=10, threads=1}"
-    return project.run(data, train, "checkpoint.every_steps=200", "recovery.max_trials=99", "decoder.test={}")
+    rollbacks = ["data.train.allow_non_finite=true", "recovery.max_trials=99"]
+    return project.run(data, train, *rollbacks, "checkpoint.every_steps=200", "decoder.test={}")
 
 
 def test_a_tensorboard_that_looks_seldom_catches_up_over_rollbacks_and_continuations(run):

@@ -1,5 +1,6 @@
 #include "runtime/core/base/encoding.hpp"
 
+#include <unicode/normalizer2.h>
 #include <unicode/ucnv.h>
 #include <unicode/ucsdet.h>
 #include <unicode/unistr.h>
@@ -91,6 +92,16 @@ std::string repaired_utf8(std::string_view text) {
 }
 
 // NOLINTEND(bugprone-suspicious-stringview-data-usage)
+
+std::string folded(const std::string& utf8) {
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::Normalizer2* folding = icu::Normalizer2::getNFKCCasefoldInstance(status);
+  check_icu(status);
+  std::string result;
+  folding->normalize(icu::UnicodeString::fromUTF8(utf8), status).toUTF8String(result);
+  check_icu(status);
+  return result;
+}
 
 std::string decode_text(std::string_view bytes) {
   const auto [encoding, mark_bytes] = detect_encoding(bytes);

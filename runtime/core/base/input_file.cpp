@@ -10,6 +10,19 @@
 #include "runtime/core/base/text.hpp"
 
 namespace troupe {
+namespace {
+
+write_stamp stamp_from(const struct stat& status) {
+  const auto nanoseconds = [](const timespec& time) {
+    return static_cast<std::int64_t>((static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000U) +
+                                     static_cast<std::uint64_t>(time.tv_nsec));
+  };
+  // A node links its cached files anew for each job, which counts as a change of status.
+  return {status.st_ino, status.st_size, nanoseconds(status.st_mtim),
+          status.st_nlink == 1 ? nanoseconds(status.st_ctim) : 0};
+}
+
+}  // namespace
 
 input_file::input_file(path name) : name_{std::move(name)}, file_{nullptr, gzclose} {
   struct stat status{};
@@ -58,5 +71,17 @@ std::string modification_stamp(const path& file) {
   if (::stat(file.c_str(), &status) != 0) return {};
   return fmt::format("{}:{}:{}.{};", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
 }
+
+write_stamp write_stamp::of(const path& file) {
+  struct stat status{};
+  return ::stat(file.c_str(), &status) == 0 ? stamp_from(status) : write_stamp{};
+}
+
+write_stamp write_stamp::of(int open_file) {
+  struct stat status{};
+  return ::fstat(open_file, &status) == 0 ? stamp_from(status) : write_stamp{};
+}
+
+std::string write_stamp::text() const { return fmt::format("{}:{}:{}:{};", inode, bytes, modified_ns, changed_ns); }
 
 }  // namespace troupe

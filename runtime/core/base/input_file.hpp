@@ -35,4 +35,19 @@ std::string content_fingerprint(const path& file);
 /// Changes whenever the file is written, and costs nothing to get.
 std::string modification_stamp(const path& file);
 
+/// The same, and it also changes if the writer puts the old time back, as `cp -p` does. A rename changes it too.
+struct write_stamp {
+  std::uint64_t inode = 0;
+  std::int64_t bytes = 0;
+  std::int64_t modified_ns = 0;
+  std::int64_t changed_ns = 0;
+
+  /// All zeros if there is no such file.
+  static write_stamp of(const path& file);
+  static write_stamp of(int open_file);
+
+  std::string text() const;
+  bool operator==(const write_stamp&) const = default;
+};
+
 }  // namespace troupe

@@ -67,6 +67,10 @@ std::vector<events::config_changed> accepted_changes(const json& stored, const j
   std::vector<events::config_changed> accepted;
   std::vector<std::string> refused;
   for (const difference& change : differences) {
+    // A run from before these keys existed goes on as it began.
+    if (change.before.is_null() && change.after == true &&
+        matches_any(key_text(change.key), {"data.*.allow_non_finite", "data.*.merge_spellings"}))
+      continue;
     if (is_accepted(change)) {
       accepted.push_back({key_text(change.key), {to_text(change.before)}, {to_text(change.after)}});
     } else {

@@ -103,6 +103,11 @@ std::string with_plain_line_ends(std::string text) {
   return text;
 }
 
+bool has_only_utf8(const json& value) {
+  if (value.is_structured()) return std::all_of(value.begin(), value.end(), has_only_utf8);
+  return !value.is_string() || is_utf8(value.get_ref<const std::string&>());
+}
+
 }  // namespace
 
 const json* find_key(const json& tree, const key_path& key) {
@@ -187,6 +192,9 @@ void config_document::assign(std::string_view assignment) {
 }
 
 void config_document::set(const key_path& key, json value, std::string origin) {
+  if (!has_only_utf8(value))
+    throw input_error{repaired_utf8(origin), "this is not in UTF-8, so the run's config could not hold it",
+                      "write it in UTF-8; if it names a file, rename that"};
   make_key(tree_, key) = std::move(value);
   std::erase_if(origins_, [&](const auto& entry) {
     return entry.first.size() > key.size() && std::equal(key.begin(), key.end(), entry.first.begin());

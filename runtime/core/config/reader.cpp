@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "runtime/core/base/encoding.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
 
@@ -70,6 +71,15 @@ bool is_plain_name(const std::string& name) {
   return !name.empty() && name.size() <= longest_name && key_text({name}) == name;
 }
 
+/// The resolved config is read again, by workers and by people, and its paths must not be expanded twice.
+void escape_variables(json& paths) {
+  if (paths.is_array()) std::for_each(paths.begin(), paths.end(), escape_variables);
+  if (!paths.is_string()) return;
+  auto& text = paths.get_ref<std::string&>();
+  for (std::size_t at = text.find("${"); at != std::string::npos; at = text.find("${", at + 4))
+    text.insert(at + 1, "{$}");
+}
+
 }  // namespace
 
 std::optional<std::int64_t> whole_number(const json& value) {
@@ -107,6 +117,8 @@ json config_reader::finish() {
   refuse_unknown(root, document_.tree());
   errors_.insert(errors_.end(), others.begin(), others.end());
   if (!errors_.empty()) throw input_error{joined(errors_, "\n")};
+  for (const key_path& key : paths_)
+    if (find_key(resolved_, key) != nullptr) escape_variables(make_key(resolved_, key));
   return std::move(resolved_);
 }
 
@@ -305,20 +317,31 @@ std::string section::absolute(const std::string& name, const std::string& writte
     const std::size_t end = text.find('}', start);
     const std::string variable = text.substr(start + 2, end - start - 2);
     const char* setting = end == std::string::npos ? nullptr : std::getenv(variable.c_str());
+    if (variable == "$" && end != std::string::npos) setting = "$";
     if (setting == nullptr) {
       refuse(name, fmt::format("the environment variable {} is not set", quoted_value(variable)),
-             "set it, or write the path out");
+             "set it, or write the path out; if the name itself holds a $, write that as ${$}");
       return text;
     }
     text.replace(start, end - start + 1, setting);
     start += std::string_view{setting}.size();
   }
-  const path full = std::filesystem::absolute(reader_->document_.file()).parent_path() / text;
+  reader_->paths_.insert(key_of(name));
+  path full = std::filesystem::absolute(reader_->document_.file()).parent_path() / text;
   // After a symbolic link, ".." is not what it looks like.
-  if (text.find("..") == std::string::npos) return full.lexically_normal();
-  std::error_code problem;
-  const path folder = std::filesystem::weakly_canonical(full.parent_path(), problem);
-  return problem ? full : folder / full.filename();
+  if (text.find("..") == std::string::npos) {
+    full = full.lexically_normal();
+  } else {
+    std::error_code problem;
+    const path folder = std::filesystem::weakly_canonical(full.parent_path(), problem);
+    if (!problem) full = folder / full.filename();
+  }
+  if (!is_utf8(full.native()))
+    refuse(name,
+           fmt::format("the path {} is not in UTF-8, so the run's config could not hold it",
+                       printable(repaired_utf8(full.native()))),
+           "rename the folder or file, or name it through a symbolic link whose path is UTF-8");
+  return full;
 }
 
 #define TROUPE_READABLE(T)                                                             \

@@ -61,6 +61,7 @@ private:
   json resolved_ = json::object();
   std::map<key_path, std::vector<std::string>> offered_;  // For each table, the keys that it may have.
   std::set<key_path> refused_;
+  std::set<key_path> paths_;  // The keys whose variables have been expanded.
   std::vector<std::string> errors_;
 };
 
@@ -79,6 +80,8 @@ public:
   section when(bool applies, std::string condition) const;
 
   bool present() const { return find_key(reader_->document_.tree(), key_) != nullptr; }
+  /// Whether the run is being continued, and its stored config has this table.
+  bool was_stored() const { return reader_->previous_ != nullptr && find_key(*reader_->previous_, key_) != nullptr; }
   bool has(const std::string& name) const { return given(name) != nullptr; }
   const std::string& name() const { return key_.back(); }
 
@@ -101,7 +104,7 @@ public:
   /// Refuses `word` unless it is among `options`.
   bool check_among(const std::string& name, const std::string& word, const std::vector<std::string>& options) const;
 
-  /// Made absolute, with `${NAME}` and a leading `~` expanded. Empty if absent.
+  /// Made absolute, with `${NAME}` and a leading `~` expanded, and `${$}` as a plain `$`. Empty if absent.
   std::string file(const std::string& name) const;
   std::string absolute(const std::string& name, const std::string& written) const;
 

@@ -32,6 +32,23 @@ std::string read_python_function(const section& table) {
   return function;
 }
 
+/// Off by default. A run that began before the key existed behaved as if it were on, and has to go on so.
+bool read_leniency(const section& table, const std::string& name) {
+  return table.derived<bool>(name, table.was_stored()).value_or(false);
+}
+
+words read_column_names(const section& table, bool pairs) {
+  const auto names = table.maybe<words>("columns");
+  if (!names) return {};
+  if (pairs && (std::ranges::count(*names, "source") != 1 || std::ranges::count(*names, "target") != 1))
+    table.refuse("columns", "pairs need one column `source` and one column `target`",
+                 R"(write, for example, `columns = ["id", "source", "target"]`)");
+  if (names->empty() || std::ranges::count(*names, "") > 0)
+    table.refuse("columns", "expected a name for each of the file's columns",
+                 R"(write, for example, `columns = ["width", "height", "label"]`)");
+  return *names;
+}
+
 data_config read_data_set(const section& table, const task_config& task) {
   const bool pairs = task.kind == "seq2seq";
   words forms;
@@ -46,12 +63,16 @@ data_config read_data_set(const section& table, const task_config& task) {
   data.inputs = unpaired.file("inputs");
   data.targets =
       required_file(table.when(table.has("inputs"), "`inputs`"), table.has("inputs"), "targets", "\"y.npy\"");
+  data.allow_non_finite = read_leniency(table.when(table.has("inputs"), "`inputs`"), "allow_non_finite");
   data.file = table.file("file");
+  data.columns = read_column_names(table.when(table.has("file"), "`file`"), pairs);
   const section columns = unpaired.when(table.has("file"), "`file`");
   data.target = columns.required<std::string>("target", "\"label\"");
   data.ignore = columns.value("ignore", words{});
   data.categorical = columns.value("categorical", words{});
   data.decimal = columns.choice("decimal", {"auto", ".", ","});
+  data.missing = columns.maybe<words>("missing");
+  data.merge_spellings = read_leniency(columns, "merge_spellings");
   data.python = read_python_function(unpaired);
 
   const section holdout = table.table("holdout").when(table.has("holdout"), "`holdout`");

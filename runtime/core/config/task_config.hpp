@@ -45,12 +45,16 @@ struct holdout_config {
 struct data_config {
   std::string inputs;
   std::string targets;
+  bool allow_non_finite = false;
 
   std::string file;
   std::string target;
   std::vector<std::string> ignore;
   std::vector<std::string> categorical;
   std::string decimal;
+  std::vector<std::string> columns;                 // For a file with no header.
+  std::optional<std::vector<std::string>> missing;  // In place of the usual words.
+  bool merge_spellings = false;
 
   std::string python;  // "/path/model.py:function".
 

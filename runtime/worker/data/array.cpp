@@ -26,7 +26,8 @@ std::shared_ptr<char> map_memory(const path& name, std::int64_t bytes, const des
                      : ::mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED)
     throw input_error{name.string(), fmt::format("cannot hold its {} bytes: {}", bytes, error_text()),
-                      "save it as a plain npy file in C order, which need not fit in memory"};
+                      file ? "raise `ulimit -v`, which counts mapped files as memory"
+                           : "save it as a plain npy file in C order, which need not fit in memory"};
   if (!file) prefer_huge_pages({static_cast<char*>(start), length});
   return {static_cast<char*>(start), [length](char* memory) { ::munmap(memory, length); }};
 }
@@ -100,9 +101,10 @@ array::array(const path& file) : file_{file} {
   const bool swap = header.big_endian && width > 1;
   const bool reorder = header.column_major && sizes_.size() > 1;
   if (!input.gzipped() && !swap && !reorder) {
-    const descriptor handle{::open(file.c_str(), O_RDONLY | O_CLOEXEC)};
-    if (!handle) throw input_error{file.string(), error_text(), "make the file readable"};
-    memory_ = map_memory(file, input.size(), handle);
+    mapped_ = descriptor{::open(file.c_str(), O_RDONLY | O_CLOEXEC)};
+    if (!mapped_) throw input_error{file.string(), error_text(), "make the file readable"};
+    first_stamp_ = stamp();
+    memory_ = map_memory(file, input.size(), mapped_);
     bytes_ = {memory_.get() + header.length, static_cast<std::size_t>(bytes)};
     return;
   }

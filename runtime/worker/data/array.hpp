@@ -1,6 +1,7 @@
 #pragma once
 
-#include "runtime/core/base/file_system.hpp"
+#include "runtime/core/base/descriptor.hpp"
+#include "runtime/core/base/input_file.hpp"
 #include "runtime/core/storage/element_type.hpp"
 
 namespace troupe {
@@ -20,6 +21,12 @@ public:
   std::int64_t row_size() const { return row_size_; }
   std::string_view bytes() const { return bytes_; }
 
+  /// Whether `bytes` follows the file, which may then be written to.
+  bool is_mapped() const { return static_cast<bool>(mapped_); }
+  write_stamp stamp_when_mapped() const { return first_stamp_; }
+  /// Of the file that is mapped, whatever has its name by now.
+  write_stamp stamp() const { return write_stamp::of(mapped_.get()); }
+
   /// Writes `row_size` numbers. Number is float, double or std::int64_t.
   template <class Number>
   void copy_row(std::int64_t row, Number* into) const;
@@ -33,6 +40,8 @@ private:
   std::int64_t row_size_ = 0;
   std::string_view bytes_;
   std::shared_ptr<char> memory_;
+  descriptor mapped_;
+  write_stamp first_stamp_;
 };
 
 }  // namespace troupe

@@ -7,6 +7,7 @@
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/worker/data/other_formats.hpp"
 
 namespace troupe {
 namespace {
@@ -86,9 +87,11 @@ array_header read_array_header(input_file& file) {
                                                       {0x0c, i32}, {0x0d, f32}, {0x0e, f64}};
   const std::string magic = read_exactly(file, 0, 4);
   if (magic == "\x93NUM") return read_npy(file);
-  if (magic.starts_with("PK")) refuse(file, 0, "this is a zip archive, such as an npz or a pt file", save_fix);
-  if (magic[0] != 0 || magic[1] != 0 || !idx_types.contains(magic[2]))
+  if (magic[0] != 0 || magic[1] != 0 || !idx_types.contains(magic[2])) {
+    refuse_binary_format(file.name(), magic + file.read(256));
+    refuse_text_format(file.name());
     refuse(file, 0, "this is neither an npy nor an IDX file", std::string{save_fix} + ", or name a table with `file`");
+  }
   array_header header{.type = idx_types.at(magic[2]), .big_endian = true, .length = 4};
   for (int left = static_cast<unsigned char>(magic[3]); left > 0; --left, header.length += 4)
     header.sizes.push_back(number_in(read_exactly(file, static_cast<std::size_t>(header.length), 4), true));

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -8,6 +9,7 @@
 #include "runtime/core/base/text.hpp"
 #include "runtime/worker/data/array.hpp"
 #include "runtime/worker/data/data_source.hpp"
+#include "runtime/worker/data/fault_list.hpp"
 
 namespace troupe {
 namespace {
@@ -21,13 +23,33 @@ std::string row_of(const array& numbers, std::int64_t row) {
   return fmt::format("{}: row {}", numbers.file().string(), row);
 }
 
-std::int64_t label_at(const array& targets, std::int64_t row) {
+double number_at(const array& targets, std::int64_t row) {
   double label = 0;
   targets.copy_row(row, &label);
-  if (label != std::floor(label) || std::abs(label) > 0x1p53)
-    throw input_error{row_of(targets, row), fmt::format("the label {} is not a whole number", label),
-                      "number the classes, or use kind = \"regressor\""};
-  return static_cast<std::int64_t>(label);
+  return label;
+}
+
+bool is_label(double number) { return number == std::floor(number) && std::abs(number) <= 0x1p53; }
+
+/// Models get float32, in which a larger float64 is infinite too.
+fault_list non_finite_rows(const array& numbers, const std::string& fix) {
+  fault_list faults;
+  if (!is_floating(numbers.type())) return faults;
+  if (numbers.type() != element_type::f64 && all_finite(numbers.type(), numbers.bytes())) return faults;
+  std::vector<double> values(static_cast<std::size_t>(numbers.row_size()));
+  const auto fits = [](double value) { return std::abs(value) <= std::numeric_limits<float>::max(); };
+  for (std::int64_t row = 0; row < numbers.rows(); ++row) {
+    numbers.copy_row(row, values.data());
+    const auto bad = std::ranges::find_if_not(values, fits);
+    if (bad == values.end()) continue;
+    faults.add_next(row, [&] {
+      return input_error{row_of(numbers, row),
+                         fmt::format("its element {} is {}, which is not finite{}", bad - values.begin(), *bad,
+                                     std::isfinite(*bad) ? " in float32" : ""),
+                         fix};
+    });
+  }
+  return faults;
 }
 
 void check_one_label_a_row(const array& targets) {
@@ -59,12 +81,21 @@ public:
     for (const std::string& label : schema.labels) classes_.emplace(std::stoll(label), classes_.size());
     if (targets == nullptr || form_ != target_form::classes) return;
     check_one_label_a_row(*targets);
+    fault_list faults;
     for (std::int64_t row = 0; row < targets->rows(); ++row) {
-      const std::int64_t label = label_at(*targets, row);
-      if (classes_.empty() ? label < 0 || label >= schema.outputs : !classes_.contains(label))
-        throw input_error{row_of(*targets, row), fmt::format("the training data has no class {}", label),
-                          "add rows of that class to the training data, or remove this row"};
+      const double label = number_at(*targets, row);
+      if (is_label(label) && (classes_.empty() ? label >= 0 && label < static_cast<double>(schema.outputs)
+                                               : classes_.contains(static_cast<std::int64_t>(label))))
+        continue;
+      faults.add_next(row, [&]() -> input_error {
+        if (is_label(label))
+          return {row_of(*targets, row), fmt::format("the training data has no class {}", label),
+                  "add rows of that class to the training data, or remove this row"};
+        return {row_of(*targets, row), fmt::format("the label {} is not a whole number", label),
+                std::isfinite(label) ? "number the classes, or use kind = \"regressor\"" : "remove the row"};
+      });
     }
+    faults.refuse_any();
   }
 
   void gather(row_list rows, batch_memory& batch) const override {
@@ -87,9 +118,16 @@ public:
   }
 
   std::string reference(std::int64_t row) const override {
+    std::vector<double> numbers = target_values(row);
+    if (form_ == target_form::numbers) return numbers_text(numbers, targets_->type() == element_type::f32);
+    for (double& number : numbers) number += 0.0;  // The class -0.0 is 0.
+    return numbers_text(numbers, false);
+  }
+
+  std::vector<double> target_values(std::int64_t row) const override {
     std::vector<double> numbers(static_cast<std::size_t>(targets_->row_size()));
     targets_->copy_row(row, numbers.data());
-    return numbers_text(numbers, targets_->type() == element_type::f32);
+    return numbers;
   }
 
 private:
@@ -103,7 +141,7 @@ private:
 
 class array_source final : public data_source {
 public:
-  explicit array_source(const data_config& data) : inputs_{data.inputs} {
+  explicit array_source(const data_config& data) : inputs_{data.inputs}, allow_non_finite_{data.allow_non_finite} {
     if (data.targets.empty()) return;
     if (const std::int64_t rows = targets_.emplace(data.targets).rows(); rows != inputs_.rows())
       throw input_error{data.targets, fmt::format("it has {} rows, and {} has {}", rows, data.inputs, inputs_.rows()),
@@ -128,6 +166,24 @@ public:
     return fmt::format("inputs {}, targets {}", describe(inputs_), describe(targets_.value()));
   }
 
+  std::vector<const array*> mapped_arrays() const override {
+    std::vector<const array*> mapped = arrays();
+    std::erase_if(mapped, [](const array* numbers) { return !numbers->is_mapped(); });
+    return mapped;
+  }
+
+  void check_values(const task_config& task, std::vector<std::string>& notes) const override {
+    // The user's own model may take NaN for a gap, and mask it.
+    const bool refuses = task.built_in() && !allow_non_finite_;
+    std::string fix = "replace it or remove the row; rows count from 0";
+    if (refuses && targets_) fix += ". With `allow_non_finite = true`, each step that meets one is rolled back";
+    std::vector<std::string> found;
+    for (const array* numbers : arrays())
+      if (const fault_list faults = non_finite_rows(*numbers, fix); !faults.empty()) found.push_back(faults.text());
+    if (refuses && !found.empty()) throw input_error{joined(found, "\n")};
+    notes.insert(notes.end(), found.begin(), found.end());
+  }
+
   head_schema learn(const std::vector<training_rows>& training, const task_config& task) const override {
     const array& targets = targets_.value();
     head_schema schema{.input_shape = inputs_.row_shape(), .outputs = targets.row_size()};
@@ -143,8 +199,10 @@ public:
       const array& column = dynamic_cast<const array_source&>(*part.source).targets_.value();
       check_one_label_a_row(column);
       for (std::int64_t row = 0; row < column.rows() && std::ssize(labels) <= most_classes; ++row)
-        labels.insert(label_at(column, row));
+        if (const double label = number_at(column, row); is_label(label))
+          labels.insert(static_cast<std::int64_t>(label));
     }
+    if (labels.empty()) labels.insert(0);  // `encode` lists the rows that have no label.
     if (std::ssize(labels) > most_classes)
       throw input_error{targets.file().string(), fmt::format("it has over {} classes", most_classes),
                         "use kind = \"regressor\""};
@@ -177,8 +235,13 @@ public:
   }
 
 private:
+  std::vector<const array*> arrays() const {
+    return targets_ ? std::vector{&inputs_, &*targets_} : std::vector{&inputs_};
+  }
+
   array inputs_;
   std::optional<array> targets_;
+  bool allow_non_finite_;
 };
 
 }  // namespace

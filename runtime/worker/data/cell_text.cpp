@@ -75,6 +75,15 @@ bool looks_like_amount(std::string_view cell) {
          rest.find_first_not_of("0123456789.,%()+-'=\" ") == std::string::npos;
 }
 
+bool share_a_unit(const std::vector<std::string>& texts) {
+  const auto unit_of = [](std::string_view text) {
+    const std::size_t end = std::min(text.find_first_not_of("0123456789.,+-"), text.size());
+    return std::ranges::any_of(text.substr(0, end), is_digit) ? trimmed(text.substr(end)) : std::string_view{};
+  };
+  const std::string_view unit = texts.empty() ? std::string_view{} : unit_of(texts.front());
+  return !unit.empty() && std::ranges::all_of(texts, [&](const std::string& text) { return unit_of(text) == unit; });
+}
+
 std::string column_key(std::string_view name) {
   std::string key = lowercase(repaired_utf8(name));
   for (const char* unseen : {"\u00a0", "\u200b", "\ufeff"}) replace_all(key, unseen, "");

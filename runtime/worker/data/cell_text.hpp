@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace troupe {
 
@@ -15,6 +16,9 @@ std::optional<double> parse_number(std::string_view cell, char decimal, bool gro
 
 /// Digits with a currency, a per cent sign or the like: surely meant as a number, but not one that is safe to guess.
 bool looks_like_amount(std::string_view cell);
+
+/// Whether each is a number with the same letters after it, as in 1.5 kg and 12 kg.
+bool share_a_unit(const std::vector<std::string>& texts);
 
 /// How column names are compared: without case, spaces, hyphens and underscores.
 std::string column_key(std::string_view name);

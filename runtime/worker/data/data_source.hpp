@@ -5,6 +5,7 @@
 #include <span>
 
 #include "runtime/core/config/task_config.hpp"
+#include "runtime/worker/data/array.hpp"
 #include "runtime/worker/data/schema.hpp"
 
 namespace troupe {
@@ -27,6 +28,8 @@ public:
   virtual void gather(row_list rows, batch_memory& batch) const = 0;
   /// The target, as a prediction of it would be written.
   virtual std::string reference(std::int64_t row) const = 0;
+  /// Its numbers, in the file's units and precision. Empty if it is a label or a text.
+  virtual std::vector<double> target_values(std::int64_t /*row*/) const { return {}; }
 };
 
 class data_source {
@@ -42,6 +45,12 @@ public:
   virtual std::int64_t rows() const = 0;
   virtual std::string fingerprint() const = 0;
   virtual std::string description() const = 0;
+  /// The parts that are not copied into memory.
+  virtual std::vector<const array*> mapped_arrays() const { return {}; }
+
+  /// Looks at the values that loading has not, which may take as long as reading the files. It refuses and notes as
+  /// `encode` does.
+  virtual void check_values(const task_config& /*task*/, std::vector<std::string>& /*notes*/) const {}
 
   /// Every one of `training` has this source's form.
   virtual head_schema learn(const std::vector<training_rows>& training, const task_config& task) const = 0;
@@ -55,9 +64,10 @@ public:
 /// These throw `input_error`. Without `targets` or `target`, the source is one to predict from.
 std::unique_ptr<data_source> load_arrays(const data_config& data);
 std::unique_ptr<data_source> load_table(const data_config& data, const task_config& task);
-std::unique_ptr<data_source> load_table_to_predict(const std::string& file, const std::string& decimal,
-                                                   const head_schema& schema);
-std::unique_ptr<data_source> load_pairs(const std::string& file, bool with_targets);
+/// Takes `file`, `decimal`, `columns` and `missing` from `data`. The training data's `missing` is the default.
+std::unique_ptr<data_source> load_table_to_predict(const data_config& data, const head_schema& schema);
+std::unique_ptr<data_source> load_pairs(const std::string& file, bool with_targets,
+                                        const std::vector<std::string>& columns = {});
 
 inline bool classifies(const task_config& task) { return task.kind == "classifier" || task.loss == "cross_entropy"; }
 inline bool regresses(const task_config& task) { return task.kind == "regressor" || task.loss == "mse"; }

@@ -6,9 +6,11 @@
 #include <unordered_map>
 
 #include "runtime/core/base/errors.hpp"
+#include "runtime/core/base/input_file.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/worker/data/data_source.hpp"
-#include "runtime/worker/data/record_reader.hpp"
+#include "runtime/worker/data/fault_list.hpp"
+#include "runtime/worker/data/pair_file.hpp"
 #include "runtime/worker/data/tokens.hpp"
 
 namespace troupe {
@@ -19,27 +21,21 @@ using part = batch_memory::part;
 /// Attention needs memory for source times target tokens, in every row of the batch.
 constexpr std::size_t most_tokens = 4096;
 
-struct pair_rows {
-  std::string file;
-  std::vector<std::string> sources;
-  std::vector<std::string> targets;
-  std::vector<std::int64_t> lines;
-};
-
 /// One side of every pair, as token numbers that end in `end_token`.
 class numbered_side {
 public:
   numbered_side(const pair_rows& pairs, const std::vector<std::string>& texts,
-                const std::vector<std::string>& vocabulary, const std::string& unit, std::vector<std::string>& notes) {
+                const std::vector<std::string>& vocabulary, const std::string& unit, std::vector<std::string>& notes,
+                fault_list& faults) {
     std::unordered_map<std::string_view, std::int32_t> numbers;
     for (const std::string& token : vocabulary) numbers.emplace(token, first_plain_token + std::ssize(numbers));
     for (std::size_t row = 0; row < texts.size(); ++row) {
       const std::vector<std::string_view> tokens = tokens_of(texts[row], unit);
       if (tokens.size() > most_tokens)
-        throw input_error{
-            fmt::format("{}:{}", pairs.file, pairs.lines[row]),
-            fmt::format("this line has {} {} on one side, and the most is {}", tokens.size(), unit, most_tokens),
-            "split it into shorter pairs"};
+        faults.add(pairs.lines[row], {fmt::format("{}:{}", pairs.file, pairs.lines[row]),
+                                      fmt::format("this line has {} {} on one side, and the most is {}", tokens.size(),
+                                                  unit, most_tokens),
+                                      "split it into shorter pairs"});
       for (const std::string_view token : tokens) {
         const auto found = numbers.find(token);
         tokens_.push_back(found == numbers.end() ? std::int32_t{unknown_token} : found->second);
@@ -47,6 +43,11 @@ public:
       tokens_.push_back(end_token);
       starts_.push_back(tokens_.size());
     }
+    const auto glued =
+        std::ranges::find_if(texts, [](const std::string& text) { return text.find("\u00a0") != std::string::npos; });
+    if (unit == "words" && glued != texts.end())
+      notes.push_back(fmt::format("{}:{}: a no-break space does not part words; if it should, make it a plain one",
+                                  pairs.file, pairs.lines[static_cast<std::size_t>(glued - texts.begin())]));
     if (const auto unseen = std::ranges::count(tokens_, unknown_token); unseen > 0)
       notes.push_back(fmt::format("{}: {} not in the training rows", pairs.file, counted(unseen, "token")));
   }
@@ -72,10 +73,10 @@ private:
 class pair_examples final : public examples {
 public:
   pair_examples(const pair_rows& pairs, const head_schema& schema, const task_config& task,
-                std::vector<std::string>& notes)
+                std::vector<std::string>& notes, fault_list& faults)
       : pairs_{pairs},
-        sources_{pairs, pairs.sources, schema.source_tokens, task.source_tokens, notes},
-        targets_{pairs, pairs.targets, schema.target_tokens, task.target_tokens, notes} {}
+        sources_{pairs, pairs.sources, schema.source_tokens, task.source_tokens, notes, faults},
+        targets_{pairs, pairs.targets, schema.target_tokens, task.target_tokens, notes, faults} {}
 
   void gather(row_list rows, batch_memory& batch) const override {
     sources_.gather(rows, part::inputs, batch);
@@ -90,40 +91,9 @@ private:
   numbered_side targets_;
 };
 
-/// Spreadsheets put quotes round a cell, and double those inside it. Any other quote is part of the text.
-std::string unquoted(std::string_view cell) {
-  if (cell.size() < 2 || cell.front() != '"' || cell.back() != '"') return repaired_utf8(cell);
-  std::string inner;
-  for (std::size_t at = 1; at + 1 < cell.size(); ++at) {
-    if (cell[at] == '"') {
-      if (at + 2 >= cell.size() || cell[at + 1] != '"') return repaired_utf8(cell);
-      ++at;
-    }
-    inner += cell[at];
-  }
-  return repaired_utf8(trimmed(inner));
-}
-
 class pair_source final : public data_source {
 public:
-  pair_source(const std::string& file, bool with_targets) : pairs_{.file = file} {
-    record_reader reader{file, '\t', false};
-    while (reader.next()) {
-      std::vector<std::string_view> cells = reader.cells();
-      while (cells.back().empty()) cells.pop_back();
-      if (cells.front().empty() || cells.size() > 2 || (with_targets && cells.size() < 2))
-        throw input_error{reader.where(),
-                          "expected a source, one tab and a target, found " + counted(std::ssize(cells), "cell"),
-                          "write one pair to a line, with a tab between its two sides and no title above"};
-      const bool header = pairs_.lines.empty() && lowercase(unquoted(cells.front())) == "source" && cells.size() == 2 &&
-                          lowercase(unquoted(cells.back())) == "target";
-      if (header) continue;
-      pairs_.sources.push_back(unquoted(cells.front()));
-      if (with_targets) pairs_.targets.push_back(unquoted(cells.back()));
-      pairs_.lines.push_back(reader.line());
-    }
-    if (pairs_.lines.empty()) throw input_error{file, "this file is empty", "write one pair to a line"};
-  }
+  explicit pair_source(pair_rows pairs) : pairs_{std::move(pairs)} {}
 
   data_form form() const override { return data_form::pairs; }
   std::int64_t rows() const override { return std::ssize(pairs_.lines); }
@@ -152,7 +122,11 @@ public:
 
   std::unique_ptr<examples> encode(const head_schema& schema, const task_config& task,
                                    std::vector<std::string>& notes) const override {
-    return std::make_unique<pair_examples>(pairs_, schema, task, notes);
+    if (!pairs_.note.empty()) notes.push_back(pairs_.note);
+    fault_list faults;
+    auto encoded = std::make_unique<pair_examples>(pairs_, schema, task, notes, faults);
+    faults.refuse_any();
+    return encoded;
   }
 
 private:
@@ -161,8 +135,9 @@ private:
 
 }  // namespace
 
-std::unique_ptr<data_source> load_pairs(const std::string& file, bool with_targets) {
-  return std::make_unique<pair_source>(file, with_targets);
+std::unique_ptr<data_source> load_pairs(const std::string& file, bool with_targets,
+                                        const std::vector<std::string>& columns) {
+  return std::make_unique<pair_source>(read_pairs(file, with_targets, columns));
 }
 
 }  // namespace troupe

@@ -7,6 +7,7 @@
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/worker/data/other_formats.hpp"
 
 namespace troupe {
 namespace {
@@ -14,19 +15,11 @@ namespace {
 constexpr std::ptrdiff_t longest_cell = 1 << 20;
 constexpr std::size_t longest_record = 32 << 20;
 
-void refuse_workbook(const path& file, std::string_view start) {
-  if (start.starts_with("PK\x03\x04") || start.starts_with("\xd0\xcf\x11\xe0"))
-    throw input_error{file.string(), "this is a workbook or an archive, not text", "save the sheet as CSV"};
-  if (start.starts_with("\x93NUMPY") || start.starts_with("PAR1"))
-    throw input_error{file.string(), "this is a binary file, not text",
-                      "save it as CSV, or name an npy file with `inputs`"};
-}
-
 }  // namespace
 
 record_reader::record_reader(const path& file, char delimiter, bool quotes)
     : file_{file}, delimiter_{delimiter}, quotes_{quotes}, undecoded_{file_.read(encoding_sample_bytes)} {
-  refuse_workbook(file, undecoded_);
+  refuse_binary_format(file, undecoded_);
   const detected_encoding detected = detect_encoding(undecoded_);
   encoding_ = detected.encoding;
   undecoded_.erase(0, detected.mark_bytes);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,8 @@ struct head_schema {
   std::vector<std::string> labels;  // Of the classes. Empty if each class is its own number.
   std::vector<column_schema> columns;
   column_schema target;
+  std::optional<std::vector<std::string>> missing;  // The words for a missing value, if they are not the usual ones.
+  bool spellings_apart = false;                     // Otherwise 1.0 is read as 1, as it was before this field existed.
 
   std::vector<std::string> source_tokens;
   std::vector<std::string> target_tokens;

@@ -12,14 +12,14 @@ std::string key_for(const data_config& data, const task_config& task) {
 
 std::unique_ptr<data_source> load(const data_config& data, const task_config& task) {
   if (!data.inputs.empty()) return load_arrays(data);
-  return task.kind == "seq2seq" ? load_pairs(data.file, true) : load_table(data, task);
+  return task.kind == "seq2seq" ? load_pairs(data.file, true, data.columns) : load_table(data, task);
 }
 
 }  // namespace
 
 source_cache::entry source_cache::get(const data_config& data, const task_config& task) {
   const std::string stamp =
-      modification_stamp(data.inputs) + modification_stamp(data.targets) + modification_stamp(data.file);
+      write_stamp::of(data.inputs).text() + write_stamp::of(data.targets).text() + write_stamp::of(data.file).text();
   entry& kept = loaded_[key_for(data, task)];
   if (!kept.source || kept.stamp != stamp) {
     kept = {};

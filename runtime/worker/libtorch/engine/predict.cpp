@@ -8,6 +8,7 @@
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/exports.hpp"
 #include "runtime/core/storage/run_layout.hpp"
+#include "runtime/worker/libtorch/engine/answers.hpp"
 #include "runtime/worker/libtorch/engine/device.hpp"
 #include "runtime/worker/libtorch/engine/matrix_products.hpp"
 #include "runtime/worker/libtorch/engine/model.hpp"
@@ -40,8 +41,15 @@ std::string head_of(const predict_request& request, const task_schema& schema) {
 }
 
 std::unique_ptr<data_source> source_of(const predict_request& request, const head_schema& schema) {
-  if (schema.form == data_form::table) return load_table_to_predict(request.file, request.decimal, schema);
-  return schema.form == data_form::pairs ? load_pairs(request.file, false) : load_arrays({.inputs = request.file});
+  if (schema.form == data_form::table) {
+    data_config data{.file = request.file, .decimal = request.decimal, .columns = request.columns};
+    if (!request.missing.empty()) data.missing = request.missing;
+    return load_table_to_predict(data, schema);
+  }
+  if (!request.missing.empty()) throw input_error{"--missing", "this model does not read tables", "leave it out"};
+  if (schema.form == data_form::pairs) return load_pairs(request.file, false, request.columns);
+  if (!request.columns.empty()) throw input_error{"--columns", "this model reads arrays", "leave it out"};
+  return load_arrays({.inputs = request.file});
 }
 
 }  // namespace
@@ -57,6 +65,7 @@ void predict(const predict_request& request, const std::function<void(std::strin
 
   const std::shared_ptr<const data_source> source = source_of(request, schema.at(head));
   std::vector<std::string> notes;
+  source->check_values(config, notes);
   const std::unique_ptr<batch_source> batches = batches_of(source, schema.at(head), config, head, notes);
   std::ranges::for_each(notes, note);
   const std::unique_ptr<task> model = make_task(config, schema, 0, device);
@@ -64,14 +73,15 @@ void predict(const predict_request& request, const std::function<void(std::strin
   model->set_training(false);
 
   const at::NoGradGuard no_grad;
+  const answer_writer as_json_value{config, schema.at(head)};
   for (std::int64_t first = 0; first < source->rows(); first += request.batch_size) {
     std::vector<std::int64_t> rows = first_numbers(std::min(request.batch_size, source->rows() - first));
     for (std::int64_t& row : rows) row += first;
     std::string lines;
     std::int64_t row = first;
-    for (const std::string& text :
-         predictions_for(*model, batches->gather(rows, device), schema.at(head), request.beam_size))
-      lines += fmt::format("{{\"row\":{},\"prediction\":{}}}\n", row++, prediction_json(text, config, schema.at(head)));
+    for (const answer& predicted :
+         answers_of(*model, batches->gather(rows, device), schema.at(head), request.beam_size))
+      lines += fmt::format("{{\"row\":{},\"prediction\":{}}}\n", row++, as_json_value(predicted));
     write(lines);
   }
 }

@@ -14,6 +14,8 @@ struct predict_request {
   std::int64_t batch_size = 256;
   std::int64_t beam_size = 4;
   std::string decimal = "auto";
+  std::vector<std::string> columns;
+  std::vector<std::string> missing;  // Empty: as in the training data.
   std::string device = "cpu";
 };
 

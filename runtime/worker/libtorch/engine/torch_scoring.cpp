@@ -6,50 +6,17 @@
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/config/run_length.hpp"
 #include "runtime/core/storage/exports.hpp"
-#include "runtime/worker/data/tokens.hpp"
+#include "runtime/worker/libtorch/engine/answers.hpp"
 #include "runtime/worker/libtorch/engine/device.hpp"
 #include "runtime/worker/libtorch/engine/model.hpp"
 #include "runtime/worker/libtorch/engine/tensors.hpp"
 
 namespace troupe {
-namespace {
-
-void add(weighted_sum& total, double sum, double weight) {
-  total.sum += sum;
-  total.weight += weight;
-}
-
-void add_absolute_errors(weighted_sum& total, const std::string& reference, const std::string& predicted) {
-  const auto numbers = [](const std::string& text) {
-    std::vector<double> values;
-    for (const std::string& part : split(text.substr(text.starts_with('[') ? 1 : 0), ','))
-      values.push_back(std::strtod(part.c_str(), nullptr));
-    return values;
-  };
-  const std::vector<double> wanted = numbers(reference);
-  const std::vector<double> got = numbers(predicted);
-  for (std::size_t index = 0; index < std::min(wanted.size(), got.size()); ++index)
-    add(total, std::abs(wanted[index] - got[index]), 1);
-}
-
-/// The decoder's metrics come from the very texts that it writes.
-void compare(const task_config& task, const std::string& reference, const std::string& predicted,
-             batch_result& result) {
-  if (regresses(task)) return add_absolute_errors(result.metrics["mae"], reference, predicted);
-  if (task.kind != "seq2seq") add(result.metrics["accuracy"], reference == predicted ? 1 : 0, 1);
-  if (classifies(task)) return;
-  const auto wanted = tokens_of(reference, task.target_tokens);
-  const auto errors = static_cast<double>(edit_distance(wanted, tokens_of(predicted, task.target_tokens)));
-  add(result.metrics["token_error_rate"], errors, static_cast<double>(wanted.size()));
-  add(result.metrics["sequence_error_rate"], std::min(errors, 1.0), 1);
-}
-
-}  // namespace
 
 std::vector<std::string> known_metrics(const task_config& task, bool decodes) {
   if (decodes) {
     batch_result result;
-    compare(task, "0", "0", result);
+    add_decoded_row(task, {}, {}, result.metrics);
     return keys_of(result.metrics);
   }
   if (task.kind == "regressor") return {"loss", "mae", "mse"};
@@ -98,13 +65,13 @@ batch_result torch_scoring::score_rows(std::int64_t first_row, std::int64_t coun
 batch_result torch_scoring::decode(row_list rows, const batch& examples) {
   const task_config& task = setup_.config.torch().task;
   const head_schema& schema = schema_.at(examples.head);
-  const std::vector<std::string> predicted = predictions_for(*task_, examples, schema, scoring().beam_size);
-  const std::vector<std::string> references = source_->references(rows, examples);
+  const std::vector<answer> predicted = answers_of(*task_, examples, schema, scoring().beam_size);
+  const std::vector<answer> references = source_->references(rows, examples);
+  const answer_writer as_json_value{task, schema};
   batch_result result;
   for (std::size_t index = 0; index < rows.size(); ++index) {
-    compare(task, references.at(index), predicted[index], result);
-    result.predictions.push_back({rows[index], prediction_json(references[index], task, schema),
-                                  prediction_json(predicted[index], task, schema)});
+    add_decoded_row(task, references.at(index), predicted[index], result.metrics);
+    result.predictions.push_back({rows[index], as_json_value(references[index]), as_json_value(predicted[index])});
   }
   return result;
 }

@@ -7,7 +7,9 @@
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/input_file.hpp"
 #include "runtime/core/base/random.hpp"
+#include "runtime/worker/data/array_watch.hpp"
 #include "runtime/worker/data/batch_order.hpp"
+#include "runtime/worker/libtorch/engine/answers.hpp"
 #include "runtime/worker/libtorch/engine/device.hpp"
 #include "runtime/worker/libtorch/tasks/libraries.hpp"
 
@@ -42,12 +44,18 @@ private:
 
 class file_batches final : public batch_source {
 public:
-  file_batches(std::shared_ptr<const data_source> source, std::unique_ptr<examples> encoded, std::string head)
-      : source_{std::move(source)}, examples_{std::move(encoded)}, head_{std::move(head)} {}
+  file_batches(std::shared_ptr<const data_source> source, std::unique_ptr<examples> encoded, std::string head,
+               std::string fingerprint)
+      : source_{std::move(source)},
+        examples_{std::move(encoded)},
+        head_{std::move(head)},
+        watch_{*source_, std::move(fingerprint)} {}
 
   batch gather(row_list rows, at::Device device) override {
     tensor_memory memory{device.is_cuda()};
+    watch_.check();
     examples_->gather(rows, memory);
+    watch_.check();
     return {memory.on(device, batch_memory::part::inputs),
             memory.on(device, batch_memory::part::targets),
             std::ssize(rows),
@@ -55,16 +63,19 @@ public:
             {}};
   }
 
-  std::vector<std::string> references(row_list rows, const batch& /*examples*/) override {
-    std::vector<std::string> texts;
-    for (const std::int64_t row : rows) texts.push_back(examples_->reference(row));
-    return texts;
+  std::vector<answer> references(row_list rows, const batch& /*examples*/) override {
+    std::vector<answer> targets;
+    watch_.check();
+    for (const std::int64_t row : rows) targets.push_back({examples_->reference(row), examples_->target_values(row)});
+    watch_.check();
+    return targets;
   }
 
 private:
   std::shared_ptr<const data_source> source_;
   std::unique_ptr<examples> examples_;
   std::string head_;
+  array_watch watch_;
 };
 
 class python_batches final : public batch_source {
@@ -78,8 +89,8 @@ public:
     return examples;
   }
 
-  std::vector<std::string> references(row_list /*rows*/, const batch& examples) override {
-    return set_->references(examples);
+  std::vector<answer> references(row_list /*rows*/, const batch& examples) override {
+    return answers_from(set_->references(examples), examples.targets);
   }
 
 private:
@@ -105,9 +116,10 @@ data_set_facts sampled_facts(python_data_set& set) {
 }  // namespace
 
 std::unique_ptr<batch_source> batches_of(std::shared_ptr<const data_source> source, const head_schema& schema,
-                                         const task_config& task, std::string head, std::vector<std::string>& notes) {
+                                         const task_config& task, std::string head, std::vector<std::string>& notes,
+                                         std::string fingerprint) {
   std::unique_ptr<examples> encoded = source->encode(schema, task, notes);
-  return std::make_unique<file_batches>(std::move(source), std::move(encoded), std::move(head));
+  return std::make_unique<file_batches>(std::move(source), std::move(encoded), std::move(head), std::move(fingerprint));
 }
 
 trial_data::trial_data(const trial_config& config, source_cache& cache, data_facts expected)
@@ -210,8 +222,10 @@ std::unique_ptr<batch_source> trial_data::batches(const std::string& name, const
   if (found.file.source->form() == learned.form) {
     // Where Python supplied the training data, these files are all there is to say what their targets are.
     const bool unlearned = learned.outputs == 0;
+    const auto inspected = expected_.find(source_of(config_.torch().data, name));
+    if (inspected == expected_.end()) found.file.source->check_values(config_.torch().task, notes);
     return batches_of(found.file.source, unlearned ? learn_from_files({name}) : learned, config_.torch().task, head,
-                      notes);
+                      notes, inspected == expected_.end() ? "" : inspected->second.fingerprint);
   }
   throw input_error{config_key{"data." + name}, "it is in another form than the training data",
                     "make both tables, or both arrays"};

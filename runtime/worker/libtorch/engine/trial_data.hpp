@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/core/config/trial_config.hpp"
+#include "runtime/worker/data/decode_metrics.hpp"
 #include "runtime/worker/data/source_cache.hpp"
 #include "runtime/worker/libtorch/tasks/python_bridge.hpp"
 
@@ -11,12 +12,14 @@ class batch_source {
 public:
   virtual ~batch_source() = default;
   virtual batch gather(row_list rows, at::Device device) = 0;
-  /// The targets of what `gather` made of these rows, as predictions of them would be written.
-  virtual std::vector<std::string> references(row_list rows, const batch& examples) = 0;
+  /// The targets of what `gather` made of these rows.
+  virtual std::vector<answer> references(row_list rows, const batch& examples) = 0;
 };
 
+/// Mapped files that are written to must keep the source's `fingerprint`. Without one, they must not be written to.
 std::unique_ptr<batch_source> batches_of(std::shared_ptr<const data_source> source, const head_schema& schema,
-                                         const task_config& task, std::string head, std::vector<std::string>& notes);
+                                         const task_config& task, std::string head, std::vector<std::string>& notes,
+                                         std::string fingerprint = {});
 
 /// A trial's data sets, each loaded when it is first asked for. Throws `input_error`.
 class trial_data {

@@ -7,6 +7,7 @@
 #include "runtime/core/base/errors.hpp"
 #include "runtime/worker/data/data_source.hpp"
 #include "runtime/worker/libtorch/tasks/built_in.hpp"
+#include "runtime/worker/libtorch/tasks/numeric_task.hpp"
 
 namespace troupe {
 namespace {
@@ -54,7 +55,7 @@ bool suits_blocked_layout(const at::Tensor& images, const std::vector<affine>& l
          !at::autocast::is_autocast_enabled(at::kCPU) && stays_finite(images, layers);
 }
 
-class feed_forward final : public built_in_task {
+class feed_forward final : public built_in_task, public numeric_task {
 public:
   feed_forward(const task_config& config, const task_schema& schema)
       : built_in_task{config.dropout}, classifies_{config.kind == "classifier"}, row_{shared_input_shape(schema)} {
@@ -93,19 +94,10 @@ public:
     return found;
   }
 
-  std::vector<std::string> decode(const batch& examples, std::int64_t /*beam_size*/) override {
+  at::Tensor predicted_values(const batch& examples) override {
     const output_head& head = heads_.at(examples.head);
     const at::Tensor outputs = forward(examples);
-    const at::Tensor numbers =
-        (classifies_ ? outputs.argmax(1, true).to(at::kDouble) : (outputs.to(at::kDouble) * head.scale) + head.mean)
-            .cpu()
-            .contiguous();
-    const std::span all{numbers.const_data_ptr<double>(), static_cast<std::size_t>(numbers.numel())};
-    const auto width = static_cast<std::size_t>(numbers.size(1));
-    std::vector<std::string> rows;
-    for (std::size_t start = 0; start < all.size(); start += width)
-      rows.push_back(numbers_text(all.subspan(start, width), true));
-    return rows;
+    return classifies_ ? outputs.argmax(1, true) : (outputs.to(at::kDouble) * head.scale) + head.mean;
   }
 
 private:

@@ -1,9 +1,7 @@
 #include <catch2/catch_all.hpp>
 
 #include "runtime/worker/data/cell_text.hpp"
-#include "tests/support/configs.hpp"
-#include "tests/support/gathered.hpp"
-#include "tests/support/scratch_folder.hpp"
+#include "tests/runtime/worker/data/tables.hpp"
 
 namespace troupe::testing {
 namespace {
@@ -13,22 +11,6 @@ using numbers = std::vector<float>;
 using labels = std::vector<std::int64_t>;
 
 constexpr const char* clean = "size,colour,label\n1.5,red,café\n2.5,blue,tea\n1.5,red,tea\n2.5,red,café\n";
-
-struct tables : scratch_folder {
-  task_config task{.kind = "classifier"};
-  data_config data{.target = "label", .decimal = "auto"};
-
-  gathered read(const std::string& training, const std::optional<std::string>& other = {}) {
-    data.file = write("train.csv", training);
-    const auto first = load_table(data, task);
-    data.file = write("other.csv", other.value_or(training));
-    return {*first, *load_table(data, task), task};
-  }
-
-  std::string error(const std::string& training, const std::optional<std::string>& other = {}) {
-    return input_error_of([&] { read(training, other); });
-  }
-};
 
 std::string as_utf16(const std::u16string& text, bool little) {
   std::string bytes;
@@ -141,17 +123,6 @@ TEST_CASE("numbers are read with their grouping, and only if it is in threes") {
   CHECK(parse_number("\u22121.5", '.', false) == -1.5);
   for (const char* text : {"1,23", "0,123", "1,234", "1 2", "1.2.3", "0x10", "1e999", "-", "2024-01-02"})
     CHECK(!parse_number(text, '.', false));
-}
-
-TEST_CASE_METHOD(scratch_folder, "pairs are split into characters or words, each side by its own rule") {
-  const task_config task{.kind = "seq2seq", .source_tokens = "characters", .target_tokens = "words"};
-  const auto training = load_pairs(write("train.tsv", "Source\tTarget\r\néa\tX  Y\r\n\r\n\"a\"\tY\r\n"), true);
-  const gathered got{*training, *load_pairs(write("other.tsv", "aéz\tY\na\tX Y"), true), task};
-  CHECK(got.schema.source_tokens == std::vector<std::string>{"a", "é"});
-  CHECK(got.tokens == labels{4, 5, 3, 2, 4, 2, 0, 0});
-  CHECK(got.labels == labels{5, 2, 0, 4, 5, 2});
-  CHECK_THAT(input_error_of([this] { load_pairs(write("bad.tsv", "a\tb\nc d\n"), true); }),
-             ContainsSubstring("bad.tsv:2: expected a source"));
 }
 
 }  // namespace
