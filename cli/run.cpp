@@ -4,6 +4,7 @@
 #include "cli/exit_status.hpp"
 #include "runtime/coordinator/control/code_snapshot.hpp"
 #include "runtime/coordinator/control/hook_runner.hpp"
+#include "runtime/coordinator/control/run_advice.hpp"
 #include "runtime/coordinator/control/run_cleanup.hpp"
 #include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/text.hpp"
@@ -136,6 +137,7 @@ int run_with(coordinator& host, const run_arguments& arguments) {
   if (arguments.dashboard_port) dashboard.emplace(*arguments.dashboard_port);
   std::optional<code_snapshot> code;
   if (plan->config.first().engine() == engine_kind::script) code.emplace(plan->config.first().script());
+  check_replicas_fit(*plan, available_memory());
   host.inspect(*plan, workers_to_warm(*plan, arguments.jobs));
   plan->jobs = jobs_named(arguments.jobs, plan->config.first());
   if (code) pin_code(*plan, *code);
@@ -165,6 +167,7 @@ int run_with(coordinator& host, const run_arguments& arguments) {
   }
   print_line(headline);
   std::ranges::for_each(plan_warnings(*plan, false), print_warning);
+  std::ranges::for_each(setting_warnings(*plan, opened.state, available_cores()), print_warning);
   std::ranges::for_each(opened.warnings, print_warning);
   if (dashboard) {
     dashboard->serve(directory, true);
