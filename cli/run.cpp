@@ -6,6 +6,7 @@
 #include "runtime/coordinator/control/code_snapshot.hpp"
 #include "runtime/coordinator/control/export_repair.hpp"
 #include "runtime/coordinator/control/hook_runner.hpp"
+#include "runtime/coordinator/control/run_advice.hpp"
 #include "runtime/coordinator/control/run_cleanup.hpp"
 #include "runtime/coordinator/control/run_fork.hpp"
 #include "runtime/core/base/anchor.hpp"
@@ -161,6 +162,7 @@ int run_with(coordinator& host, const run_arguments& arguments, std::optional<de
   std::optional<dashboard_server> dashboard;
   if (arguments.dashboard_port) dashboard.emplace(*arguments.dashboard_port);
   code_snapshot code{plan->config.first()};
+  check_replicas_fit(*plan, available_memory());
   host.inspect(*plan, workers_to_warm(*plan, arguments.jobs));
   plan->jobs = jobs_named(arguments.jobs, plan->config.first());
   pin_code(*plan, code);
@@ -197,6 +199,7 @@ int run_with(coordinator& host, const run_arguments& arguments, std::optional<de
   }
   print_line(headline);
   std::ranges::for_each(plan_warnings(*plan, false), print_warning);
+  std::ranges::for_each(setting_warnings(*plan, opened.state, available_cores()), print_warning);
   std::ranges::for_each(opened.warnings, print_warning);
   if (dashboard) {
     dashboard->serve(directory, true);

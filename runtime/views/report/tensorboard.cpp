@@ -26,8 +26,9 @@ std::string samples_text(const path& file) {
 }  // namespace
 
 void tensorboard_view::recall(const event& fact) {
+  if (const auto* origin = fact.as<events::forked>()) fork_ = *origin;
   if (fact.trial)
-    unless_failed([&] { with_inherited(fact, fork_, [&](const event& drawn) { write(drawn, *fact.trial); }); });
+    unless_failed([&] { draw(fact); });
 }
 
 void tensorboard_view::show() {
@@ -41,7 +42,7 @@ void tensorboard_view::on(const event& fact) {
   if (const auto* origin = fact.as<events::forked>()) fork_ = *origin;
   if (!fact.trial) return;
   unless_failed([&] {
-    with_inherited(fact, fork_, [&](const event& drawn) { write(drawn, *fact.trial); });
+    draw(fact);
     // TensorBoard looks only every few seconds, so quick progress goes out together with what follows it.
     double& shown_at = shown_at_[*fact.trial];
     if (fact.as<events::progress>() != nullptr && std::abs(fact.time - shown_at) < quick_secs) return;
