@@ -150,9 +150,10 @@ int run_with(coordinator& host, const run_arguments& arguments, std::optional<de
 
   std::optional<run_fork> fork;
   if (arguments.fork) fork.emplace(files, *arguments.fork, directory);
-  const auto plan = std::make_shared<run_plan>(run_plan{
-      .config = fork ? load_config(fork->config(), arguments.config, stored) : load_config(arguments.config, stored),
-      .directory = directory});
+  const auto plan = std::make_shared<run_plan>(
+      run_plan{.config = fork ? load_config(fork->config(), arguments.config, stored.value_or(fork->config().tree()))
+                              : load_config(arguments.config, stored),
+               .directory = directory});
   const int slots_here = arguments.queued ? host.join_queue(*plan) : default_slots(plan->config);
   plan->slots = arguments.slots.value_or(slots_here);
 

@@ -2,8 +2,8 @@
 // `troupe verify`.
 #include "cli/exit_status.hpp"
 #include "cli/serve.hpp"
-#include "runtime/platform/process/worker_process.hpp"
 #include "cli/verifying.hpp"
+#include "runtime/platform/process/worker_process.hpp"
 #include "runtime/worker/script/script_engine.hpp"
 
 namespace troupe {

@@ -69,9 +69,10 @@ void check_anchor(const path& target) {
 }
 
 void refuse_as_gone(const path& directory) {
-  throw storage_error{fmt::format("{}: the run's directory was deleted, moved or replaced while the run was going on"
-                                  "\n  fix: if it was moved, continue with --dir at its new place",
-                                  directory.string())};
+  throw storage_error{
+      fmt::format("{}: the run's directory was deleted, moved or replaced while the run was going on"
+                  "\n  fix: if it was moved, continue with --dir at its new place",
+                  directory.string())};
 }
 
 }  // namespace troupe

@@ -57,6 +57,12 @@ bool is_accepted(const difference& change, const json& wanted) {
          path{change.before.get<std::string>()}.filename() == path{change.after.get<std::string>()}.filename();
 }
 
+/// A run from before these keys existed goes on as it began.
+bool only_spells_out(const difference& change) {
+  return change.before.is_null() && change.after == true &&
+         matches_any(key_text(change.key), {"data.*.allow_non_finite", "data.*.merge_spellings"});
+}
+
 /// Why a saved state cannot take this change. Whether the model's tensors still fit is seen by inspecting it.
 std::optional<std::string> misfit_of(const difference& change, const json& wanted) {
   const std::string key = key_text(change.key);
@@ -84,10 +90,7 @@ std::vector<events::config_changed> accepted_changes(const json& stored, const j
   std::vector<events::config_changed> accepted;
   std::vector<std::string> refused;
   for (const difference& change : differences) {
-    // A run from before these keys existed goes on as it began.
-    if (change.before.is_null() && change.after == true &&
-        matches_any(key_text(change.key), {"data.*.allow_non_finite", "data.*.merge_spellings"}))
-      continue;
+    if (only_spells_out(change)) continue;
     if (is_accepted(change, wanted)) {
       accepted.push_back({key_text(change.key), {to_text(change.before)}, {to_text(change.after)}});
     } else {
@@ -106,7 +109,8 @@ bool fork_goes_on_alike(const json& parent, const json& wanted, const config_doc
   std::vector<difference> differences;
   key_path root;
   compare(root, parent, wanted, differences);
-  std::erase_if(differences, [&](const difference& change) { return is_accepted(change, wanted); });
+  std::erase_if(differences,
+                [&](const difference& change) { return only_spells_out(change) || is_accepted(change, wanted); });
   std::vector<std::string> refused;
   for (const difference& change : differences)
     if (const auto why = misfit_of(change, wanted))

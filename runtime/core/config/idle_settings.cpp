@@ -26,11 +26,11 @@ void check_schedule(const optimizer_config& optimizer, step_number last, idle_li
   if (schedule.kind != "cosine" && schedule.kind != "polynomial") return;
   if (const step_number end = schedule.warmup_steps + schedule.decay_steps.value();
       schedule.end_rate == 0 && end < last)
-    idle.push_back({"optimizer.schedule.decay_steps",
-                    fmt::format("the learning rate is 0 after step {}, so steps {} to {} learn nothing. A run keeps "
-                                "the schedule that it began with: start a new one with --dir, with a longer decay or "
-                                "with task.init_from",
-                                end, end + 1, last)});
+    idle.push_back(
+        {"optimizer.schedule.decay_steps",
+         fmt::format("the learning rate is 0 after step {}, so steps {} to {} learn nothing. A run keeps "
+                     "the schedule that it began with: start a new one, or `troupe fork` it, with a longer decay",
+                     end, end + 1, last)});
 }
 
 void check_optimizer(const optimizer_config& optimizer, idle_list& idle) {

@@ -12,9 +12,9 @@
 #include <ctime>
 #include <fstream>
 
+#include "runtime/core/base/anchor.hpp"
 #include "runtime/core/base/descriptor.hpp"
 #include "runtime/platform/process/descendants.hpp"
-#include "runtime/core/base/anchor.hpp"
 
 namespace troupe {
 namespace {

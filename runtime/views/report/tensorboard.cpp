@@ -27,8 +27,7 @@ std::string samples_text(const path& file) {
 
 void tensorboard_view::recall(const event& fact) {
   if (const auto* origin = fact.as<events::forked>()) fork_ = *origin;
-  if (fact.trial)
-    unless_failed([&] { draw(fact); });
+  if (fact.trial) unless_failed([&] { draw(fact); });
 }
 
 void tensorboard_view::show() {

@@ -14,8 +14,10 @@
 namespace troupe {
 namespace {
 
-std::unique_ptr<task> construct(const task_config& config, const task_schema& schema, std::uint64_t seed, at::Device device) {
-  if (!config.built_in()) const input_file must_exist{pinned_copy(config.kind == "python" ? config.file : config.library)};
+std::unique_ptr<task> construct(const task_config& config, const task_schema& schema, std::uint64_t seed,
+                                at::Device device) {
+  if (!config.built_in())
+    const input_file must_exist{pinned_copy(config.kind == "python" ? config.file : config.library)};
   if (config.kind == "python")
     return python().make_task(config.file, config.class_name, config.loss, config.params.text, seed, device);
   seed_generators(seed, device);

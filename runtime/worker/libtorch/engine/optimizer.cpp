@@ -156,7 +156,8 @@ void optimizer::update(group& members, double rate) {
   const update_rule& rule = members.rule;
   std::map<std::pair<at::ScalarType, std::int64_t>, update_operands> calls;
   for (weight& member : members.weights) {
-    if (has_penalty(rule) && rule.decouple_regularization && member.value.requires_grad()) add_penalty(rule, member.value, member.value, -rate);
+    if (has_penalty(rule) && rule.decouple_regularization && member.value.requires_grad())
+      add_penalty(rule, member.value, member.value, -rate);
     const at::Tensor& gradient = member.value.grad();
     if (!gradient.defined()) continue;
     if (rule.gradient_noise_std > 0) gradient.add_(at::randn_like(gradient), rule.gradient_noise_std);

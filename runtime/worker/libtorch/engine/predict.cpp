@@ -10,9 +10,9 @@
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/worker/libtorch/engine/answers.hpp"
 #include "runtime/worker/libtorch/engine/device.hpp"
+#include "runtime/worker/libtorch/engine/first_weights.hpp"
 #include "runtime/worker/libtorch/engine/matrix_products.hpp"
 #include "runtime/worker/libtorch/engine/model.hpp"
-#include "runtime/worker/libtorch/engine/first_weights.hpp"
 #include "runtime/worker/libtorch/engine/trial_data.hpp"
 
 namespace troupe {

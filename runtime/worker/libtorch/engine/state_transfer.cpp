@@ -25,7 +25,8 @@ std::string first_replicas_text(replica_group& replicas, std::string text) {
 model_state from_first_replica(replica_group& replicas, bool is_first, const model_state& own, at::Device device) {
   json listed = json::array();
   for (const auto& [name, tensor] : own.tensors)
-    listed.push_back({name, static_cast<int>(tensor.scalar_type()), tensor.sizes().vec(), strides_of(tensor), tensor.is_cpu()});
+    listed.push_back(
+        {name, static_cast<int>(tensor.scalar_type()), tensor.sizes().vec(), strides_of(tensor), tensor.is_cpu()});
   const json outline = json::parse(first_replicas_text(replicas, to_text(json::array({own.description, listed}))));
   if (is_first) {
     replicas.broadcast(own.tensors);
@@ -39,7 +40,8 @@ model_state from_first_replica(replica_group& replicas, bool is_first, const mod
     // Any other tensor may be a view of the data, which must not be written to.
     const auto same = name.starts_with("state.") ? by_name.end() : by_name.find(name);
     const bool fits = same != by_name.end() && same->second.sizes() == at::IntArrayRef{sizes} &&
-                      strides_of(same->second) == strides && same->second.dtype() == options.dtype() && same->second.is_cpu() == on_cpu;
+                      strides_of(same->second) == strides && same->second.dtype() == options.dtype() &&
+                      same->second.is_cpu() == on_cpu;
     first.tensors.emplace_back(name, fits ? same->second : at::empty_strided(sizes, strides, options));
   }
   replicas.broadcast(first.tensors);

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "runtime/worker/data/batch_order.hpp"
-#include "runtime/worker/libtorch/engine/model_state.hpp"
 #include "runtime/worker/libtorch/engine/gpu_memory.hpp"
+#include "runtime/worker/libtorch/engine/model_state.hpp"
 #include "runtime/worker/libtorch/engine/optimizer.hpp"
 #include "runtime/worker/libtorch/engine/replica_group.hpp"
 #include "runtime/worker/libtorch/engine/snapshot_copier.hpp"

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "runtime/core/base/checksum.hpp"
+#include "runtime/core/base/clock.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/input_file.hpp"
 #include "runtime/core/base/random.hpp"
@@ -14,7 +15,6 @@
 #include "runtime/worker/libtorch/engine/answers.hpp"
 #include "runtime/worker/libtorch/engine/device.hpp"
 #include "runtime/worker/libtorch/tasks/libraries.hpp"
-#include "runtime/core/base/clock.hpp"
 
 namespace troupe {
 namespace {
@@ -61,11 +61,8 @@ public:
     const at::Tensor targets = memory.on(at::kCPU, batch_memory::part::targets);
     const std::any targets_on_host = device.is_cpu() || !targets.defined() ? std::any{} : std::any{targets};
     watch_.check();
-    return {memory.on(device, batch_memory::part::inputs),
-            memory.on(device, batch_memory::part::targets),
-            std::ssize(rows),
-            head_,
-            targets_on_host};
+    return {memory.on(device, batch_memory::part::inputs), memory.on(device, batch_memory::part::targets),
+            std::ssize(rows), head_, targets_on_host};
   }
 
   std::vector<answer> references(row_list rows, const batch& /*examples*/) override {

@@ -5,8 +5,8 @@
 
 #include "messages/json.hpp"
 #include "runtime/core/base/errors.hpp"
-#include "runtime/platform/process/installation.hpp"
 #include "runtime/core/base/input_file.hpp"
+#include "runtime/platform/process/installation.hpp"
 
 namespace troupe {
 namespace {
@@ -79,8 +79,8 @@ path pinned_copy(const path& file) {
 std::unique_ptr<task> make_plugin_task(const task_config& config, const task_schema& schema) {
   const std::string rebuild = "build the plugin against this troupe, with find_package(troupe)";
   // Lazily, so that a plugin for another LibTorch gets as far as saying so.
-  const auto* entry =
-      static_cast<const plugin_entry*>(load_symbol(library_to_load(config.library), "troupe_plugin", RTLD_LAZY, rebuild));
+  const auto* entry = static_cast<const plugin_entry*>(
+      load_symbol(library_to_load(config.library), "troupe_plugin", RTLD_LAZY, rebuild));
   if (entry == nullptr)
     throw input_error{config.library, "this library is not a troupe plugin",
                       "add TROUPE_PLUGIN(YourTask); to its source"};

@@ -1,10 +1,10 @@
 // Code that is loaded at run time. Libraries stay loaded, because tensors may outlive the task that made them.
 #pragma once
 
+#include "runtime/core/base/file_system.hpp"
 #include "runtime/core/config/task_config.hpp"
 #include "runtime/worker/data/schema.hpp"
 #include "runtime/worker/libtorch/tasks/python_bridge.hpp"
-#include "runtime/core/base/file_system.hpp"
 
 namespace troupe {
 

@@ -91,8 +91,8 @@ public:
 
   /// Every generator is seeded after the import, so the weights do not depend on what was imported before.
   virtual std::unique_ptr<task> make_task(const std::string& file, const std::string& class_name,
-                                          const std::string& loss, const std::string& params_json,
-                                          std::uint64_t seed, at::Device device) = 0;
+                                          const std::string& loss, const std::string& params_json, std::uint64_t seed,
+                                          at::Device device) = 0;
   /// `function` is "FILE:NAME".
   virtual std::unique_ptr<python_data_set> make_data_set(const std::string& function) = 0;
 

@@ -252,7 +252,8 @@ public:
   std::unique_ptr<task> make_task(const std::string& file, const std::string& class_name, const std::string& loss,
                                   const std::string& params_json, std::uint64_t seed, at::Device device) override {
     return in_python([&] {
-      return std::make_unique<module_adapter>(helpers().attr("Task")(file, class_name, loss, params_json, seed, device.str()));
+      return std::make_unique<module_adapter>(
+          helpers().attr("Task")(file, class_name, loss, params_json, seed, device.str()));
     });
   }
 
