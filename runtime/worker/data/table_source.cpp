@@ -61,6 +61,12 @@ public:
     }
     if (!target.empty()) bind_target(target, faults);
     faults.refuse_any();
+    for (std::size_t index = 0; index < cells.columns().size(); ++index)
+      if (const table_column& column = cells.columns()[index]; !column.name.empty() &&
+                                                               column.missing_cells.count == cells.rows() &&
+                                                               std::ranges::count(inputs_, index, &input::column) == 0)
+        notes.push_back(fmt::format("{}: column {} has no values, so it is left out", cells.where_header(),
+                                    quoted_value(column.name)));
   }
 
   void gather(row_list rows, batch_memory& batch) const override {

@@ -69,6 +69,7 @@ TEST_CASE_METHOD(tables, "the example table gives the same batches however it wa
       {"units beside the numbers", {{"(A\\d+,[^,]+)", "$1 km"}}, "take the unit off"},
       {"a row of units", {{"minutes\n", "minutes\n,km,kg,,,min\n"}}, ":2: column `distance_km`: `km` is not a number"},
       {"a total", {{"\n$", "\nTotal,,,,," + std::to_string(minutes) + "\n"}}, ":42: column `minutes`: this is the sum"},
+      {"a column that lost its values", {{"(A\\d+),[^,]+", "$1,"}}, "column `distance_km` has no values"},
       {"a code fence", {{"^", "```csv\n"}, {"\n$", "\n```\n"}}, ":43: this row has 1 cell"},
       {"no header", {{"^order.*\n", ""}}, "if the file has no header"},
   };
