@@ -130,7 +130,8 @@ private:
     command_.sets.push_back("sweep={search='random', max_trials=" + pick(2, 5) + ", space={'" + key +
                             "'={uniform=[0, 1]}}}");
     // Pruning is repeatable with one trial at a time only.
-    if (one_in(2)) {
+    prunes_ = one_in(2);
+    if (prunes_) {
       command_.sets.push_back("sweep.asha={factor=2, min_steps=" + pick(1, 4) + "}");
     } else {
       command_.slots *= 1 + static_cast<int>(random_.below(3));
@@ -192,7 +193,8 @@ private:
     if (damages_ && one_in(2)) damage_a_checkpoint(disk);
     if (on_nodes_ && one_in(2)) {
       const std::string node = fmt::format("node-{}", nodes_);
-      one_in(2) ? run.recall(node) : run.lose(node);
+      // A node that is leaving still counts for a trial, and pruning is repeatable with one at a time only.
+      one_in(2) && !prunes_ ? run.recall(node) : run.lose(node);
       join_node(run);
       return false;
     }
@@ -216,6 +218,7 @@ private:
   int replicas_ = 1;
   bool on_nodes_ = false;
   bool damages_ = false;
+  bool prunes_ = false;
   int nodes_ = 0;
   std::set<std::string> damaged_;
   memory_file_system troubled_disk_;

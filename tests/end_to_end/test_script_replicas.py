@@ -214,7 +214,7 @@ def test_a_run_goes_on_with_another_number_of_replicas_from_the_same_state_and_e
 def test_over_two_nodes_after_losing_a_rank_a_node_and_the_coordinator_the_bytes_are_the_same(project, calm):
     def node(name, slots):
         # As on GPUs. The rank that raises then cannot know that its step is the first bad one.
-        environment = project.environment | {"TROUPE_LATE_LOSSES": "1"}
+        environment = project.environment | {"TROUPE_LATE_LOSSES": "1", "PUPPET_GATES": str(run.gates)}
         project.nodes.append(start_node(run, project.folder / name, slots=slots, env=environment))
         return project.nodes[-1]
 

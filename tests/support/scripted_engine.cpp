@@ -190,7 +190,9 @@ std::unique_ptr<scoring_model> open_ended_training::inline_scorer(const job_id& 
 
 class scripted_engine final : public engine {
 public:
-  explicit scripted_engine(const script& lines) : lines_{lines} {}
+  scripted_engine(const script& lines, engine_kind kind) : lines_{lines}, kind_{kind} {}
+
+  bool isolates_tasks() const override { return kind_ == engine_kind::script; }
 
   task_inspected inspect(const trial_config& config, bool /*all_local*/) override {
     task_inspected found{.code_fingerprint = lines_.code, .platform = lines_.platform};
@@ -217,10 +219,13 @@ public:
 
 private:
   const script& lines_;
+  engine_kind kind_;
 };
 
 }  // namespace
 
-std::unique_ptr<engine> make_scripted_engine(const script& lines) { return std::make_unique<scripted_engine>(lines); }
+std::unique_ptr<engine> make_scripted_engine(const script& lines, engine_kind kind) {
+  return std::make_unique<scripted_engine>(lines, kind);
+}
 
 }  // namespace troupe::testing

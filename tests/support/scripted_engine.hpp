@@ -39,6 +39,6 @@ struct script {
   std::function<bool(const step_plan&)> poisons = [](const step_plan&) { return false; };
 };
 
-std::unique_ptr<engine> make_scripted_engine(const script& lines);
+std::unique_ptr<engine> make_scripted_engine(const script& lines, engine_kind kind);
 
 }  // namespace troupe::testing

@@ -33,7 +33,7 @@ simulated_worker::simulated_worker(surroundings around, worker_id id, worker_poo
       disk_{around_.lanes.add()},
       inbound_{around_.lanes.add()},
       outbound_{around_.lanes.add()},
-      engine_{make_scripted_engine(around_.lines)},
+      engine_{make_scripted_engine(around_.lines, around_.kind)},
       actor_{spawn_worker(around_.system, {*engine_, files_, timed_compute_, timed_disk_, [] { return false; }})},
       command_socket_{spawn_socket([this](caf::message command) { on_command(std::move(command)); })} {
   outbound_.post([this] {
@@ -79,7 +79,9 @@ void simulated_worker::on_command(caf::message command) {
 
 void simulated_worker::on_report(const caf::actor& supervisor, const caf::message& report) {
   if (silent_) return;
-  if (report.match_element<job_stopped>(0)) attempt_.reset();
+  const bool is_free_after_failing =
+      report.match_element<job_failed>(0) && report.get_as<job_failed>(0).worker_is_sound;
+  if (report.match_element<job_stopped>(0) || is_free_after_failing) attempt_.reset();
   if (!attempt_ || report.match_element<eval_done>(0) || report.match_element<decode_done>(0)) lease_.reset();
   if (around_.disorder != nullptr && !report.match_element<job_alive>(0) && !report.match_element<replica_beat>(0))
     past_reports_.emplace_back(supervisor, report);

@@ -17,6 +17,7 @@ public:
     task_lanes& lanes;
     file_system& files;
     const script& lines;
+    engine_kind kind;
     random_stream* disorder;
     std::vector<std::string>* transcript;
     std::function<void(simulated_worker&)> on_job;

@@ -107,12 +107,13 @@ public:
     process_fault_hooks() = {};
   }
 
-  void launch(worker_id id, const std::string& node, engine_kind /*engine*/, const worker_pool_actor& owner) override {
+  void launch(worker_id id, const std::string& node, engine_kind engine, const worker_pool_actor& owner) override {
     nodes[id] = node;
     const simulated_worker::surroundings around{system,
                                                 lanes,
                                                 disk,
                                                 lines,
+                                                engine,
                                                 command.disorder,
                                                 command.keeps_history ? &messages : nullptr,
                                                 [this](simulated_worker& worker) { apply_holds(worker); }};

@@ -54,6 +54,8 @@ void remote_files::fetch(const protocol::file_entry& entry, const path& name) {
   } catch (const storage_error& error) {
     // This node's disk is no reason to end the whole run, nor to think the checkpoint damaged.
     throw std::runtime_error{with_bytes_needed(error, entry.bytes)};
+  } catch (const link_error& error) {
+    throw link_error{fmt::format("while fetching {}: {}", name.filename().string(), error.what())};
   }
 }
 

@@ -135,7 +135,8 @@ TEST_CASE_METHOD(checkpoint_folder, "what replicas share is saved once, and each
 
 TEST_CASE_METHOD(checkpoint_folder, "a frozen tensor is passed over by its content, and not by its being frozen") {
   const auto with_base = [](char last, const std::vector<std::string>& stored) {
-    snapshot state = snapshot_with({{"model.base", {100'000}, std::string(99'999, 'x') + last}}, 0);
+    snapshot state = snapshot_with({{"model.base", {100'000}, std::string(100'000, 'x')}}, 0);
+    state.own.data.back() = last;
     state.frozen = {{"model.base"}};
     state.stored = stored;
     return state;
