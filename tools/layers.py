@@ -8,7 +8,7 @@ INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^">]+)[">]')
 
 CAF = ("caf/",)
 ENGINE = ("runtime/worker/libtorch/engine/", "runtime/worker/libtorch/tasks/")
-LIBTORCH = ("ATen/", "c10/", "torch/", "troupe/task.hpp", "dnnl")
+LIBTORCH = ("ATen/", "c10/", "torch/", "troupe/task.hpp")
 CORE = ("messages/", "runtime/core/")
 PLATFORM = (*CORE, "runtime/platform/")
 COORDINATOR = (*PLATFORM, "runtime/coordinator/")
