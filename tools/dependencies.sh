@@ -84,7 +84,7 @@ fetch_dependencies() {
 
 # What a build without LibTorch or tests needs, at the versions of the full one.
 fetch_libraries() {
-  grep -Ev '^(python|pytorch|numpy|safetensors|onednn|catch2|pytest|cmake|ninja|ccache)=' "$root/tools/envs/build.txt" |
+  grep -Ev '^(python|pytorch|numpy|safetensors|catch2|pytest|cmake|ninja|ccache)=' "$root/tools/envs/build.txt" |
     cat - <(echo openssl=3) >"$deps/libraries.txt"
   make_environment libraries "$deps/libraries" "$deps/libraries.txt"
   fetch_from_debian
