@@ -38,7 +38,7 @@ public:
     const auto wake = [thread = std::weak_ptr{thread_}] {
       if (const auto job = thread.lock()) job->command([](job_work& /*work*/) {});
     };
-    const job_tools tools{services_.learning, services_.files, report, meeting_, wake};
+    const job_tools tools{services_.learning, services_.files, report, meeting_, wake, held_};
     if (start.place.rank > 0 && !start.crew.empty()) {
       follower_ = spawn_follower(self_->system(), start, tools, thread_, services_.disk);
     } else if (start.place.rank > 0) {
@@ -163,6 +163,7 @@ private:
   report_sink beat_sink_;  // For one of a script's several replicas.
   std::shared_ptr<job_thread> thread_;
   std::shared_ptr<rendezvous> meeting_;
+  std::shared_ptr<held_slot> held_ = std::make_shared<held_slot>();
   duration interval_{};
   instant next_beat_;
   alarm alarm_;

@@ -7,10 +7,15 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from bench import data, overhead, replicas, runs, scale, scripts, search, side_by_side, watching
+from bench import data, kills, overhead, replicas, runs, scale, script_peers, scripts, search, side_by_side, watching
 from bench.measuring import Benchmark
 
 BENCHMARKS: dict[str, Benchmark] = {
+    "script-mlp": partial(script_peers.whole_run, "mlp", 5000),
+    "script-cnn": partial(script_peers.whole_run, "cnn", 2000),
+    "script-gpt": script_peers.gpt,
+    "script-sweep": script_peers.sweep,
+    "kills": kills.kept,
     "mlp": partial(side_by_side.whole_run, "mlp"),
     "cnn": partial(side_by_side.whole_run, "cnn"),
     "sweep": side_by_side.sweep,

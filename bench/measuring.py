@@ -15,6 +15,8 @@ ROOT = Path(__file__).resolve().parents[1]
 WORKLOADS = ROOT / "bench" / "workloads"
 LONGEST_RUN_SECS = 1800
 THREAD_COUNTS = sorted({1, len(os.sched_getaffinity(0))})
+# Goes before a command that would listen on, or call out through, any network that it finds.
+WITH_LOOPBACK_ALONE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 type Event = dict[str, Any]
 type Figures = dict[str, float]
@@ -67,6 +69,11 @@ class Running:
         return int([event for event in journal(self.directory, "job_started") if event["job"] == "trainer"][-1]["pid"])
 
 
+def plainly(threads: int, *variables: str) -> list[str]:
+    """Goes before a script's command, to run it as a plain loop."""
+    return ["env", f"PYTHONPATH={ROOT / 'bench/peers/plain'}:{ROOT}", f"OMP_NUM_THREADS={threads}", *variables]
+
+
 def run_command(config: Path, directory: Path, *more: str) -> list[str]:
     return ["troupe", "run", str(config), "--dir", str(directory), *more]
 
@@ -101,8 +108,8 @@ def endless_run(config: Path, directory: Path, *more: str, stderr: int = subproc
 
 
 def figures_from(*command: object) -> Figures:
-    """Runs a program that prints its figures as JSON."""
-    found: Figures = json.loads(output_of(*command))
+    """Runs a program whose last line has its figures as JSON."""
+    found: Figures = json.loads(output_of(*command).splitlines()[-1])
     return found
 
 

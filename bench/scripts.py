@@ -15,6 +15,7 @@ from bench.measuring import (
     figures_from,
     journal,
     peak_megabytes,
+    plainly,
     run,
 )
 
@@ -83,13 +84,7 @@ def _figures_of(workload: str, directory: Path, *arguments: object) -> Figures:
 
 
 def _plainly(script: Path, threads: int) -> list[str]:
-    return [
-        "env",
-        f"PYTHONPATH={ROOT / 'bench/peers/plain'}",
-        f"OMP_NUM_THREADS={threads}",
-        sys.executable,
-        str(script),
-    ]
+    return [*plainly(threads), sys.executable, str(script)]
 
 
 def _most_held(pids: list[int]) -> float:

@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +25,8 @@ def peer_python() -> str:
     return python
 
 
-def peer(name: str, folder: Path, *options: object) -> Figures:
-    command = [peer_python(), "-m", f"bench.peers.{name}"]
+def peer(name: str, folder: Path, *options: object, within: Sequence[str] = ()) -> Figures:
+    command = [*within, peer_python(), "-m", f"bench.peers.{name}"]
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         started = time.time()
         found = figures_from(*command, scratch, *options)

@@ -4,10 +4,10 @@
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
 #include "runtime/platform/process/machine.hpp"
+#include "runtime/views/many_runs/digest_cache.hpp"
+#include "runtime/views/many_runs/run_finder.hpp"
+#include "runtime/views/many_runs/run_tables.hpp"
 #include "runtime/views/report/summary.hpp"
-#include "runtime/views/runs/digest_cache.hpp"
-#include "runtime/views/runs/run_finder.hpp"
-#include "runtime/views/runs/run_tables.hpp"
 
 namespace troupe {
 namespace {

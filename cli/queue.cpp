@@ -1,3 +1,6 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
 #include "runtime/coordinator/machine/queue_folder.hpp"

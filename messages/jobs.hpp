@@ -17,6 +17,7 @@ struct training_start {
   std::vector<step_number> scheduled;  // Scheduled checkpoints from there on, which stay so under any later schedule.
   step_number careful_through = 0;  // The last attempt failed here, perhaps from a bad step that it had yet to notice.
   rate_scales rates;
+  bool trains_on = false;  // It is started for new steps alone, so it may begin at any that follows the checkpoint.
 };
 
 /// Where a process of a job stands.
@@ -119,6 +120,7 @@ struct job_spawned {
   attempt_id attempt;
   int pid = 0;
   int rank = 0;
+  std::optional<step_number> held_step;  // It goes on from there, which its worker holds, and not from its checkpoint.
 };
 
 struct job_warning {

@@ -1,40 +1,14 @@
 """What the peers share: the workloads as an expert would set them up in PyTorch."""
 
 import argparse
-import gzip
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 from torch import nn
 
-type Batch = tuple[torch.Tensor, torch.Tensor]
-
-
-def read_idx(name: str, header_bytes: int) -> torch.Tensor:
-    packed = Path(os.environ["FASHION_MNIST"], name).read_bytes()
-    return torch.frombuffer(bytearray(gzip.decompress(packed)), dtype=torch.uint8, offset=header_bytes)
-
-
-class Images:
-    """Stays in memory as bytes, and is indexed a batch at a time, which is far faster than a DataLoader."""
-
-    def __init__(self, training: bool) -> None:
-        split = "train" if training else "t10k"
-        self.pixels = read_idx(f"{split}-images-idx3-ubyte.gz", 16).view(-1, 28, 28)
-        self.labels = read_idx(f"{split}-labels-idx1-ubyte.gz", 8).long()
-        self.training = training
-        self.batch_size = 64 if training else 256
-
-    def __len__(self) -> int:
-        return len(range(0, len(self.labels), self.batch_size))
-
-    def __iter__(self) -> Iterator[Batch]:
-        order = torch.randperm(len(self.labels)) if self.training else torch.arange(len(self.labels))
-        for rows in order.split(self.batch_size):
-            yield self.pixels.index_select(0, rows).float().div_(255), self.labels.index_select(0, rows)
+from bench.workloads.images import Images
 
 
 def make_optimizer(model: nn.Module, rate: float = 1e-3) -> torch.optim.Optimizer:

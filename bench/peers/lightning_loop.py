@@ -6,6 +6,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.nn.functional import cross_entropy
 
 from bench.peers import common
+from bench.workloads.images import Batch, Images
 from bench.workloads.models import make_model
 
 
@@ -18,7 +19,7 @@ class Classifier(LightningModule):  # type: ignore[misc]
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return common.make_optimizer(self.model)
 
-    def training_step(self, batch: common.Batch) -> torch.Tensor:
+    def training_step(self, batch: Batch) -> torch.Tensor:
         loss = cross_entropy(self.model(batch[0]), batch[1])
         self.log("loss", loss)
         return loss
@@ -26,12 +27,12 @@ class Classifier(LightningModule):  # type: ignore[misc]
     def on_validation_epoch_start(self) -> None:
         self.correct.append(0)
 
-    def validation_step(self, batch: common.Batch) -> None:
+    def validation_step(self, batch: Batch) -> None:
         self.correct[-1] += int(self.model(batch[0]).argmax(1).eq(batch[1]).sum())
 
 
 options = common.start()
-classifier, test = Classifier(options.model), common.Images(training=False)
+classifier, test = Classifier(options.model), Images(training=False)
 Trainer(
     default_root_dir=options.folder,
     max_steps=options.steps,
@@ -41,5 +42,5 @@ Trainer(
     num_sanity_val_steps=0,
     enable_model_summary=False,
     enable_progress_bar=False,
-).fit(classifier, common.Images(training=True), test)
+).fit(classifier, Images(training=True), test)
 common.report(accuracy=classifier.correct[-1] / len(test.labels), evaluations=len(classifier.correct))

@@ -4,10 +4,11 @@ import optuna
 import torch
 
 from bench.peers import common
+from bench.workloads.images import Images
 from bench.workloads.models import make_model
 
 options = common.start()
-training, test = common.Images(training=True), common.Images(training=False)
+training, test = Images(training=True), Images(training=False)
 
 
 def objective(trial: optuna.Trial) -> float:

@@ -3,10 +3,11 @@
 import time
 
 from bench.peers import common
+from bench.workloads.images import Images
 from bench.workloads.models import make_model
 
 options = common.start()
-training, test = common.Images(training=True), common.Images(training=False)
+training, test = Images(training=True), Images(training=False)
 model = make_model(options.model)
 optimizer = common.make_optimizer(model)
 accuracies = [0.0]

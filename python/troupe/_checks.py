@@ -30,7 +30,7 @@ class Checks:
         self.optimizers: dict[int, Optimizer] = {}
         # Whether this process has ever made a step, and whether it has since the last restore.
         self.has_seen_step = self.has_stepped = False
-        self._owes_leaks = self._owes_gradients = True
+        self.owes_leaks = self._owes_gradients = True
         held = state.held()
         self._bound = [
             (scope, name, held[id(value)][0], value)
@@ -40,7 +40,7 @@ class Checks:
 
     def after_restore(self, number: int) -> None:
         self.has_stepped = False
-        self._owes_leaks = self._owes_leaks and number == 0
+        self.owes_leaks = self.owes_leaks and number == 0
 
     def after_first_step(self) -> None:
         self.has_seen_step = True
@@ -69,17 +69,24 @@ class Checks:
         if not self.has_stepped:
             return
         self._check_bindings()
-        if self._owes_leaks:
-            self._owes_leaks = False
+        if self.owes_leaks:
+            self.owes_leaks = False
             self._warn_of_leaks()
-        if self._owes_gradients and self.optimizers and not has_updated:
-            groups = [group for optimizer in self.optimizers.values() for group in optimizer.param_groups]
-            if any(one.grad is not None and local(one.grad).any() for group in groups for one in group["params"]):
-                self._owes_gradients = False
-                self._warn(
-                    "a checkpoint follows a step that left gradients and updated nothing, and gradients are not saved"
-                    "\n  fix: accumulate inside one step, with update_frequency"
-                )
+        if self._owes_gradients and self.optimizers and not has_updated and self._has_gradients():
+            self._owes_gradients = False
+            self._warn(
+                "a checkpoint follows a step that left gradients and updated nothing, and gradients are not saved"
+                "\n  fix: accumulate inside one step, with update_frequency"
+            )
+
+    def can_go_on_from_here(self, has_updated: bool) -> bool:
+        """Not in the midst of a script's own accumulation, which its scheduled checkpoints may never be."""
+        self._check_bindings()
+        return has_updated or not self._has_gradients()
+
+    def _has_gradients(self) -> bool:
+        groups = [group for optimizer in self._state.optimizers for group in optimizer.param_groups]
+        return any(one.grad is not None and local(one.grad).any() for group in groups for one in group["params"])
 
     def _warn_of_leaks(self) -> None:
         found = self.leaks.find(with_new=False)

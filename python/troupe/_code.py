@@ -9,6 +9,7 @@ import types
 from importlib import machinery
 from typing import Any
 
+from . import _leading_imports
 from ._misuse import Misuse
 
 _LOADERS = (
@@ -42,12 +43,15 @@ def read_from_copy(root: str, copy: str) -> None:
     sys.path_importer_cache.clear()
 
 
+def _source_of(path: str) -> bytes:
+    with open(_copied_file(path) or path, "rb") as file:
+        return file.read()
+
+
 def compile_source(path: str) -> types.CodeType:
-    copied = _copied_file(path)
-    with open(copied or path, "rb") as file:
-        source = file.read()
+    source = _source_of(path)
     code = compile(source, path, "exec", dont_inherit=True)
-    if copied:
+    if _copied_file(path):
         # For tracebacks, and for TorchScript and Triton, which compile from inspect.getsource(). An entry with no time
         # is never checked against the file.
         lines = [f"{line}\n" for line in importlib.util.decode_source(source).removesuffix("\n").split("\n")]
@@ -62,7 +66,9 @@ def run_file(path: str, arguments: list[str]) -> None:
     if not (_copied_file(path) or os.path.isfile(path)):
         raise Misuse(f"there is no script at {path}", "check task.file")
     main = _new_main("__main__", __file__=path, __loader__=machinery.SourceFileLoader("__main__", path))
-    exec(compile_source(path), vars(main))
+    code = compile_source(path)
+    _leading_imports.import_and_tell(_source_of(path), path, vars(main))
+    exec(code, vars(main))
 
 
 def run_module(name: str, arguments: list[str]) -> None:

@@ -65,7 +65,7 @@ class FirstValues:
             before, first = _number(parents[base]), self._own[base]
             is_scaled = (base != path or _is_rate(path)) and before and type(first) in (int, float) and now != before
             new = now * first / before if is_scaled else self._own[path]
-            tell(f"the fork changes `{path}` from {now!r} to {new!r}")
+            tell(f"the fork changes `{path}` from {_shown(now)} to {_shown(new)}")
             return new
 
         self._walk(change)
@@ -82,6 +82,10 @@ class FirstValues:
     def _walk(self, change: Change) -> None:
         for name, value in self._entries.items():
             _visit(value, name, change, 0)
+
+
+def _shown(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else repr(value)
 
 
 def _visit(value: Any, path: str, change: Change, depth: int) -> Any:

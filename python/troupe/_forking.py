@@ -11,6 +11,7 @@ import select
 import signal
 import sys
 import traceback
+from collections.abc import Iterator
 from typing import NoReturn
 
 from . import _failures, _openmp
@@ -38,20 +39,24 @@ def main(socket: int, arguments: list[str]) -> NoReturn:
     link.send("started")
     while (frame := link.receive()) is not None:
         flush_output()
+        hearing, telling = os.pipe()
         server, pid = os.getpid(), os.fork()
         if pid == 0:
             try:
-                _become_job(link, server, frame["env"], can_fork, arguments)
+                os.close(hearing)
+                _become_job(link, server, frame["env"], telling if can_fork else None, arguments)
             except BaseException:
                 traceback.print_exc()
             os._exit(1)
         # On both sides, since either may come first.
         with contextlib.suppress(OSError):
             os.setpgid(pid, pid)
-        for descriptor in link.descriptors:
+        for descriptor in [*link.descriptors, telling]:
             os.close(descriptor)
         link.send("forked", pid=pid)
-        _wait(pid, link)
+        for statements in _wait(pid, link, hearing):
+            can_fork = _import_for_later_jobs(statements)
+        os.close(hearing)
         # Before the reaping, while the id cannot belong to another process.
         with contextlib.suppress(ProcessLookupError):
             os.killpg(pid, signal.SIGKILL)
@@ -85,7 +90,20 @@ def _import_all(preloads: list[str]) -> bool:
         except (Exception, SystemExit) as error:
             what = f"task.preload names {name}, which {sys.executable} cannot import: {type(error).__name__}: {error}"
             raise Misuse(what, "install it there, or take it out of task.preload") from None
-    return _listed("task") <= threads and not torch.cuda.is_initialized() and not _has_opened_gpu()
+    return _can_still_fork(threads)
+
+
+def _import_for_later_jobs(statements: bytes) -> bool:
+    threads = _listed("task")
+    # A job that finds them missing makes them itself.
+    with contextlib.suppress(Exception, SystemExit):
+        exec(statements, {})
+    gc.freeze()
+    return _can_still_fork(threads)
+
+
+def _can_still_fork(threads: set[str]) -> bool:
+    return _listed("task") <= threads and not sys.modules["torch"].cuda.is_initialized() and not _has_opened_gpu()
 
 
 def _listed(folder: str) -> set[str]:
@@ -99,7 +117,8 @@ def _has_opened_gpu() -> bool:
     )
 
 
-def _become_job(link: Link, server: int, env: dict[str, str], can_fork: bool, preloads: list[str]) -> NoReturn:
+def _become_job(link: Link, server: int, env: dict[str, str], pipe: int | None, preloads: list[str]) -> NoReturn:
+    """With no pipe to tell the server of its imports, it has to start afresh."""
     os.environ.update(env)
     os.setpgid(0, 0)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -110,7 +129,10 @@ def _become_job(link: Link, server: int, env: dict[str, str], can_fork: bool, pr
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
-    if can_fork and not sys.modules["torch"].cuda._is_in_bad_fork():
+    if pipe is not None and not sys.modules["torch"].cuda._is_in_bad_fork():
+        from . import _leading_imports
+
+        _leading_imports.pipe = pipe
         _run_job(descriptors)
     for descriptor in descriptors:
         os.set_inheritable(descriptor, True)
@@ -124,19 +146,26 @@ def _run_job(descriptors: list[int]) -> NoReturn:
     run_job(*descriptors)
 
 
-def _wait(pid: int, link: Link) -> None:
-    """Until the job has ended or the worker is gone. conda's Python has no pidfd_open."""
+def _wait(pid: int, link: Link, hearing: int) -> Iterator[bytes]:
+    """Until the job has ended or the worker is gone, with what the job tells. conda's Python has no pidfd_open."""
     reading, writing = os.pipe2(os.O_NONBLOCK)
     signal.signal(signal.SIGCHLD, lambda number, frame: None)
     signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
     poll = select.poll()
     poll.register(reading, select.POLLIN)
+    poll.register(hearing, select.POLLIN)
     # Not POLLIN: the worker may send the next request before it has heard of this job's end.
     poll.register(link.socket, select.POLLRDHUP)
     while os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
-        if link.socket.fileno() in dict(poll.poll()):
+        ready = dict(poll.poll())
+        if link.socket.fileno() in ready:
             break
-        os.read(reading, 4096)
+        if reading in ready:
+            os.read(reading, 4096)
+        if hearing in ready:
+            poll.unregister(hearing)
+            if statements := os.read(hearing, select.PIPE_BUF):
+                yield statements
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.close(reading)

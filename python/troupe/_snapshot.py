@@ -1,6 +1,7 @@
 """The shared memory through which a checkpoint goes to the worker."""
 
 import contextlib
+import math
 import mmap
 import os
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ._misuse import Misuse
-from ._tensors import SPELLINGS
+from ._tensors import DTYPES, SPELLINGS, Copies
 
 _GRAIN_BYTES = 1 << 20
 _PORTABLE = 1  # cudaHostRegisterPortable
@@ -55,15 +56,27 @@ class Snapshot:
         for device in gpus:
             torch.cuda.synchronize(device)
 
+    def read(self, layout: list[list[Any]]) -> Copies:
+        """What an earlier process wrote. It lasts until the next `writing`."""
+        if (size := os.fstat(self._descriptor).st_size) > len(self._memory):
+            self._grow(size)
+        return Copies.sharing(self._places(layout))
+
+    def _places(self, layout: list[list[Any]]) -> dict[str, Tensor]:
+        places, start = {}, 0
+        for name, spelling, shape in layout:
+            end = start + math.prod(shape) * DTYPES[spelling].itemsize
+            places[name], start = self._memory[start:end].view(DTYPES[spelling]).view(shape), end
+        return places
+
     def _lay_out(self, tensors: dict[str, Tensor]) -> None:
         self.reserve(tensors)
-        self._layout, self._groups, offset = [], {}, 0
         # The widest come first, so that all are aligned with no gaps.
-        for name, tensor in sorted(tensors.items(), key=lambda pair: -pair[1].element_size()):
-            self._layout.append([name, SPELLINGS[tensor.dtype], list(tensor.shape)])
-            place = self._memory[offset : offset + tensor.nbytes].view(tensor.dtype).view(tensor.shape)
-            self._groups.setdefault(tensor.device, {})[name] = place
-            offset += tensor.nbytes
+        in_order = sorted(tensors.items(), key=lambda pair: -pair[1].element_size())
+        self._layout = [[name, SPELLINGS[tensor.dtype], list(tensor.shape)] for name, tensor in in_order]
+        self._groups = {}
+        for name, place in self._places(self._layout).items():
+            self._groups.setdefault(tensors[name].device, {})[name] = place
 
     def _grow(self, size: int) -> None:
         if self._is_pinned:

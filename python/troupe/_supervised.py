@@ -193,6 +193,13 @@ class Supervised:
         elif kind == "restore":
             self._restore(training, command["file"], command["resumed"])
             self._link.send("restored", last_step=training.limits.last_step)
+        elif kind == "hold":
+            self._link.send("held", description=self._hold(training) if training.can_be_held() else None)
+        elif kind == "restore_held":
+            tree, layout, owes_leaks = json.loads(command["description"])
+            training.restore(tree, self._snapshot.read(layout), is_resumed=True)
+            training.checks.owes_leaks = owes_leaks
+            self._link.send("restored", last_step=training.limits.last_step)
         elif kind == "score":
             self._score(training, command["job"], command["file"])
         elif kind == "leaks":
@@ -204,13 +211,16 @@ class Supervised:
         training.check_checkpoint()
         saved = training.save()
         with self._snapshot.writing(saved.tensors) as layout:
-            state, exports = (
-                json.dumps(one, separators=(",", ":"), check_circular=False) for one in (saved.tree, saved.exports)
-            )
+            state, exports = _as_text(saved.tree), _as_text(saved.exports)
             frozen = training.state.frozen(saved)
             if shards := saved.saver.shards:
                 layout = [[*entry, *shards.get(entry[0], ())] for entry in layout]
         self._link.send("captured", tensors=layout, state=state, exports=exports, frozen=frozen)
+
+    def _hold(self, training: Training) -> str:
+        saved = training.save()
+        with self._snapshot.writing(saved.tensors) as layout:
+            return _as_text([saved.tree, layout, training.checks.owes_leaks])
 
     def _checkpoint(self, path: str) -> "contextlib.closing[CheckpointFiles]":
         return contextlib.closing(CheckpointFiles(path, self._start["rank"]))
@@ -286,6 +296,10 @@ def _account_of(training: Training, looks_for_nan: bool) -> Frame:
         if looks_for_nan:
             fields["non_finite"] = training.state.first_non_finite() or pending
     return fields
+
+
+def _as_text(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), check_circular=False)
 
 
 def _numbers(metrics: dict[str, Any]) -> dict[str, float]:

@@ -6,9 +6,8 @@ import math
 import torch
 from torch import Tensor
 
-from ._tensors import SPELLINGS, memory_of
+from ._tensors import DTYPES, memory_of
 
-_DTYPES = {spelling: dtype for dtype, spelling in SPELLINGS.items()}
 _MAX_HEADER_BYTES = 256 << 20
 
 
@@ -35,11 +34,11 @@ class TensorFile:
 
     def empty(self, name: str, shape: list[int]) -> Tensor:
         """Of that tensor's type."""
-        return torch.empty(shape, dtype=_DTYPES[self._entries[name]["dtype"]], device="cpu")
+        return torch.empty(shape, dtype=DTYPES[self._entries[name]["dtype"]], device="cpu")
 
     def read(self, name: str, into: Tensor | None = None, rows: slice | None = None) -> Tensor:
         entry = self._entries[name]
-        dtype, shape, offset = _DTYPES[entry["dtype"]], tuple(entry["shape"]), entry["data_offsets"][0]
+        dtype, shape, offset = DTYPES[entry["dtype"]], tuple(entry["shape"]), entry["data_offsets"][0]
         if rows is not None:
             offset += rows.start * math.prod(shape[1:]) * dtype.itemsize
             shape = (rows.stop - rows.start, *shape[1:])

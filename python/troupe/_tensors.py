@@ -31,6 +31,7 @@ SPELLINGS = {
 }
 if hasattr(torch, "float8_e8m0fnu"):  # From PyTorch 2.7.
     SPELLINGS[torch.float8_e8m0fnu] = "F8_E8M0"
+DTYPES = {spelling: dtype for dtype, spelling in SPELLINGS.items()}
 
 
 class TensorSource(Protocol):
@@ -46,11 +47,15 @@ class Copies:
     def __init__(self, tensors: dict[str, Tensor]) -> None:
         self._tensors = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
 
+    @staticmethod
+    def sharing(tensors: dict[str, Tensor]) -> "Copies":
+        """Of tensors that are copies already."""
+        copies = Copies({})
+        copies._tensors = tensors
+        return copies
+
     def only(self, is_wanted: Callable[[str], bool]) -> "Copies":
-        """Shares some of these tensors."""
-        fewer = Copies({})
-        fewer._tensors = {name: tensor for name, tensor in self._tensors.items() if is_wanted(name)}
-        return fewer
+        return Copies.sharing({name: tensor for name, tensor in self._tensors.items() if is_wanted(name)})
 
     def read(self, name: str, into: Tensor | None = None) -> Tensor:
         stored = self._tensors[name]

@@ -166,6 +166,9 @@ class Training:
     def check_checkpoint(self) -> None:
         self.checks.at_checkpoint(self._has_updated)
 
+    def can_be_held(self) -> bool:
+        return self.checks.can_go_on_from_here(self._has_updated)
+
     def restore(self, tree: Any, source: TensorSource, is_resumed: bool, fork_step: int | None = None) -> None:
         position = self.state.restore(tree, source)
         if position["number"] == fork_step:

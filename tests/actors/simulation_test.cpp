@@ -35,6 +35,11 @@ public:
     command.disorder = &random_;
     troubles_left_ = 1 + static_cast<int>(random_.below(12));
     if (on_nodes_) command.slots = 0;
+    lines_.dies = [this](step_number /*step*/) {
+      const bool dies = replicas_ == 1 && troubles_left_ > 0 && one_in(12);
+      troubles_left_ -= dies ? 1 : 0;
+      return dies;
+    };
     bool over = false;
     if (!earlier_sets_.empty()) {
       invocation earlier = command;
@@ -121,6 +126,7 @@ private:
       lines_.foresees_end = one_in(2);
       if (one_in(3)) sets.emplace_back("decoder.within.inline=true");
       if (one_in(3)) lines_.epoch_batches = 3 + random_.below(9);
+      if (!one_in(4)) lines_.holds_every = 1 + random_.below(3);
       if (one_in(2)) return;
       command_.slots = replicas_ = 2 + static_cast<int>(random_.below(2));
       sets.push_back(fmt::format("train.replicas={}", replicas_));

@@ -92,8 +92,9 @@ def test_what_does_not_fit_a_scripts_state_is_refused_and_so_is_continuing_at_an
 
 
 def test_a_fork_takes_over_the_rollbacks_and_the_patience_and_outlives_its_parent(project):
-    project.x[7] *= 1e4
-    project.save(x=project.x)
+    project.x[8] *= 1e4
+    project.y[8] = (project.y[8] + 1) % 3
+    project.save(x=project.x, y=project.y)
     rescue = "recovery={loss_upper_bound=20, rate_factor=0.9, max_trials=100, max_depth=2}"
     sets = ["train.max_steps=2000", "checkpoint={every_steps=10, keep='all'}", "early_stop={window=60, tolerance=0.05}"]
     parent = project.run(*sets, rescue, "optimizer.learning_rate=0.01")
@@ -147,7 +148,7 @@ def test_a_fork_that_was_killed_while_it_copied_starts_again(project):
 
     for flag, words in (
         ("--set=train.batch_size=8", "train.batch_size: a fork cannot change it from 16 to 8"),
-        ("--set=optimizer.name=sgd", "optimizer.name"),
+        ("--set=optimizer={name='sgd'}", "optimizer.name"),
         ("--set=task.hidden=[7]", "tensor model.fc"),
         ("--set=train.max_steps=10", "before step 80"),
         ("--step=33", "choose best, last, or one of"),

@@ -8,7 +8,10 @@ import sys
 import pytest
 from harness import troupe
 
-SPACE = '{"optimizer.learning_rate"={log_uniform=[1e-5, 1e6]}, "task.hidden"=[[], [8]], "train.update_frequency"={int=[1, 2]}}'
+SPACE = (
+    '{"optimizer.learning_rate"={log_uniform=[1e-5, 1e6]}, "task.hidden"=[[], [8]],'
+    ' "train.update_frequency"={int=[1, 2]}}'
+)
 SHORT = ["train.max_steps=20", "checkpoint.every_steps=10", "objective.metric=evaler.test/loss"]
 
 

@@ -48,7 +48,7 @@ public:
   }
 
   void capture(snapshot& into) override {
-    const auto copy = std::make_shared<scripted_weights>(weights_);
+    const auto copy = std::make_shared<scripted_weights>(weights);
     into.own.index.tensors = {{"model.history", element_type::u64},
                               {"model.level", element_type::f64},
                               {"model.mask", element_type::f64},
@@ -61,8 +61,8 @@ public:
   }
 
   void restore(const checkpoint_reader& from) override {
-    weights_ = scripted_weights::from(from);
-    weights_.shard = own_shard(from, setup.place.rank);
+    weights = scripted_weights::from(from);
+    weights.shard = own_shard(from, setup.place.rank);
     go_to(from.position());
   }
 
@@ -71,21 +71,21 @@ protected:
 
   void make(const step_plan& plan) {
     outcomes_.push_back(plan.outcome(lines.loss(plan, setup), 1, true));
-    weights_.history = seed_for(static_cast<std::int64_t>(weights_.history), random_use::weights,
-                                {plan.first_batch, plan.batches, std::bit_cast<std::int64_t>(plan.learning_rate)});
-    weights_.shard =
-        seed_for(static_cast<std::int64_t>(weights_.shard), random_use::weights, {plan.first_batch, setup.place.rank});
-    if (plan.step % 8 == 0) weights_.slow = weights_.history;
+    weights.history = seed_for(static_cast<std::int64_t>(weights.history), random_use::weights,
+                               {plan.first_batch, plan.batches, std::bit_cast<std::int64_t>(plan.learning_rate)});
+    weights.shard =
+        seed_for(static_cast<std::int64_t>(weights.shard), random_use::weights, {plan.first_batch, setup.place.rank});
+    if (plan.step % 8 == 0) weights.slow = weights.history;
     // Of a script's replicas, one alone is struck.
     const bool is_struck = setup.crew.empty() || plan.first_batch / 2 % std::ssize(setup.crew) == setup.place.rank;
-    if (is_struck && lines.poisons(plan)) weights_.level = std::numeric_limits<double>::infinity();
+    if (is_struck && lines.poisons(plan)) weights.level = std::numeric_limits<double>::infinity();
   }
 
   const script& lines;
   job_setup setup;
+  scripted_weights weights;
 
 private:
-  scripted_weights weights_;
   std::vector<step_outcome> outcomes_;
 };
 
@@ -124,6 +124,21 @@ public:
   /// Scripted replicas have no way to tell each other, so they all go on to the end of their range.
   void pause() override { paused_ = setup.crew.empty(); }
 
+  std::optional<step_number> hold_due() const override {
+    return lines.holds_every && setup.crew.empty() ? std::optional{held_at_ + *lines.holds_every} : std::nullopt;
+  }
+
+  std::optional<held_copy> hold() override {
+    held_at_ = at_.step;
+    if (at_.step % 5 == 0) return std::nullopt;
+    return held_copy{.description = {reinterpret_cast<const char*>(&weights), sizeof weights}};
+  }
+
+  void restore_held(const held_state& from) override {
+    std::ranges::copy(from.copy.description, reinterpret_cast<char*>(&weights));
+    go_to(from.position);
+  }
+
   step_result step(step_number until) override {
     if (lines.hangs_on == setup.place.rank) return under_way{};
     asked_ = !asked_;
@@ -135,6 +150,7 @@ public:
     if (ended()) return data_ended{};
     const double rate = rate_scale_ * static_cast<double>(hash_of(joined(setup.config.script().arguments)));
     do {
+      if (lines.dies(at_.step + 1)) throw job_error{failure_kind::crash, "its process was killed"};
       make({at_.step + 1, 1, at_.next_batch, 1, rate});
       at_ = {at_.step + 1, at_.next_batch + 1};
       at_.last = lines.foresees_end && ended();
@@ -145,9 +161,13 @@ public:
 
 private:
   bool ended() const { return at_.next_batch >= lines.batches || at_.step == setup.config.train.max_steps; }
-  void go_to(const training_position& position) override { at_ = {position.step, position.next_batch}; }
+  void go_to(const training_position& position) override {
+    at_ = {position.step, position.next_batch};
+    held_at_ = position.step;
+  }
 
   stepped at_;
+  step_number held_at_ = 0;
   double rate_scale_ = 1;
   bool asked_ = false;
   bool paused_ = false;
@@ -210,7 +230,8 @@ public:
   }
 
   std::unique_ptr<training_model> make_training_model(const job_setup& setup, bool /*fresh*/) override {
-    setup.report(job_spawned{setup.attempt, 1});
+    setup.report(
+        job_spawned{setup.attempt, 1, 0, setup.held ? std::optional{setup.held->position.step} : std::nullopt});
     if (setup.config.engine() == engine_kind::script) return std::make_unique<open_ended_training>(lines_, setup);
     return std::make_unique<planned_training>(lines_, setup);
   }

@@ -25,7 +25,10 @@ struct script {
   /// With kind = "script": the data ends after so many batches, which inspection does not tell.
   batch_number batches = 30;
   bool foresees_end = true;
-  std::optional<int> hangs_on;                // The replica that hangs in its first step.
+  std::optional<int> hangs_on;             // The replica that hangs in its first step.
+  std::optional<step_number> holds_every;  // So many steps lie between the copies that its worker holds.
+  /// Whether its process dies at this step, and leaves its worker alive.
+  std::function<bool(step_number)> dies = [](step_number) { return false; };
   std::optional<batch_number> epoch_batches;  // If set, it asks for a checkpoint after each so many.
 
   /// These may throw, as a user's task may.

@@ -112,6 +112,10 @@ void job_life::on_spawned(const job_spawned& spawned) {
   auto started = unspawned_.extract(spawned.rank);
   if (!started) return;
   started.mapped().pid = spawned.pid;
+  if (spawned.held_step) {
+    started.mapped().step = step_ = *spawned.held_step;
+    budget_.on_resumed(step_);
+  }
   ledger_.record(started.mapped());
   if (spawned.rank == 0) set_status(job_state::loading, "running the script up to its loop");
 }

@@ -23,7 +23,8 @@ training_start trial_trainer::start_at_or_before(step_number step) const {
 
 void trial_trainer::on(const worker_hired& hired, instant now) {
   const std::optional<step_number> repair = artifacts_.checkpoint_to_repair();
-  const training_start start = start_at_or_before(repair.value_or(ledger_.end_step()));
+  training_start start = start_at_or_before(repair.value_or(ledger_.end_step()));
+  start.trains_on = !repair && has_new_steps();
   const step_number from = start.checkpoint ? start.checkpoint->step : 0;
   // With the last checkpoint damaged there is no new step to make either, though that one is not whole.
   const bool repairs = repair && (!has_new_steps() || state().checkpoints.contains(ledger_.end_step()));

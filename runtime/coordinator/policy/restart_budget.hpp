@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 
@@ -29,11 +30,19 @@ public:
   }
 
   /// The job has produced a new checkpoint or result.
-  void on_progress() { failures_ = 0; }
+  void on_progress() { failures_ = furthest_ = 0; }
+
+  /// It goes on from a step after its checkpoint. Getting further than before is progress too, and cannot last for
+  /// ever.
+  void on_resumed(step_number step) {
+    if (step > furthest_) failures_ = 0;
+    furthest_ = std::max(furthest_, step);
+  }
 
 private:
   std::int64_t max_restarts_;
   std::int64_t failures_ = 0;
+  step_number furthest_ = 0;
   std::optional<step_number> last_raised_at_;
 };
 

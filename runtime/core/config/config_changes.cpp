@@ -37,10 +37,10 @@ bool is_accepted(const difference& change, const json& wanted) {
   // With a size for each device, other replicas make other batches, and the data's position would lose its meaning.
   if (key == "train.replicas") return find_key(wanted, {"train", "batch_size_per_device"}) == nullptr;
   if (key.starts_with("task.params") || key.starts_with("sweep.space") || key.starts_with("train.data")) return false;
-  if (matches_any(key,
-                  {"recovery.*", "early_stop*", "hook", "checkpoint.keep", "checkpoint.every_secs", "export.*",
-                   "train.log_every", "*.device", "*.threads", "*.node", "task.files", "task.directory", "task.python",
-                   "task.preload", "task.env*", "sweep.max_failed_trials", "sweep.trial_timeout_secs"}))
+  if (matches_any(
+          key, {"recovery.*", "early_stop*", "hook", "checkpoint.keep", "checkpoint.every_secs", "checkpoint.in_memory",
+                "export.*", "train.log_every", "*.device", "*.threads", "*.node", "task.files", "task.directory",
+                "task.python", "task.preload", "task.env*", "sweep.max_failed_trials", "sweep.trial_timeout_secs"}))
     return true;
   // A limit may be raised or dropped. Whether a new one shortens the run is checked against the trials themselves.
   if (matches_any(key, {"train.max_steps", "train.max_epochs", "sweep.max_trials"}))

@@ -47,6 +47,7 @@ checkpoint_config read_checkpoint(const section& table, const supervision_defaul
   checkpoint.every_steps = with_default(table, "every_steps", defaults.every_steps, step_count);
   checkpoint.at_steps = table.value("at_steps", checkpoint.at_steps, step_count);
   checkpoint.every_secs = with_default(table, "every_secs", defaults.every_secs, above(0));
+  if (defaults.is_script) checkpoint.in_memory = table.value("in_memory", true);
   const json* given = table.any("keep", "whole number or \"all\"", "3");
   const json keep = given != nullptr ? *given : json(3);
   checkpoint.keep = whole_number(keep);

@@ -28,6 +28,7 @@ struct checkpoint_config {
   std::optional<step_number> every_steps;  // None: as the script says.
   std::vector<step_number> at_steps;
   std::optional<double> every_secs;
+  bool in_memory = false;
   std::optional<std::int64_t> keep = 3;  // None: all.
 };
 

@@ -5,6 +5,7 @@
 #include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/views/dashboard/page_data.hpp"
+#include "runtime/views/many_runs/run_finder.hpp"
 
 namespace troupe {
 namespace {

@@ -3,7 +3,7 @@
 #include "runtime/core/base/clock.hpp"
 #include "runtime/views/dashboard/page_view.hpp"
 #include "runtime/views/dashboard/run_follower.hpp"
-#include "runtime/views/runs/digest_cache.hpp"
+#include "runtime/views/many_runs/digest_cache.hpp"
 
 namespace troupe {
 

@@ -1,6 +1,7 @@
 #include "runtime/views/dashboard/run_follower.hpp"
 
 #include "runtime/core/storage/run_layout.hpp"
+#include "runtime/views/many_runs/run_finder.hpp"
 
 namespace troupe {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/views/dashboard/run_history.hpp"
-#include "runtime/views/runs/run_finder.hpp"
+#include "runtime/views/many_runs/journal_stamp.hpp"
 
 namespace troupe {
 

@@ -76,7 +76,7 @@ std::string groups_text(const run_overview& run, std::size_t most) {
     if (rows.size() <= most)
       rows.push_back({std::to_string(rows.size()), shown(group.mean), shown(group.spread),
                       fmt::format("{}{}", fmt::join(group.trials, " "), group.clean ? "" : " (some went bad)"),
-                      params_text({to_text(run.params_of(group))})});
+                      params_text(json_text{to_text(run.params_of(group))})});
   return rows.size() == 1 ? "" : fmt::format("each point over its {} seeds:\n{}", run.state.repeats, table_text(rows));
 }
 

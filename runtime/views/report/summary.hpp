@@ -14,8 +14,8 @@ std::vector<std::string> closing_warnings(const run_overview& run);
 /// The same as `summary_text` for programs, with every trial.
 json summary_json(const run_overview& run);
 
-/// Seconds, by use.
 json groups_json(const run_overview& run);
+/// Seconds, by use.
 json time_json(const time_spent& spent);
 
 /// In ASCII, so that making the output printable leaves it as it is.

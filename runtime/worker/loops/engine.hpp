@@ -6,6 +6,7 @@
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/config/trial_config.hpp"
 #include "runtime/core/storage/checkpoint.hpp"
+#include "runtime/worker/loops/held_state.hpp"
 #include "runtime/worker/loops/job_report.hpp"
 #include "runtime/worker/loops/rendezvous.hpp"
 
@@ -24,6 +25,7 @@ struct job_setup {
   script_context script;
   step_number careful_through = 0;
   std::vector<replica_seat> crew;
+  std::optional<held_state> held;  // What the job goes on from, if not its checkpoint.
 };
 
 /// Another process is doing what was asked, and the model calls `wake` when it has news.
@@ -102,6 +104,11 @@ public:
   virtual void check_idle() {}
   /// False once only a new process could be restored.
   virtual bool can_restore() const { return true; }
+  /// The step after which it is worth holding a copy of the state, if it ever is.
+  virtual std::optional<step_number> hold_due() const { return std::nullopt; }
+  /// Overwrites the last copy, and the last snapshot. None if this step is no place to go on from.
+  virtual std::optional<held_copy> hold() { return std::nullopt; }
+  virtual void restore_held(const held_state& /*from*/) {}
   virtual void give_result(const result_given& /*result*/) {}
   virtual void hear_follower(const replica_answer& /*answer*/) {}
   /// Scores with the model's own tensors, so `resume_after_scoring` has to follow before the next step.

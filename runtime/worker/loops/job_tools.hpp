@@ -12,6 +12,7 @@ struct job_tools {
   report_sink report;
   std::shared_ptr<rendezvous> meeting;
   std::function<void()> wake;
+  std::shared_ptr<held_slot> held;
 };
 
 inline job_setup setup_for(const start_job& start, const job_tools& tools) {
@@ -21,6 +22,9 @@ inline job_setup setup_for(const start_job& start, const job_tools& tools) {
                   tools.wake,          tools.report,
                   start.script,        start.start.careful_through,
                   start.crew};
+  // Whatever the job is, the memory is wanted for it.
+  setup.held = std::exchange(*tools.held, std::nullopt);
+  if (setup.held && !setup.held->lies_ahead_of(start)) setup.held.reset();
   tools.files.prepare_job_files(setup);
   return setup;
 }

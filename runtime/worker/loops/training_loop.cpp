@@ -31,14 +31,24 @@ training_loop::training_loop(const start_job& start, job_tools tools, job_vitals
   restore(start.start);
 }
 
+// Only a job that has failed is started again from what it held.
+training_loop::~training_loop() {
+  if (!error_) tools_.held->reset();
+}
+
 void training_loop::restore(const training_start& start) {
   jumps_ = start.jumps;
   rates_ = start.rates;
   for (const step_number step : start.scheduled) schedule_.add(step);
+  tools_.held->reset();
   if (start.checkpoint) {
     vitals_.loading = true;
     vitals_.step = saved_step_ = start.checkpoint->step;
     scheduled_step_ = schedule_.contains(saved_step_) ? saved_step_ : -1;
+  }
+  if (setup_.held) {
+    restore_held(*std::exchange(setup_.held, std::nullopt));
+  } else if (start.checkpoint) {
     const checkpoint_reader checkpoint = tools_.files.open(setup_, saved_step_);
     call_task([&] { model_->restore(checkpoint); });
     position_ = checkpoint.position();
@@ -48,6 +58,15 @@ void training_loop::restore(const training_start& start) {
   paused_at_ = -1;
   reported_at_ = now();
   reported_step_ = position_.step;
+}
+
+void training_loop::restore_held(held_state held) {
+  vitals_.step = held.position.step;
+  call_task([&] { model_->restore_held(held); });
+  position_ = held.position;
+  buffer_->stored = held.stored_parts;
+  held.taken.attempt = setup_.attempt;
+  *tools_.held = std::move(held);
 }
 
 void training_loop::on(const train_until& permit) {
@@ -116,8 +135,8 @@ bool training_loop::advance() {
   if (stopping_) return false;
   if (errands_.any() && position_.step == saved_step_) return !writing_ && errands_.advance(saved_step_);
   const bool at_end = mark_ == step_mark::last || mark_ == step_mark::data_ended;
-  if (!at_end && position_.step < permit_.step && checkpoints_ < permit_.checkpoints) return step();
-  return rest();
+  if (at_end || position_.step >= permit_.step || checkpoints_ >= permit_.checkpoints) return rest();
+  return wants_hold() ? hold() : step();
 }
 
 bool training_loop::advance_parked() {
@@ -151,7 +170,9 @@ step_number training_loop::end_of_range() const {
   const step_number step = position_.step;
   const step_number log_every = setup_.config.train.log_every;
   const auto jump = jumps_.upper_bound(step);
-  return std::min({permit_.step, schedule_.after(step), ((step / log_every) + 1) * log_every, step + longest_range,
+  const step_number hold_at = model_->hold_due().value_or(0);
+  return std::min({permit_.step, hold_at > step ? hold_at : permit_.step, schedule_.after(step),
+                   ((step / log_every) + 1) * log_every, step + longest_range,
                    jump == jumps_.end() ? permit_.step : jump->first});
 }
 
@@ -243,6 +264,7 @@ bool training_loop::save(checkpoint_kind kind) {
   if (!stalled_since_) stalled_since_ = now();
   if (writing_) return false;
   vitals_.loading = true;
+  tools_.held->reset();
   call_task([&] { model_->capture(*buffer_); });
   buffer_->position = position_;
   writing_ = {++saves_, position_.step, kind, 1000 * to_seconds(now() - *stalled_since_), mark_ == step_mark::last};
@@ -252,6 +274,22 @@ bool training_loop::save(checkpoint_kind kind) {
   if (kind == checkpoint_kind::scheduled && saved_step_ > 0) ++checkpoints_;
   resume_save_wanted_ = false;
   save_(*writing_);
+  return true;
+}
+
+bool training_loop::wants_hold() const {
+  const std::optional<step_number> due = model_->hold_due();
+  return due && *due <= position_.step && position_.step > saved_step_ && !writing_;
+}
+
+bool training_loop::hold() {
+  check_outcomes(true);
+  if (bad_) return true;
+  vitals_.loading = true;
+  held_slot last = std::exchange(*tools_.held, std::nullopt);
+  std::optional<held_copy> copy = call_task([&] { return model_->hold(); });
+  const training_path taken{setup_.run_directory, setup_.attempt, saved_step_, setup_.careful_through, jumps_, rates_};
+  *tools_.held = copy ? held_state{taken, position_, std::move(*copy), buffer_->stored} : std::move(last);
   return true;
 }
 

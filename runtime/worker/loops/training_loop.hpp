@@ -13,6 +13,7 @@ public:
 
   training_loop(const start_job& start, job_tools tools, job_vitals& vitals, std::shared_ptr<snapshot> buffer,
                 save_sink save);
+  ~training_loop() override;
 
   void on(const train_until& permit);
   void on(const roll_back& order);
@@ -35,6 +36,7 @@ private:
   enum class step_mark { none, wants_checkpoint, last, data_ended };
 
   void restore(const training_start& start);
+  void restore_held(held_state held);
   bool needs_scheduled_checkpoint() const;
   bool advance_parked();
   bool rest();
@@ -46,6 +48,8 @@ private:
   void watch_for_spike(const step_outcome& outcome);
   void report_progress();
   bool save(checkpoint_kind kind);
+  bool wants_hold() const;
+  bool hold();
   void report_trouble();
 
   job_setup setup_;

@@ -55,6 +55,10 @@ struct captured {
   std::vector<std::vector<std::string>> frozen;
 };
 
+struct held {
+  std::optional<std::string> description;  // Only Python reads it.
+};
+
 struct store {
   int port = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <poll.h>
+#include <sys/resource.h>
 
 #include <fstream>
 
@@ -14,6 +15,7 @@ namespace troupe {
 namespace {
 
 constexpr std::size_t longest_note = 4000;
+constexpr int scorer_niceness = 19;  // It gets the CPU time that trainers leave.
 constexpr int most_notes = 10'000;
 constexpr std::size_t most_scorers = 64;
 constexpr std::size_t most_declared = 10'000;
@@ -70,10 +72,13 @@ void script_process::start(const path& own_folder, bool inspecting) {
   socket_ = frame_socket{std::move(ours)};
   const pid_t pid =
       host_.server->fork(job_environment(setup_, store),
-                         std::array{theirs.get(), host_.control_memory.get(), snapshot_.get(), STDERR_FILENO});
+                         std::array{theirs.get(), host_.control_memory.get(), snapshot_->get(), STDERR_FILENO});
   alive_ = true;
   theirs = descriptor{};
-  setup_.report(job_spawned{setup_.attempt, pid});
+  // Its threads come later, and inherit this.
+  if (!inspecting && !setup_.attempt.job.trains()) ::setpriority(PRIO_PROCESS, static_cast<id_t>(pid), scorer_niceness);
+  setup_.report(
+      job_spawned{setup_.attempt, pid, 0, setup_.held ? std::optional{setup_.held->position.step} : std::nullopt});
   send(start_frame(setup_, own_folder, inspecting, store));
   if (store && setup_.place.rank == 0) announce_store(setup_, frames::read<frames::store>(await()).port);
   declared_ = frames::read<frames::ready>(await());

@@ -40,7 +40,7 @@ public:
   const job_setup& setup() const { return setup_; }
   const frames::ready& declared() const { return declared_; }
   script_host& host() { return host_; }
-  shared_memory& snapshot_memory() { return snapshot_; }
+  const std::shared_ptr<shared_memory>& snapshot_memory() const { return snapshot_; }
   bool alive() const { return alive_; }
 
   void send(const json& command) const { socket_.send(command); }
@@ -60,7 +60,8 @@ private:
 
   script_host& host_;
   job_setup setup_;
-  shared_memory snapshot_{"troupe-snapshot", 0};
+  std::shared_ptr<shared_memory> snapshot_ =
+      setup_.held ? setup_.held->copy.memory : std::make_shared<shared_memory>("troupe-snapshot", 0);
   frame_socket socket_;
   std::optional<socket_watcher> watcher_;
   frames::ready declared_;

@@ -11,6 +11,8 @@ namespace {
 
 constexpr std::size_t most_logged = 64;
 
+double secs_since(instant start) { return to_seconds(std::chrono::steady_clock::now() - start); }
+
 }  // namespace
 
 step_result script_training::step(step_number until) {
@@ -31,6 +33,7 @@ void script_training::grant(step_number until) {
   process_->host().control().pause = 0;
   process_->host().control().step = 0;
   granted_ = until;
+  granted_at_ = std::chrono::steady_clock::now();
   has_stepped_ = true;
   process_->send(
       {{"type", "run"},
@@ -52,6 +55,7 @@ step_result script_training::hear() {
   granted_.reset();
   if (report.next_batches.empty() && !report.last) refuse_frame("it made no step");
   if (report.next_batches.empty()) return data_ended{};
+  pace_.on_steps(step_, std::ssize(report.next_batches), secs_since(granted_at_));
   return stepped{step_, report.next_batches.back(), report.last,
                  report.ends_epoch && process_->declared().checkpoint_at_epochs, report.dwell};
 }
@@ -113,18 +117,48 @@ void script_training::take_last_words(const frames::failed& account) {
 }
 
 void script_training::capture(snapshot& into) {
+  const instant start = std::chrono::steady_clock::now();
   process_->send({{"type", "capture"}});
   describe_snapshot(process_->await(), into);
-  const auto memory = process_->snapshot_memory().map(static_cast<std::size_t>(into.own.index.lay_out()));
+  pace_.on_copied(step_, secs_since(start));
+  const auto memory = process_->snapshot_memory()->map(static_cast<std::size_t>(into.own.index.lay_out()));
   if (!memory) refuse_frame("it lists more bytes than it has copied");
   into.own.data = memory->data;
   into.own.memory = memory->owner;
 }
 
+// Replicas would all have to get their own workers back, and agree on a step that each of those holds.
+std::optional<step_number> script_training::hold_due() const {
+  const job_setup& setup = process_->setup();
+  return setup.config.checkpoint.in_memory && setup.crew.empty() ? std::optional{pace_.due()} : std::nullopt;
+}
+
+std::optional<held_copy> script_training::hold() {
+  const instant start = std::chrono::steady_clock::now();
+  process_->send({{"type", "hold"}});
+  std::optional<std::string> description = frames::read<frames::held>(process_->await()).description;
+  if (!description) {
+    pace_.on_declined(step_);
+    return std::nullopt;
+  }
+  pace_.on_copied(step_, secs_since(start));
+  return held_copy{process_->snapshot_memory(), std::move(*description)};
+}
+
+void script_training::restore_held(const held_state& from) {
+  process_->send({{"type", "restore_held"}, {"description", from.copy.description}});
+  await_restored(from.position.step);
+}
+
 void script_training::load(const checkpoint_reader& from, bool resumed) {
   process_->send({{"type", "restore"}, {"file", from.file().string()}, {"resumed", resumed}});
+  await_restored(from.position().step);
+}
+
+void script_training::await_restored(step_number step) {
   last_step_ = frames::read<frames::restored>(process_->await()).last_step;
-  step_ = from.position().step;
+  step_ = step;
+  pace_.start_over(step);
   outcomes_.clear();
 }
 

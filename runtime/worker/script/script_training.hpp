@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/core/base/clock.hpp"
+#include "runtime/worker/script/hold_pace.hpp"
 #include "runtime/worker/script/script_process.hpp"
 
 namespace troupe {
@@ -22,6 +24,9 @@ public:
 
   void check_idle() override { process_->check_idle(); }
   bool can_restore() const override { return process_->alive(); }
+  std::optional<step_number> hold_due() const override;
+  std::optional<held_copy> hold() override;
+  void restore_held(const held_state& from) override;
   void give_result(const result_given& result) override;
   std::unique_ptr<scoring_model> inline_scorer(const job_id& job) override;
   void resume_after_scoring(const checkpoint_reader& own) override { load(own, false); }
@@ -39,11 +44,14 @@ private:
   void take(const frames::steps& report);
   void take_last_words(const frames::failed& account);
   void load(const checkpoint_reader& from, bool resumed);
+  void await_restored(step_number step);
 
   std::shared_ptr<script_process> process_;
   std::optional<step_number> last_step_ = process_->declared().last_step;  // A checkpoint of other replicas moves it.
   step_number step_ = 0;
   std::optional<step_number> granted_;
+  instant granted_at_;
+  hold_pace pace_{process_->setup().config.train.log_every};
   std::optional<batch_number> jump_;
   double rate_scale_ = 1;
   std::vector<step_outcome> outcomes_;

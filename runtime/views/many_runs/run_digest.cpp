@@ -1,0 +1,72 @@
+#include "runtime/views/many_runs/run_digest.hpp"
+
+#include "runtime/views/report/verdict.hpp"
+
+namespace troupe {
+
+run_digest digest_of(const run_overview& run, std::optional<trial_id> trial) {
+  if (!trial) trial = run.leader();
+  const run_verdict verdict = verdict_of(run);
+  run_digest digest{.outcome = run.run_condition(),
+                    .verdict = verdict.word,
+                    .reason = gist_of(verdict.reason),
+                    .sweep = run.state.sweep,
+                    .trial = trial,
+                    .moved = run.last_time,
+                    .incidents = run.incidents.count(),
+                    .goodput = run.time().goodput(),
+                    .settings = settings_of(run, trial)};
+  if (run.state.objective) digest.objective = run.state.objective->name();
+  if (const auto& started = run.state.started) {
+    digest.trials = started->trials;
+    digest.code = started->code;
+    digest.code_copy = started->code_copy;
+  }
+  if (!trial) return digest;
+  digest.step = run.step(*trial);
+  digest.last_step = run.last_step(*trial);
+  digest.best = run.state.trials.at(*trial).best();
+  digest.metrics = run.results_at_best(*trial);
+  return digest;
+}
+
+json digest_json(const run_digest& run, const std::string& directory) {
+  return {{"dir", directory},
+          {"outcome", as_json(run.outcome)},
+          {"verdict", as_json(run.verdict)},
+          {"reason", run.reason},
+          {"step", run.step},
+          {"last_step", as_json(run.last_step)},
+          {"objective", as_json(run.objective)},
+          {"best", as_json(run.best)},
+          {"metrics", as_json(run.metrics)},
+          {"trial", as_json(run.trial)},
+          {"trials", run.trials},
+          {"moved", run.moved > 0 ? json(run.moved) : json{}},
+          {"incidents", run.incidents},
+          {"goodput", as_json(run.goodput)}};
+}
+
+std::vector<std::string> differing_settings(const std::vector<run_digest>& runs) {
+  std::map<std::string, std::map<std::string, std::size_t>> counts;
+  std::size_t readable = 0;
+  for (const run_digest& run : runs) {
+    readable += run.outcome == condition::unreadable ? 0 : 1;
+    for (const auto& [key, text] : run.settings) ++counts[key][text];
+  }
+  std::vector<std::string> keys;
+  for (const auto& [key, texts] : counts)
+    if (texts.begin()->second != readable) keys.push_back(key);
+  return keys;
+}
+
+std::vector<std::string> code_versions(const std::vector<run_digest>& runs) {
+  std::map<std::string, std::size_t> numbers;
+  std::vector<std::string> versions;
+  versions.reserve(runs.size());
+  for (const run_digest& run : runs)
+    versions.push_back(std::to_string(numbers.try_emplace(run.code, numbers.size() + 1).first->second));
+  return numbers.size() > 1 ? versions : std::vector<std::string>{};
+}
+
+}  // namespace troupe

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "runtime/views/many_runs/run_settings.hpp"
+
+namespace troupe {
+
+/// The little that a list or a comparison shows of a run. A sweep is shown by one trial.
+struct run_digest {
+  condition outcome = condition::unreadable;
+  condition verdict = condition::unreadable;
+  std::string reason;
+  bool sweep = false;
+  int trials = 0;
+  std::optional<trial_id> trial;
+  step_number step = 0;
+  std::optional<step_number> last_step;
+  std::optional<std::string> objective;
+  std::optional<score> best;
+  std::map<job_id, metric_map> metrics;  // At the best step.
+  double moved = 0;                      // Zero if it has no event.
+  std::int64_t incidents = 0;
+  std::optional<double> goodput;
+  setting_texts settings;
+  std::string code;
+  std::string code_copy;
+};
+
+/// By default, the trial is the leader.
+run_digest digest_of(const run_overview& run, std::optional<trial_id> trial = std::nullopt);
+json digest_json(const run_digest& run, const std::string& directory);
+
+std::vector<std::string> differing_settings(const std::vector<run_digest>& runs);
+/// For each run "1", "2" and so on, alike for the same code. Empty if all have the same.
+std::vector<std::string> code_versions(const std::vector<run_digest>& runs);
+
+}  // namespace troupe

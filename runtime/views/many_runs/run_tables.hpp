@@ -1,0 +1,19 @@
+// What `troupe list` and `troupe compare` print.
+#pragma once
+
+#include "runtime/views/many_runs/run_digest.hpp"
+
+namespace troupe {
+
+struct digested_runs {
+  std::vector<path> directories;
+  std::vector<run_digest> digests;  // One for each.
+};
+
+std::string list_text(const digested_runs& runs);
+json list_json(const digested_runs& runs);
+
+std::string comparison_text(const digested_runs& runs);
+json comparison_json(const digested_runs& runs);
+
+}  // namespace troupe

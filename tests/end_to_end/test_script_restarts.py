@@ -1,0 +1,94 @@
+"""What makes a script's restart, and a sweep's next trial, cheap."""
+
+import pytest
+from toy import trained
+
+SLOW_STEPS = """
+import time
+
+toy = Toy()
+for step, batch in troupe.steps(toy.batches, state=toy.state, max_steps=60):
+    # Not a wait: copies to memory are paced by the time that steps take.
+    time.sleep(0.03)
+    if step.number in (25, 50):
+        puppet.die_once(f"died-{step.number}")
+    step.log(loss=toy.train(*batch))
+"""
+
+
+def starts(run):
+    return run.steps("job_started", job="trainer")
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_a_killed_script_goes_on_from_memory_unless_that_is_turned_off(scripts, in_memory):
+    run = scripts.write(SLOW_STEPS).run(f"checkpoint.in_memory={str(in_memory).lower()}")
+    run.finish()
+    assert run.steps("checkpoint_saved") == [0, 60]
+    assert (starts(run)[-1] > 0) == in_memory
+    assert set(run.steps("progress")) == set(range(1, 61))
+    assert not run.events("replay_differs")
+    assert run.modules() == trained(60).weights()
+
+
+def test_a_script_that_accumulates_by_itself_goes_on_only_from_an_update(scripts):
+    scripts.write("""
+        import time
+
+        toy = Toy()
+        for step, batch in troupe.steps(toy.batches, state=toy.state, max_steps=70):
+            time.sleep(0.03)
+            if step.number in (41, 62) and len(sys.argv) > 1:
+                puppet.die_once(f"died-{step.number}")
+            loss = toy.loss(*batch)
+            loss.backward()
+            if step.number % 7 == 0:
+                toy.optimizer.step()
+                toy.optimizer.zero_grad()
+            step.log(loss=loss)
+    """)
+    killed, calm = scripts.run(args=["dies"]), scripts.run()
+    killed.finish()
+    calm.finish()
+    assert starts(killed)[-1] > 0
+    assert [step % 7 for step in starts(killed)] == [0, 0, 0]
+    assert killed.modules() == calm.modules()
+
+
+@pytest.mark.parametrize(
+    ("also", "is_shared"),
+    [("", True), ("os.environ.get('WANDB_MODE')", False), ("import random; random.random()", False)],
+)
+def test_a_sweep_imports_a_library_once_unless_that_depends_on_the_job(scripts, also, is_shared):
+    imports = scripts.folder / "imports"
+    (site := scripts.folder / "site-packages").mkdir()
+    (site / "heavy.py").write_text(f"import os\nwith open({str(imports)!r}, 'a') as file: file.write('x')\n{also}")
+    scripts.environment["PYTHONPATH"] = str(site)
+    scripts.write(
+        """
+        toy = Toy(float(sys.argv[1].partition("=")[2]))
+        for step, batch in troupe.steps(toy.batches, state=toy.state, max_steps=2):
+            step.log(loss=toy.train(*batch))
+        """,
+        imports="import sys\nimport heavy\nimport troupe\nfrom toy import Toy\n",
+    )
+    rates = [0.01 * number for number in range(1, 9)]
+    run = scripts.run(f"sweep.space={{'task.params.rate'={rates}}}")
+    run.finish("--slots=1")
+    assert (len(imports.read_text()) < len(rates)) == is_shared
+    assert run.modules(trial=7) == trained(2, rates[7]).weights()
+
+
+def test_an_evaler_gives_way_to_the_trainer(scripts):
+    run = scripts.write("""
+        toy = Toy()
+
+        @troupe.evaler
+        def valid():
+            return {"loss": 0, "nice": os.nice(0)}
+
+        for step, batch in troupe.steps(toy.batches, state=toy.state, max_steps=1):
+            step.log(loss=toy.train(*batch), nice=os.nice(0))
+    """).run()
+    run.finish()
+    assert run.events("eval_done")[0]["metrics"]["nice"] > run.events("progress")[0]["metrics"]["nice"]
