@@ -58,18 +58,24 @@ def gpt(folder: Path) -> Figures:
 
 
 def sweep(folder: Path) -> Figures:
+    """Ray has another PyTorch, so troupe runs once on each."""
     rates, steps = np.geomspace(1e-4, 1e-2, 32).tolist(), 200
     space, work = f"--set=sweep.space={{'task.params.rate' = {rates}}}", ["--steps", steps, "--rates", *rates]
-    with same_ground(folder):
-        ours = run(CLASSIFY, folder / "run", "--slots=2", space, "--", f"--steps={steps}")
-        theirs = {
-            "Optuna": peer("optuna_sweep", folder, *work),
-            "Ray Tune": peer("ray_sweep", folder, *work, within=WITH_LOOPBACK_ALONE),
+    peers = {
+        "Optuna": ("optuna_sweep", [peer_python()]),
+        "Ray Tune": ("ray_sweep", [*WITH_LOOPBACK_ALONE, peer_python("RAY_PYTHON", "ray.tune")]),
+    }
+    figures = {}
+    for name, (module, python) in peers.items():
+        options = ["--slots=2", space, f"--set=task.python={python[-1]}", "--", f"--steps={steps}"]
+        with same_ground(folder):
+            ours, theirs = run(CLASSIFY, folder / module, *options), peer(module, folder, *work, python=python)
+        check_same_work(name, {**outcome(ours), "accuracy": statistics.mean(accuracies(ours))}, theirs)
+        figures |= {
+            f"troupe on the PyTorch of {name}, s": ours.seconds,
+            f"{name}, s": theirs["seconds"],
+            f"times as fast as {name}": theirs["seconds"] / ours.seconds,
         }
-    figures = {"troupe, s": ours.seconds}
-    for name, found in theirs.items():
-        check_same_work(name, {**outcome(ours), "accuracy": statistics.mean(accuracies(ours))}, found)
-        figures |= {f"{name}, s": found["seconds"], f"times as fast as {name}": found["seconds"] / ours.seconds}
     return figures
 
 

@@ -18,15 +18,15 @@ ACCURACY_TOLERANCE = 0.02
 
 
 @functools.cache
-def peer_python() -> str:
+def peer_python(variable: str = "PEER_PYTHON", modules: str = "lightning, optuna") -> str:
     """Imports everything once first, so that no peer pays for a cold disk or for compiling its modules."""
-    python = os.environ["PEER_PYTHON"]
-    output_of("env", "-u", "PYTHONDONTWRITEBYTECODE", python, "-c", "import lightning, optuna, torch._dynamo")
+    python = os.environ[variable]
+    output_of("env", "-u", "PYTHONDONTWRITEBYTECODE", python, "-c", f"import torch._dynamo, {modules}")
     return python
 
 
-def peer(name: str, folder: Path, *options: object, within: Sequence[str] = ()) -> Figures:
-    command = [*within, peer_python(), "-m", f"bench.peers.{name}"]
+def peer(name: str, folder: Path, *options: object, python: Sequence[str] = ()) -> Figures:
+    command = [*(python or [peer_python()]), "-m", f"bench.peers.{name}"]
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         started = time.time()
         found = figures_from(*command, scratch, *options)
