@@ -53,6 +53,7 @@ TEST_CASE_METHOD(spread_run, "a lost node's jobs move elsewhere, and it uses up 
 
 TEST_CASE_METHOD(spread_run, "a leaving node's trainer saves its step and moves, and nothing is lost") {
   set({"recovery.max_restarts=0", GENERATE("train.replicas=1", "train.replicas=2"), "train.batch_size=2"});
+  set({"checkpoint.every_steps=100"});
   start().join({.node = "a", .slots = 2});
   run_to<events::progress>(25);
   run->recall("a");

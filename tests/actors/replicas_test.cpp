@@ -91,6 +91,16 @@ TEST_CASE_METHOD(crewed_run, "a replica whose worker has stopped is named, thoug
   CHECK(weights() == undisturbed_weights());
 }
 
+TEST_CASE_METHOD(crewed_run, "asking for saves does not hide a replica that has stopped in one") {
+  set({"checkpoint.every_secs=1"});
+  start().hold_writes(true, 1);
+  run->settle();
+  run->freeze("trainer", 0, 1);
+  run->hold_writes(false, 1);
+  CHECK(run->run() == run_outcome::completed);
+  CHECK_THAT(last<events::job_lost>().reason, ContainsSubstring("; replica 1 does not respond"));
+}
+
 TEST_CASE_METHOD(crewed_run, "replicas that wait for an evaler are not hung") {
   set({"evaler.test.max_backlog=1", "evaler.test.start_delay_secs=100"});
   lines.batches = 50;

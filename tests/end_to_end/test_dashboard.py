@@ -254,7 +254,7 @@ def test_the_trials_can_be_sorted_chosen_and_overlaid(tmp_path, page):
     assert page.texts("#charts .card:first-child .key > span") == [
         f"trial {trial}{falling(200) + power:.4g}" for trial, power in ((3, 4), (0, 3))
     ]
-    assert page.texts("#differences tbody tr")[0] == "optimizer.learning_rate0.00010.001"
+    assert page.texts("#differences tr.settings")[0] == "optimizer.learning_rate0.00010.001"
     page.says("#shown", "Trial 1 ")
 
 

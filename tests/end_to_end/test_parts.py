@@ -69,7 +69,8 @@ MODULE = """
 class Net(nn.Sequential):
     def __init__(self):
         super().__init__(nn.Linear(8, 600), nn.Linear(600, 600), nn.Linear(600, 3))
-        self[:2].requires_grad_(False)
+        for layer in list(self)[:2]:
+            layer.requires_grad_(False)
 """
 
 

@@ -107,7 +107,7 @@ def test_a_detached_run_is_checked_and_then_trains_the_code_that_was_queued_on_i
     scripts.write("""
         for step, _ in troupe.steps(state={"model": nn.Linear(1, 1)}, max_steps=1):
             (troupe.job.dir / "seen").write_text("old " + os.environ["CUDA_VISIBLE_DEVICES"])
-            puppet.meet(step)
+            puppet.meet(step, {})
             step.log(loss=1)
         """)
     scripts.environment |= with_gpus("A100", "A100")

@@ -8,7 +8,10 @@ namespace {
 
 constexpr std::size_t longest_setting = 300;
 
-std::string setting_text(const json& value) { return value.is_string() ? value.get<std::string>() : toml_value(value); }
+std::string setting_text(const json& value) {
+  if (value.is_number_float()) return fmt::format("{}", value.get<double>());
+  return value.is_string() ? value.get<std::string>() : toml_value(value);
+}
 
 void add_keys(const json& table, key_path& key, setting_texts& settings) {
   for (const auto& [name, value] : table.items()) {

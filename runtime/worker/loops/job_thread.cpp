@@ -11,6 +11,7 @@ void job_thread::start(std::function<std::unique_ptr<job_work>(job_vitals&)> mak
     work_ = make(vitals_);
     report_(job_ready{attempt_});
     keep_going();
+    return true;
   });
 }
 
@@ -18,21 +19,23 @@ void job_thread::command(std::function<void(job_work&)> act) {
   post([this, act = std::move(act)] {
     act(*work_);
     keep_going();
+    return false;
   });
 }
 
-void job_thread::post(std::function<void()> piece) {
+void job_thread::post(std::function<bool()> piece) {
   ++posted_;
   compute_.post([self = shared_from_this(), piece = std::move(piece)] {
+    bool worked = false;
     try {
-      if (!self->over_) piece();
+      worked = !self->over_ && piece();
     } catch (const std::exception& error) {
       if (self->isolated_) self->work_.reset();
       self->fail(error, self->step(), self->isolated_);
     }
-    self->vitals_.loading = false;
-    // A command that is heard while another process stands still is no progress.
-    if (!self->vitals_.awaiting) ++self->moves_;
+    // Hearing a command is no progress: one may come again and again while another process stands still.
+    if (const bool loaded = self->vitals_.loading.exchange(false); (worked || loaded) && !self->vitals_.awaiting)
+      ++self->moves_;
     ++self->done_;
   });
 }
@@ -42,13 +45,15 @@ void job_thread::keep_going() {
   advancing_ = true;
   post([this] {
     advancing_ = false;
-    if (work_->advance()) {
+    const bool worked = work_->advance();
+    if (worked) {
       keep_going();
     } else if (work_->finished()) {
       work_.reset();
       over_ = true;
       report_(job_stopped{attempt_});
     }
+    return worked;
   });
 }
 

@@ -44,7 +44,8 @@ public:
   void fail(const std::exception& error, step_number step, bool worker_is_sound = false);
 
 private:
-  void post(std::function<void()> piece);
+  /// The piece says whether it has done any work.
+  void post(std::function<bool()> piece);
   void keep_going();
 
   executor& compute_;
