@@ -65,7 +65,7 @@ def sweep(folder: Path) -> Figures:
         "Optuna": ("optuna_sweep", [peer_python()]),
         "Ray Tune": ("ray_sweep", [*WITH_LOOPBACK_ALONE, peer_python("RAY_PYTHON", "ray.tune")]),
     }
-    figures = {}
+    figures: Figures = {}
     for name, (module, python) in peers.items():
         options = ["--slots=2", space, f"--set=task.python={python[-1]}", "--", f"--steps={steps}"]
         with same_ground(folder):

@@ -26,16 +26,16 @@ _AFRESH = "--job"
 
 def main(socket: int, arguments: list[str]) -> NoReturn:
     if arguments[:1] == [_AFRESH]:
-        _import_all(arguments[4:])
+        with _keeping_for_good():
+            _import_all(arguments[4:])
         _run_job([int(descriptor) for descriptor in arguments[1:4]])
     link = Link(socket)
     try:
-        can_fork = _import_all(arguments)
+        with _keeping_for_good():
+            can_fork = _import_all(arguments)
     except Misuse as mistake:
         link.send("failed", kind="misuse", text=_failures.shortened(str(mistake)))
         os._exit(2)
-    # The collector would write to every object, and so copy every page into each job.
-    gc.freeze()
     link.send("started")
     while (frame := link.receive()) is not None:
         flush_output()
@@ -64,6 +64,17 @@ def main(socket: int, arguments: list[str]) -> NoReturn:
     # Imports leave temporary folders to these. A full exit would wait for a preload's threads.
     atexit._run_exitfuncs()
     os._exit(0)
+
+
+@contextlib.contextmanager
+def _keeping_for_good() -> Iterator[None]:
+    """The collector would take a sixth of the imports' time, and later copy every page that it visits into each job."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _import_all(preloads: list[str]) -> bool:
@@ -96,9 +107,8 @@ def _import_all(preloads: list[str]) -> bool:
 def _import_for_later_jobs(statements: bytes) -> bool:
     threads = _listed("task")
     # A job that finds them missing makes them itself.
-    with contextlib.suppress(Exception, SystemExit):
+    with _keeping_for_good(), contextlib.suppress(Exception, SystemExit):
         exec(statements, {})
-    gc.freeze()
     return _can_still_fork(threads)
 
 

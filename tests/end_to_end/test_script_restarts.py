@@ -67,6 +67,11 @@ def test_a_sweep_imports_a_library_once_unless_that_depends_on_the_job(scripts, 
     scripts.write(
         """
         toy = Toy(float(sys.argv[1].partition("=")[2]))
+
+        @troupe.evaler
+        def valid():
+            return {"loss": 0}
+
         for step, batch in troupe.steps(toy.batches, state=toy.state, max_steps=2):
             step.log(loss=toy.train(*batch))
         """,

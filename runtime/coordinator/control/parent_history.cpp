@@ -20,7 +20,10 @@ void thin_out(std::vector<Point>& points, std::size_t newest_kept) {
   while (points.size() > most_points || to_text(as_json(points)).size() > most_bytes) {
     const std::size_t older = points.size() > 2 * newest_kept ? points.size() - newest_kept : points.size();
     std::size_t index = 0;
-    std::erase_if(points, [&](const Point& /*point*/) { return index < older && (index++ % 2 == 0); });
+    std::erase_if(points, [&](const Point& /*point*/) {
+      const std::size_t place = index++;
+      return place < older && place % 2 == 0;
+    });
   }
 }
 

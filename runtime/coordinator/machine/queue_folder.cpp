@@ -60,6 +60,7 @@ path queue_folder::file_of(std::int64_t number) const { return place_ / fmt::for
 
 std::vector<queue_ticket> queue_folder::tickets() const {
   std::vector<queue_ticket> found;
+  found.reserve(own_.size());
   for (const auto& [number, own] : own_) found.push_back(own.first);
   for (const std::string& name : real_file_system().list(place_)) {
     if (!name.starts_with(ticket_prefix) ||

@@ -1,5 +1,6 @@
 #include "runtime/views/many_runs/run_finder.hpp"
 
+#include <algorithm>
 #include <deque>
 #include <set>
 

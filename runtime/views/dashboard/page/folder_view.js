@@ -17,7 +17,6 @@ function settingColumns(runs) {
   for (const run of runs)
     for (const [key, value] of Object.entries(run.settings ?? {})) values.set(key, (values.get(key) ?? new Set()).add(value));
   return [...values.keys()]
-    .filter((name) => values.get(name).size > 1)
     .sort((one, other) => values.get(other).size - values.get(one).size || one.localeCompare(other))
     .slice(0, MOST_SETTINGS)
     .map((name) => ({ name, value: (run) => run.settings?.[name], cell: (run) => brief(run.settings?.[name] ?? "–") }));

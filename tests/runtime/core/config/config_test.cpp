@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <catch2/catch_all.hpp>
 
 #include "tests/support/configs.hpp"
