@@ -30,7 +30,8 @@ began = 0.0
 
 @troupe.evaler
 def valid() -> dict[str, float]:
-    return {"accuracy": sum(int(model(x).argmax(1).eq(y).sum()) for x, y in test) / len(test.labels)}
+    accuracy = sum(int(model(x).argmax(1).eq(y).sum()) for x, y in test) / len(test.labels)
+    return {"loss": 1 - accuracy, "accuracy": accuracy}
 
 
 state = {"model": model, "optimizer": optimizer}

@@ -11,7 +11,7 @@
 namespace troupe {
 namespace {
 
-constexpr std::uint32_t longest_frame = 64 << 20;
+constexpr std::uint32_t longest_script_frame = 64 << 20;
 
 constexpr std::size_t most_descriptors = 4;
 
@@ -59,7 +59,7 @@ bool frame_socket::read(std::span<char> into) const {
 std::optional<json> frame_socket::receive() const {
   std::uint32_t length = 0;
   if (!read({reinterpret_cast<char*>(&length), sizeof length})) return std::nullopt;
-  if (length > longest_frame) refuse_frame(fmt::format("it claims {} bytes", length));
+  if (length > longest_script_frame) refuse_frame(fmt::format("it claims {} bytes", length));
   std::string text(length, '\0');
   if (!read(text)) return std::nullopt;
 

@@ -15,7 +15,8 @@ namespace troupe {
 namespace {
 
 constexpr std::size_t longest_note = 4000;
-constexpr int scorer_niceness = 19;  // It gets the CPU time that trainers leave.
+// It gets the CPU time that trainers leave. The lowest priority would starve it beside any busy program.
+constexpr int scorer_niceness = 10;
 constexpr int most_notes = 10'000;
 constexpr std::size_t most_scorers = 64;
 constexpr std::size_t most_declared = 10'000;
