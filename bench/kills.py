@@ -1,4 +1,8 @@
-"""What is left of training when a script is killed every ten seconds, under troupe and under torchrun."""
+"""What is left of training when a script is killed every ten seconds, under troupe and under torchrun.
+
+A step's own time drifts by more than the kills cost. So each rate is taken as a yield: the steps gained a second, times
+what a step took meanwhile.
+"""
 
 import contextlib
 import math
@@ -17,13 +21,15 @@ from bench.script_peers import CLASSIFY, same_ground
 from bench.side_by_side import peer_python
 
 SECS_BETWEEN_KILLS, SECS_BETWEEN_CHECKPOINTS, CALM_SECS, PATIENCE_SECS = 10, 60, 10, 60
-_NEWS = struct.Struct("qdq")
+_NEWS = struct.Struct("qdqqd")
 
 
 class News(NamedTuple):
     pid: int
     first_step_at: float
     step: int
+    steps_made: int  # By this process,
+    busy_secs: float  # in this time.
 
 
 class Trainer:
@@ -43,21 +49,25 @@ class Trainer:
             time.sleep(0.05)
         return self.news()
 
-    def calm_rate(self) -> float:
-        before = self.news().step
+    def calm(self) -> tuple[float, float]:
+        """Its yield, and its steps a second."""
+        before = self.news()
         time.sleep(CALM_SECS)
-        return (self.news().step - before) / CALM_SECS
+        after = self.news()
+        return (after.busy_secs - before.busy_secs) / CALM_SECS, (after.step - before.step) / CALM_SECS
 
     def suffer(self, periods: int) -> tuple[float, float]:
-        """Steps gained a second from the first kill to the last, and the median time from a kill to a step."""
-        start, reached, gaps = time.time(), [], []
+        """Its yield from the first kill to the last, and the median time from a kill to a step."""
+        start, victims, gaps = time.time(), [], []
         for period in range(periods + 1):
             time.sleep(max(0, start + period * SECS_BETWEEN_KILLS - time.time()))
             victim, killed_at = self.news(), time.time()
             os.kill(victim.pid, signal.SIGKILL)
-            reached.append(victim.step)
+            victims.append(victim)
             gaps.append(self.await_other_than(victim.pid).first_step_at - killed_at)
-        return (reached[-1] - reached[0]) / (periods * SECS_BETWEEN_KILLS), statistics.median(gaps)
+        step_secs = sum(one.busy_secs for one in victims[1:]) / sum(one.steps_made for one in victims[1:])
+        gained = victims[-1].step - victims[0].step
+        return gained * step_secs / (periods * SECS_BETWEEN_KILLS), statistics.median(gaps)
 
 
 @contextlib.contextmanager
@@ -93,21 +103,21 @@ def _best_interval(folder: Path, steps_per_second: float) -> int:
 def kept(folder: Path) -> Figures:
     with same_ground(folder):
         with _under_troupe(folder / "calm") as trainer:
-            our_calm = trainer.calm_rate()
-        with _under_troupe(folder / "killed", f"--every={round(our_calm * SECS_BETWEEN_CHECKPOINTS)}") as trainer:
-            our_rate, our_gap = trainer.suffer(periods=6)
+            our_calm, our_rate = trainer.calm()
+        with _under_troupe(folder / "killed", f"--every={round(our_rate * SECS_BETWEEN_CHECKPOINTS)}") as trainer:
+            our_yield, our_gap = trainer.suffer(periods=6)
         with _under_torchrun(folder, save_every=10**9) as trainer:
-            their_calm = trainer.calm_rate()
-        interval = _best_interval(folder, their_calm)
+            their_calm, their_rate = trainer.calm()
+        interval = _best_interval(folder, their_rate)
         with _under_torchrun(folder, interval) as trainer:
-            their_rate, their_gap = trainer.suffer(periods=3)
+            their_yield, their_gap = trainer.suffer(periods=3)
     return {
         "SIGKILL to the next step, troupe, s": our_gap,
         "SIGKILL to the next step, torchrun, s": their_gap,
         "times as fast as torchrun": their_gap / our_gap,
-        "calm, troupe, steps/s": our_calm,
-        "calm and never saving, torchrun, steps/s": their_calm,
-        "share of the calm rate kept, troupe": our_rate / our_calm,
-        "share of the calm rate kept, torchrun": their_rate / their_calm,
-        "torchrun saves every, s": interval / their_calm,
+        "calm, troupe, steps/s": our_rate,
+        "calm and never saving, torchrun, steps/s": their_rate,
+        "share of the calm rate kept, troupe": our_yield / our_calm,
+        "share of the calm rate kept, torchrun": their_yield / their_calm,
+        "torchrun saves every, s": interval / their_rate,
     }

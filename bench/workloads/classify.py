@@ -18,14 +18,14 @@ parser.add_argument("--model", default="mlp")
 parser.add_argument("--steps", type=int, default=10**9)
 parser.add_argument("--every", type=int, default=10**9)
 parser.add_argument("--rate", type=float, default=1e-3)
-parser.add_argument("--news", help="a file in which to keep the process, its first step's time, and the last step")
+parser.add_argument("--news", help="a file in which to keep the News of bench/kills.py")
 options = parser.parse_args()
 torch.manual_seed(0)
 training, test = Images(training=True), Images(training=False)
 model = make_model(options.model)
 optimizer = torch.optim.Adam(model.parameters(), lr=options.rate, fused=True)
 news = mmap.mmap(os.open(options.news, os.O_RDWR), 0) if options.news else None
-began = 0.0
+began, made, busy_secs = 0.0, 0, 0.0
 
 
 @troupe.evaler
@@ -36,11 +36,13 @@ def valid() -> dict[str, float]:
 
 state = {"model": model, "optimizer": optimizer}
 for step, (x, y) in troupe.steps(training, state=state, max_steps=options.steps, checkpoint_every=options.every):
+    start = time.time()
     loss = nn.functional.cross_entropy(model(x), y)
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()
     step.log(loss=loss)
     if news:
-        began = began or time.time()
-        news[:] = struct.pack("qdq", os.getpid(), began, step.number)
+        now = time.time()
+        began, made, busy_secs = began or now, made + 1, busy_secs + now - start
+        news[:] = struct.pack("qdqqd", os.getpid(), began, step.number, made, busy_secs)
