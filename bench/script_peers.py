@@ -11,7 +11,17 @@ from unittest.mock import patch
 
 import numpy as np
 
-from bench.measuring import ROOT, THREAD_COUNTS, WITH_LOOPBACK_ALONE, WORKLOADS, Figures, figures_from, plainly, run
+from bench.measuring import (
+    ROOT,
+    THREAD_COUNTS,
+    WITH_LOOPBACK_ALONE,
+    WORKLOADS,
+    Figures,
+    Finished,
+    figures_from,
+    plainly,
+    run,
+)
 from bench.side_by_side import accuracies, check_same_work, outcome, peer, peer_python
 
 CLASSIFY = WORKLOADS / "classify.py"
@@ -58,24 +68,28 @@ def gpt(folder: Path) -> Figures:
 
 
 def sweep(folder: Path) -> Figures:
-    """Ray has another PyTorch, so troupe runs once on each."""
+    """The peers score a trial where they trained it, as an inline evaler does. Ray has another PyTorch."""
     rates, steps = np.geomspace(1e-4, 1e-2, 32).tolist(), 200
     space, work = f"--set=sweep.space={{'task.params.rate' = {rates}}}", ["--steps", steps, "--rates", *rates]
+
+    def ours(name: str, python: str, inline: str) -> Finished:
+        sets = [space, f"--set=task.python={python}", f"--set=evaler.valid.inline={inline}"]
+        return run(CLASSIFY, folder / name, "--slots=2", *sets, "--", f"--steps={steps}")
+
     peers = {
         "Optuna": ("optuna_sweep", [peer_python()]),
         "Ray Tune": ("ray_sweep", [*WITH_LOOPBACK_ALONE, peer_python("RAY_PYTHON", "ray.tune")]),
     }
-    figures: Figures = {}
-    for name, (module, python) in peers.items():
-        options = ["--slots=2", space, f"--set=task.python={python[-1]}", "--", f"--steps={steps}"]
-        with same_ground(folder):
-            ours, theirs = run(CLASSIFY, folder / module, *options), peer(module, folder, *work, python=python)
-        check_same_work(name, {**outcome(ours), "accuracy": statistics.mean(accuracies(ours))}, theirs)
-        figures |= {
-            f"troupe on the PyTorch of {name}, s": ours.seconds,
-            f"{name}, s": theirs["seconds"],
-            f"times as fast as {name}": theirs["seconds"] / ours.seconds,
-        }
+    with same_ground(folder):
+        figures = {"troupe with evalers in processes of their own, s": ours("apart", peer_python(), "false").seconds}
+        for name, (module, python) in peers.items():
+            done, theirs = ours(module, python[-1], "true"), peer(module, folder, *work, python=python)
+            check_same_work(name, {**outcome(done), "accuracy": statistics.mean(accuracies(done))}, theirs)
+            figures |= {
+                f"troupe on the PyTorch of {name}, s": done.seconds,
+                f"{name}, s": theirs["seconds"],
+                f"times as fast as {name}": theirs["seconds"] / done.seconds,
+            }
     return figures
 
 

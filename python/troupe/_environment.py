@@ -10,6 +10,7 @@ _LIBRARY = tuple(
     {os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "platstdlib", "purelib", "platlib")}
 )
 _MAX_IMPORTED = 10_000
+_libraries: set[str] = set()
 
 
 @functools.lru_cache(maxsize=4096)
@@ -28,8 +29,18 @@ def file_of(module: object) -> str:
     return os.path.normpath(path) if isinstance(path, str) and os.path.isabs(path) else ""
 
 
+def note_libraries() -> None:
+    """All that is imported so far is none of the project's. Looking through it would cost each job 50 ms."""
+    _libraries.update(sys.modules.keys() - {"__main__"})
+
+
+def own_modules() -> list[object]:
+    modules = [sys.modules.get(name) for name in list(sys.modules) if name not in _libraries]
+    return [module for module in modules if (path := file_of(module)) and is_own(path)]
+
+
 def own_imports() -> list[str]:
-    paths = {file_of(module) for module in list(sys.modules.values())}
+    paths = set(map(file_of, own_modules()))
     # Older PyTorch writes this module into a temporary folder, and imports it from there.
     paths = {path for path in paths if not os.path.basename(path).startswith("_remote_module_")}
-    return sorted(path for path in paths if path.endswith(".py") and is_own(path))[:_MAX_IMPORTED]
+    return sorted(path for path in paths if path.endswith(".py"))[:_MAX_IMPORTED]

@@ -11,10 +11,11 @@ import select
 import signal
 import sys
 import traceback
+import weakref
 from collections.abc import Iterator
 from typing import NoReturn
 
-from . import _failures, _openmp
+from . import _environment, _failures, _openmp
 from ._frames import Link, flush_output
 from ._misuse import Misuse
 
@@ -94,6 +95,10 @@ def _import_all(preloads: list[str]) -> bool:
     with contextlib.suppress(Exception):
         importlib.import_module("torch._dynamo")
     importlib.import_module("troupe._launch")
+    _environment.note_libraries()
+    _leave_operators_at_exit()
+    # Each job's first import would have to free these.
+    sys.path_importer_cache.clear()
     threads = _listed("task")
     for name in preloads:
         try:
@@ -102,6 +107,13 @@ def _import_all(preloads: list[str]) -> bool:
             what = f"task.preload names {name}, which {sys.executable} cannot import: {type(error).__name__}: {error}"
             raise Misuse(what, "install it there, or take it out of task.preload") from None
     return _can_still_fork(threads)
+
+
+def _leave_operators_at_exit() -> None:
+    """PyTorch takes its operators back one by one, which costs each job's end 50 ms and changes nothing outside it."""
+    for finalizer in list(getattr(weakref.finalize, "_registry", ())):
+        if (found := finalizer.peek()) and isinstance(found[0], sys.modules["torch"].library.Library):
+            finalizer.atexit = False
 
 
 def _import_for_later_jobs(statements: bytes) -> bool:

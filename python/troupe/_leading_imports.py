@@ -32,13 +32,14 @@ def import_and_tell(source: bytes, path: str, variables: dict[str, Any]) -> None
     """Runs them as the script's own lines, which then find them done."""
     if pipe is None:
         return
-    lines, before = b"", _traces()
+    lines, before, modules = b"", _traces(), set(sys.modules)
     for statement in _leading(source, path):
-        modules = set(sys.modules)
+        count = len(sys.modules)
         with _noting_variables() as read:
             exec(compile(ast.Module([statement], []), path, "exec", dont_inherit=True), variables)
-        if not (files := [file_of(sys.modules[name]) for name in sys.modules.keys() - modules]):
+        if len(sys.modules) == count:
             continue
+        files = [file_of(sys.modules[name]) for name in sys.modules.keys() - modules]
         line = f"{ast.unparse(statement)}\n".encode()
         is_the_jobs = any(map(_OF_THE_JOB.match, read)) or any(file and is_own(file) for file in files)
         if is_the_jobs or _traces() != before or len(lines + line) > select.PIPE_BUF:

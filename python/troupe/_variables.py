@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from ._environment import file_of, is_own
+from ._environment import is_own, own_modules
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Variables:
         self.frames = own_frames(caller)
         self.scopes = [Scope(frame, {}) for frame in self.frames if frame.f_locals is not frame.f_globals]
         namespaces = [frame.f_globals for frame in self.frames]
-        namespaces += [vars(one) for one in list(sys.modules.values()) if file_of(one) and is_own(file_of(one))]
+        namespaces += map(vars, own_modules())
         self.scopes += [Scope(None, names) for names in {id(names): names for names in namespaces}.values()]
 
     def __iter__(self) -> Iterator[tuple[Scope, str, Any]]:
