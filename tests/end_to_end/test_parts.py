@@ -68,7 +68,7 @@ def test_a_frozen_base_is_stored_once_and_sent_to_a_node_once_until_it_changes(s
 MODULE = """
 class Net(nn.Sequential):
     def __init__(self):
-        super().__init__(nn.Linear(8, 600), nn.Linear(600, 600), nn.Linear(600, 3))
+        super().__init__(nn.Linear(8, 1500), nn.Linear(1500, 1500), nn.Linear(1500, 3))
         for layer in list(self)[:2]:
             layer.requires_grad_(False)
 """
@@ -80,7 +80,7 @@ def test_the_frozen_base_of_a_module_is_stored_once_and_its_checkpoint_starts_an
     first.finish()
     folder = first.directory / "trials/0/checkpoints"
     assert len(list(folder.glob("step-*"))) == 11
-    assert sum(file.stat().st_size for file in folder.iterdir()) < 1.25 * len(first.weights())
+    assert sum(file.stat().st_size for file in folder.iterdir()) < 1.2 * len(first.weights())
 
     start = f"task.init_from='{folder}/step-00000010.safetensors'"
     second = project.python_task(MODULE, *sets, start, "seed=1", "optimizer={name='sgd', learning_rate=0}")

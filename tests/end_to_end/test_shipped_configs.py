@@ -23,7 +23,8 @@ class ConvNet(nn.Module):
 
 
 def test_the_main_config_reaches_its_accuracy_and_pytorch_reproduces_it(project, fashion_mnist):
-    run = project.run(config=CONFIGS / "fashion_mnist.toml")
+    # With the config's own interval, a whole evaluation can fall between two progress lines.
+    run = project.run("train.log_every=2", config=CONFIGS / "fashion_mnist.toml")
     done = run.finish()
     best = run.events("trial_ended")[0]["best"]["step"]
     reported = run.events("eval_done", job="evaler.test", step=best)[0]["metrics"]["accuracy"]

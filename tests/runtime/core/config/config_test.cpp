@@ -1,6 +1,5 @@
-#include <fmt/format.h>
-
 #include <catch2/catch_all.hpp>
+#include <fmt/format.h>
 
 #include "tests/support/configs.hpp"
 #include "tests/support/scratch_folder.hpp"
