@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import os
 import random
 import signal
@@ -17,6 +18,8 @@ KILLS = int(os.environ.get("TROUPE_KILLS", "1000"))
 SEED = int(os.environ.get("TROUPE_CHAOS_SEED", "0"))
 # A new worker takes seconds to import PyTorch, and a new script takes none.
 ODDS = {"trainer": 70, "scorer": 25, "worker": 3, "coordinator": 2}
+# Each kill in a row doubles the wait for the restart.
+MOST_IN_A_ROW = 5
 STUBBORN = ["recovery={max_trials=1000, max_restarts=1000}", "checkpoint.keep=2"]
 RATED = SCRIPT.replace("AdamW(model.parameters())", 'AdamW(model.parameters(), float(sys.argv[1].split("=")[1]))')
 SWEPT = ["train={max_steps=300, log_every=5}", "sweep.space={'task.params.rate'=[1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2]}"]
@@ -39,10 +42,19 @@ def moves_on(run):
         return "run_ended" not in watch.until(news, run.process)
 
 
+def losses_in_a_row(events, started):
+    fruit = "checkpoint_saved" if started["job"] == "trainer" else "eval_done"
+    own = [e for e in events if e.get("trial") == started["trial"] and e.get("job", "trainer") == started["job"]]
+    since = itertools.takewhile(lambda event: event["event"] != fruit, reversed(own))
+    return sum(event["event"] == "job_lost" for event in since)
+
+
 def kill_one(run, victim, dice):
     """False if there was no such process."""
+    events = run.events()
     latest = {(e["trial"], e["job"], e["rank"]): e for e in run.events("job_started")}.values()
     wanted = [e for e in latest if victim == "worker" or (e["job"] == "trainer") == (victim == "trainer")]
+    wanted = [event for event in wanted if losses_in_a_row(events, event) < MOST_IN_A_ROW]
     if living := [event for event in wanted if event["pid"] in living_descendants()]:
         chosen = dice.choice(living)
         with contextlib.suppress(ProcessLookupError):

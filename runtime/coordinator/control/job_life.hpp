@@ -47,6 +47,7 @@ public:
   void on_ready();
   void on_step(step_number step) { step_ = step; }
   void on_progress() { budget_.on_progress(); }
+  void on_rolled_back() { budget_.on_rolled_back(); }
   void on_failed(const job_failed& failure, instant now);
   void on_stopped(int rank, instant now);
 

@@ -166,6 +166,7 @@ void trial_trainer::on(const loss_out_of_bounds& bad, instant now) {
   life_.on_step(bad.step);
   const std::optional<events::rolled_back> rollback = ledger_.rollbacks().after(bad);
   if (!rollback) return halt(bad, now);
+  life_.on_rolled_back();
   if (rollback->voids) {
     deep_.begin(*rollback);
     life_.stop(save::no, now);

@@ -39,6 +39,9 @@ public:
     furthest_ = std::max(furthest_, step);
   }
 
+  /// The steps after the checkpoint are new ones again.
+  void on_rolled_back() { furthest_ = 0; }
+
 private:
   std::int64_t max_restarts_;
   std::int64_t failures_ = 0;

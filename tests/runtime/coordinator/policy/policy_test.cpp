@@ -57,6 +57,19 @@ TEST_CASE("an error at the same step twice is final, even with a crash or a chec
   CHECK(!budget.on_failure(8).delay);
 }
 
+TEST_CASE("going on from further than before is progress, and after a rollback every step is further") {
+  const bool rolled_back = GENERATE(false, true);
+  restart_budget budget{1};
+  for (const step_number step : {30, 40}) {
+    CHECK(budget.on_failure(std::nullopt).delay);
+    budget.on_resumed(step);
+  }
+  if (rolled_back) budget.on_rolled_back();
+  CHECK(budget.on_failure(std::nullopt).delay);
+  budget.on_resumed(20);
+  CHECK(budget.on_failure(std::nullopt).delay.has_value() == rolled_back);
+}
+
 TEST_CASE("retention spares the newest judged, the best, the needed and the unjudged") {
   trial_state state;
   for (const step_number step : {0, 10, 20, 30, 40, 50}) state.checkpoints[step] = {};
