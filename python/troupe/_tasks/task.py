@@ -29,6 +29,7 @@ class Task:
         self._class_name, self._params, self._seed, self._device = class_name, params, weights_seed, device
         self._standard_loss = loss
         self._globals = Globals()
+        self._has_frozen = False
         self._build()
 
     def _build(self) -> None:
@@ -58,6 +59,9 @@ class Task:
         self._globals.put_back()
         if old() is not None:
             gc.collect()  # Two of a large model may not fit.
+            if not self._has_frozen:
+                gc.freeze()  # Or each collection walks all that is imported, for a tenth of a second.
+                self._has_frozen = True
         self._build()
 
     # State
