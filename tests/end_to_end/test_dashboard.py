@@ -1,17 +1,16 @@
 """The page, in a real browser. Most runs are made up, so that they cost nothing and every value is known."""
 
 import contextlib
-import http.client
 import itertools
 import json
 import re
 import shutil
 import signal
-import subprocess
 import time
 
 import pytest
-from harness import TROUPE, Watch, troupe
+from dashboard_page import Page
+from harness import Watch
 from made_up import MIDNIGHT, TRACEBACK, MadeUp, add_trial, falling, sweep_of, troubled_night
 
 from tools import browser as chromium
@@ -33,55 +32,6 @@ NOTE_LABELS = """(({prototype}, {fillText, clearRect} = prototype) => {
         fillText.call(this, text, x, y);
     };
 })(CanvasRenderingContext2D)"""
-
-
-class Page:
-    def __init__(self, browser):
-        self.browser, self.servers = browser, []
-
-    def __getattr__(self, name):
-        return getattr(self.browser, name)
-
-    def show(self, directory, view="", **size):
-        self.servers.append(subprocess.Popen([TROUPE, "dashboard", directory], stdout=subprocess.PIPE, text=True))
-        self.address = self.servers[-1].stdout.readline().strip()
-        self.browser.open(self.address + view, **size)
-        return self
-
-    def _all(self, selector):
-        return f"[...document.querySelectorAll({json.dumps(selector)})]"
-
-    def texts(self, selector):
-        return self.until(f"(all => all.length && all)({self._all(selector)}.map(each => each.textContent))")
-
-    def says(self, selector, text):
-        """Waits until it does, and returns all that it says."""
-        return self.until(
-            f"{self._all(selector)}.map(e => e.textContent).find(all => all.includes({json.dumps(text)}))"
-        )
-
-    def has(self, selector, count):
-        self.until(f"{self._all(selector)}.length == {count}")
-
-    def boxes(self, selector):
-        self.texts(selector)
-        return self.evaluate(f"{self._all(selector)}.map(each => each.getBoundingClientRect().toJSON())")
-
-    def middle(self, selector):
-        self.texts(selector)
-        self.evaluate(f"{self._all(selector)}[0].scrollIntoView({{block: 'center'}})")
-        box = self.boxes(selector)[0]
-        return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-
-    def is_focused(self, selector):
-        return self.evaluate(f"document.activeElement.matches({json.dumps(selector)})")
-
-    def labels(self, upright=True):
-        self.evaluate("(window.labels = [], dispatchEvent(new Event('resize')))")
-        return [label for label in self.until("labels.length && labels") if upright in (None, label["upright"])]
-
-    def is_only_text(self):
-        return self.evaluate("!document.querySelector('body script, body img') && document.title != 'owned'")
 
 
 @pytest.fixture(scope="module")
@@ -402,36 +352,3 @@ def test_logs_tracebacks_names_and_decodes_stay_text(tmp_path, page):
     for part in ("#verdict", "#trials th", "#charts h2", ".flag", ".traceback", ".log", "#decodes td", "#nodes"):
         page.says(part, HOSTILE)
     assert page.is_only_text()
-
-
-def test_it_is_read_only_checks_the_host_and_opens_no_path_that_a_request_names(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    troupe("dashboard", tmp_path, status=2)
-    outside = MadeUp(tmp_path / "outside").finish().directory
-    run = MadeUp(tmp_path / "runs" / "one").reach(100)
-    run.write("logs/evaler.x/kept", "")
-    run.crash(job="evaler.x/../../../../../../outside/private", printed="not for the page")
-    with subprocess.Popen([TROUPE, "dashboard", tmp_path / "runs"], stdout=subprocess.PIPE, text=True) as server:
-        try:
-            address = server.stdout.readline().strip()
-            assert address.startswith("http://127.0.0.1:")
-
-            def ask(target, method="GET", **headers):
-                with contextlib.closing(http.client.HTTPConnection(address.split("/")[2], timeout=30)) as connection:
-                    connection.request(method, target, headers=headers)
-                    answer = connection.getresponse()
-                    return json.load(answer) if "json" in answer.getheader("Content-Type") else answer.status
-
-            assert [ask("/"), ask("/page.js"), ask("/events?trial=99"), ask("/", Host="localhost:9")] == [200] * 4
-            for host in ("evil.example", "localhost.evil.example", ""):
-                assert [ask("/events", Host=host), ask("/state", Host=host)] == [403] * 2
-            assert [ask(target) for target in ("/config.toml", "/../events.jsonl", "/one/config.toml")] == [404] * 3
-            assert ask("/", "POST") == 405
-            for name in ("../outside", "%2e%2e%2foutside", outside, "one/../../outside", "one%00", "%"):
-                state = ask(f"/state?run={name}&pick=:{name}")
-                assert ([each["dir"] for each in state["runs"]], state["overlay"]) == (["one"], [])
-            state = ask(f"/state?run=one&incident={run.seq}&trial=-1&decodes=../x&from=nan&to=1e999&pick=9:one")
-            assert [incident["log"] for incident in state["incidents"]] == [None]
-            assert ask(f"/state?run=one&seen={ask('/state?run=one')['version']}") == 204
-        finally:
-            server.terminate()

@@ -1,0 +1,42 @@
+"""What the dashboard's server answers and refuses. It needs no browser."""
+
+import contextlib
+import http.client
+import json
+import subprocess
+
+from harness import TROUPE, troupe
+from made_up import MadeUp
+
+
+def test_it_is_read_only_checks_the_host_and_opens_no_path_that_a_request_names(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    troupe("dashboard", tmp_path, status=2)
+    outside = MadeUp(tmp_path / "outside").finish().directory
+    run = MadeUp(tmp_path / "runs" / "one").reach(100)
+    run.write("logs/evaler.x/kept", "")
+    run.crash(job="evaler.x/../../../../../../outside/private", printed="not for the page")
+    with subprocess.Popen([TROUPE, "dashboard", tmp_path / "runs"], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = server.stdout.readline().strip()
+            assert address.startswith("http://127.0.0.1:")
+
+            def ask(target, method="GET", **headers):
+                with contextlib.closing(http.client.HTTPConnection(address.split("/")[2], timeout=30)) as connection:
+                    connection.request(method, target, headers=headers)
+                    answer = connection.getresponse()
+                    return json.load(answer) if "json" in answer.getheader("Content-Type") else answer.status
+
+            assert [ask("/"), ask("/page.js"), ask("/events?trial=99"), ask("/", Host="localhost:9")] == [200] * 4
+            for host in ("evil.example", "localhost.evil.example", ""):
+                assert [ask("/events", Host=host), ask("/state", Host=host)] == [403] * 2
+            assert [ask(target) for target in ("/config.toml", "/../events.jsonl", "/one/config.toml")] == [404] * 3
+            assert ask("/", "POST") == 405
+            for name in ("../outside", "%2e%2e%2foutside", outside, "one/../../outside", "one%00", "%"):
+                state = ask(f"/state?run={name}&pick=:{name}")
+                assert ([each["dir"] for each in state["runs"]], state["overlay"]) == (["one"], [])
+            state = ask(f"/state?run=one&incident={run.seq}&trial=-1&decodes=../x&from=nan&to=1e999&pick=9:one")
+            assert [incident["log"] for incident in state["incidents"]] == [None]
+            assert ask(f"/state?run=one&seen={ask('/state?run=one')['version']}") == 204
+        finally:
+            server.terminate()
