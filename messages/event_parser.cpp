@@ -7,15 +7,40 @@
 namespace troupe {
 namespace {
 
-using simdjson::dom::element;
+using source_value = simdjson::ondemand::value;
+using source_object = simdjson::ondemand::object;
 
-double number_of(element source) {
-  if (source.is_number()) return source.get_double();
-  const std::string_view word = source.get_string();
+// Reading goes through these few functions, so that simdjson's code is compiled once and not for every field.
+
+[[gnu::noinline, gnu::flatten]] std::string_view text_of(source_value& source) { return source.get_string(); }
+
+[[gnu::noinline, gnu::flatten]] std::int64_t whole_number_of(source_value& source) { return source.get_int64(); }
+
+[[gnu::noinline, gnu::flatten]] double number_of(source_value& source) {
+  if (double number = 0; source.get(number) == simdjson::SUCCESS) return number;
+  const std::string_view word = text_of(source);
   if (word == "nan") return std::numeric_limits<double>::quiet_NaN();
   if (word == "inf") return std::numeric_limits<double>::infinity();
   if (word == "-inf") return -std::numeric_limits<double>::infinity();
   throw std::invalid_argument{"not a number"};
+}
+
+/// Takes one field of an object into `target`.
+using field_reader = void (*)(std::string_view name, source_value& source, void* target);
+
+/// The names of a struct's fields are never escaped, but a map's keys are the user's.
+[[gnu::noinline, gnu::flatten]] void read_fields(source_object fields, bool unescape, field_reader read, void* target) {
+  for (simdjson::simdjson_result<simdjson::ondemand::field> found : fields) {
+    if (found.error() != simdjson::SUCCESS) throw simdjson::simdjson_error{found.error()};
+    simdjson::ondemand::field& field = found.value_unsafe();  // A copy would take a tenth of the time.
+    const std::string_view name = unescape ? field.unescaped_key().value() : field.escaped_key();
+    read(name, field.value(), target);
+  }
+}
+
+/// Inlined, since comparing with a name that is a constant takes a few instructions.
+[[gnu::always_inline]] inline bool is_named(std::string_view name, std::string_view constant) {
+  return name.size() == constant.size() && std::memcmp(name.data(), constant.data(), constant.size()) == 0;
 }
 
 template <class Key>
@@ -29,68 +54,41 @@ Key key_of(std::string_view text) {
   }
 }
 
-/// Fields are asked for in the order in which they were written, so the one after the last is tried first.
-class field_finder {
-public:
-  explicit field_finder(element source) : fields_{source}, next_{fields_.begin()} {}
+template <class T>
+void read_value(source_value& source, T& value);
 
-  /// Inlined, since comparing with a name that is a constant takes a few instructions.
-  [[gnu::always_inline]] bool find(std::string_view name, element& found) {
-    if (next_ == fields_.end() || next_.key() != name) return search(name, found);
-    found = next_.value();
-    ++next_;
-    return true;
-  }
-
-  element at(std::string_view name) {
-    element found;
-    if (!find(name, found)) throw std::invalid_argument{"a field is missing"};
-    return found;
-  }
-
-private:
-  [[gnu::noinline]] bool search(std::string_view name, element& found) {
-    for (auto field = fields_.begin(); field != fields_.end(); ++field) {
-      if (!field.key_equals(name)) continue;
-      found = field.value();
-      next_ = ++field;
-      return true;
-    }
-    return false;
-  }
-
-  simdjson::dom::object fields_;
-  simdjson::dom::object::iterator next_;
-};
+template <class T, std::size_t Index>
+[[gnu::always_inline]] inline bool read_if_named(std::string_view name, source_value& source, T& value) {
+  constexpr std::string_view declared = boost::pfr::get_name<Index, T>();
+  constexpr std::string_view stored = declared.substr(0, declared.size() - (declared.ends_with('_') ? 1 : 0));
+  if (!is_named(name, stored)) return false;
+  read_value(source, boost::pfr::get<Index>(value));
+  return true;
+}
 
 template <class T>
-T value_of(element source);
-
-template <class T>
-void read_fields(field_finder& fields, T& value) {
-  if constexpr (!std::is_empty_v<T>) {
-    boost::pfr::for_each_field_with_name(value, [&]<class Field>(std::string_view name, Field& field) {
-      if (name.ends_with('_')) name.remove_suffix(1);
-      if (element found; fields.find(name, found)) field = value_of<Field>(found);
-    });
+void read_field(std::string_view name, source_value& source, void* target) {
+  T& value = *static_cast<T*>(target);
+  if constexpr (detail::is_a<T, std::map>) {
+    read_value(source, value.try_emplace(value.end(), key_of<typename T::key_type>(name))->second);
+  } else if constexpr (!std::is_empty_v<T>) {
+    [&]<std::size_t... Index>(std::index_sequence<Index...>) { (read_if_named<T, Index>(name, source, value) || ...); }
+    (std::make_index_sequence<boost::pfr::tuple_size_v<T>>{});
   }
 }
 
 /// Reads what `as_json` wrote. A field that `source` lacks keeps its default.
 template <class T>
-T value_of(element source) {
-  T value{};
+void read_value(source_value& source, T& value) {
   if constexpr (std::is_same_v<T, json_text>) {
-    value.text = simdjson::minify(source);
-  } else if constexpr (std::is_same_v<T, std::string>) {
-    value = source.get_string().value();
-  } else if constexpr (std::is_same_v<T, job_id>) {
-    value = key_of<job_id>(source.get_string());
+    value.text = to_text(json::parse(source.raw_json().value()));
+  } else if constexpr (std::is_same_v<T, std::string> || std::is_same_v<T, job_id>) {
+    value = key_of<T>(text_of(source));
   } else if constexpr (std::is_same_v<T, bool>) {
     value = source.get_bool();
   } else if constexpr (std::is_enum_v<T>) {
     const auto names = names_of(T{});
-    const auto found = std::ranges::find(names, source.get_string().value());
+    const auto found = std::ranges::find(names, text_of(source));
     if (found == names.end()) throw std::invalid_argument{"unknown value"};
     value = static_cast<T>(found - names.begin());
   } else if constexpr (std::is_floating_point_v<T>) {
@@ -98,56 +96,82 @@ T value_of(element source) {
   } else if constexpr (std::is_unsigned_v<T>) {
     value = static_cast<T>(source.get_uint64().value());
   } else if constexpr (std::is_integral_v<T>) {
-    value = static_cast<T>(source.get_int64().value());
+    value = static_cast<T>(whole_number_of(source));
   } else if constexpr (detail::is_a<T, std::optional>) {
-    if (!source.is_null()) value = value_of<typename T::value_type>(source);
+    source.is_null() ? value.reset() : read_value(source, value.emplace());
   } else if constexpr (detail::is_a<T, std::vector>) {
-    for (const element item : simdjson::dom::array{source}) value.push_back(value_of<typename T::value_type>(item));
-  } else if constexpr (detail::is_a<T, std::map>) {
-    for (const auto& [key, item] : simdjson::dom::object{source})
-      value[key_of<typename T::key_type>(key)] = value_of<typename T::mapped_type>(item);
+    for (source_value item : source.get_array()) read_value(item, value.emplace_back());
   } else {
-    field_finder fields{source};
-    read_fields(fields, value);
+    read_fields(source.get_object(), detail::is_a<T, std::map>, read_field<T>, &value);
   }
-  return value;
 }
 
-template <class... Bodies>
-void read_body(std::string_view name, field_finder& fields, std::variant<Bodies...>& body) {
-  const auto read_if_named = [&]<class Body>(std::type_identity<Body>) {
-    constexpr std::string_view own_name = type_name<Body>();
-    if (name == own_name) read_fields(fields, body.template emplace<Body>());
-    return name == own_name;
-  };
-  (read_if_named(std::type_identity<Bodies>{}) || ...);
-}
+/// A line's own fields stand beside those of its event's body.
+struct line_reader {
+  event_parser::line& line;
+  field_reader read_body_field = read_field<events::unknown>;
+  void* body = &line.fact.body;
+  bool has_seq = false;
+  bool has_time = false;
+
+  template <class... Bodies>
+  void begin_body(std::string_view name, std::variant<Bodies...>& any) {
+    const auto begin_if_named = [&]<class Body>(std::type_identity<Body>) {
+      constexpr std::string_view own_name = type_name<Body>();
+      if (!is_named(name, own_name)) return false;
+      body = &any.template emplace<Body>();
+      read_body_field = read_field<Body>;
+      return true;
+    };
+    (begin_if_named(std::type_identity<Bodies>{}) || ...);
+  }
+
+  static void read(std::string_view name, source_value& source, void* target) {
+    line_reader& self = *static_cast<line_reader*>(target);
+    if (is_named(name, "seq")) {
+      read_value(source, self.line.fact.seq);
+      self.has_seq = true;
+    } else if (is_named(name, "time")) {
+      self.line.fact.time = number_of(source);
+      self.has_time = std::isfinite(self.line.fact.time);
+    } else if (is_named(name, "trial")) {
+      read_value(source, self.line.fact.trial.emplace());
+    } else if (is_named(name, "synced")) {
+      read_value(source, self.line.synced.emplace());
+    } else if (is_named(name, "check")) {
+      self.line.check = text_of(source);
+    } else {
+      self.read_body_field(name, source, self.body);
+    }
+  }
+};
 
 }  // namespace
 
 struct event_parser::state {
-  simdjson::dom::parser parser;
+  simdjson::ondemand::parser parser;
+  std::vector<char> padded;  // simdjson reads past the end.
 };
 
 event_parser::event_parser() : state_{std::make_unique<state>()} {}
 
 event_parser::~event_parser() = default;
 
-std::optional<event_parser::line> event_parser::parse(std::string_view text) {
+bool event_parser::parse(std::string_view text, line& into) {
+  std::vector<char>& padded = state_->padded;
+  padded.resize(std::max(padded.size(), text.size() + simdjson::SIMDJSON_PADDING));
+  text.copy(padded.data(), text.size());
   try {
-    field_finder fields{state_->parser.parse(text.data(), text.size()).value()};
-    std::optional<line> parsed = line{};
-    parsed->fact.seq = fields.at("seq").get_int64();
-    const std::string_view name = fields.at("event").get_string();
-    parsed->fact.time = fields.at("time").get_double();
-    element found;
-    if (fields.find("trial", found)) parsed->fact.trial = value_of<trial_id>(found);
-    read_body(name, fields, parsed->fact.body);
-    if (fields.find("synced", found)) parsed->synced = value_of<std::int64_t>(found);
-    if (fields.find("check", found)) parsed->check = found.get_string().value();
-    return parsed;
+    simdjson::ondemand::document document = state_->parser.iterate(padded.data(), text.size(), padded.size());
+    source_object fields = document.get_object();
+    line_reader reader{into};
+    source_value name = fields.find_field("event");
+    reader.begin_body(text_of(name), into.fact.body);
+    fields.reset().value();
+    read_fields(fields, false, line_reader::read, &reader);
+    return reader.has_seq && reader.has_time && document.at_end();
   } catch (const std::exception&) {
-    return std::nullopt;
+    return false;
   }
 }
 

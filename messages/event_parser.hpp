@@ -21,8 +21,9 @@ public:
   event_parser& operator=(const event_parser&) = delete;
   ~event_parser();
 
-  /// None if it is no JSON, or a known field has the wrong type or a value that its enum lacks.
-  std::optional<line> parse(std::string_view text);
+  /// Fills a new `line` where it lies, since an event is large. False if the text is no JSON object, or a known field
+  /// has the wrong type or a value that its enum lacks.
+  bool parse(std::string_view text, line& into);
 
 private:
   struct state;

@@ -52,7 +52,7 @@ target_include_directories(troupe_views SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/emb
 set_source_files_properties(views/dashboard/page_files.cpp views/dashboard/dashboard_server.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-troupe_hot_loops(core/storage/element_type.cpp worker/data/array.cpp worker/data/cell_text.cpp
+troupe_hot_loops(core/journal/journal.cpp core/storage/element_type.cpp worker/data/array.cpp worker/data/cell_text.cpp
                  worker/data/record_reader.cpp worker/data/table.cpp)
 
 if(TROUPE_WITH_TORCH)

@@ -128,13 +128,15 @@ TEST_CASE("CAF names each actor system at random, so that workers in cloned cont
   CHECK(host_of_a_new_system() != first);
 }
 
+std::optional<event> parsed_event(std::string_view text) {
+  event_parser::line line;
+  return event_parser{}.parse(text, line) ? std::optional{line.fact} : std::nullopt;
+}
+
 void check_both_readers(const event& fact) {
   const std::string line = to_text(event_to_json(fact));
   INFO(line);
-  event_parser parser;
-  const auto parsed = parser.parse(line);
-  REQUIRE(parsed);
-  CHECK(to_text(event_to_json(parsed->fact)) == line);
+  CHECK(to_text(event_to_json(parsed_event(line).value())) == line);
   CHECK(to_text(event_to_json(event_from_json(json::parse(line)))) == line);
 }
 
@@ -150,7 +152,7 @@ TEST_CASE("the journal's reader and the messages' reader both give back every ev
 TEST_CASE("both readers keep the text of a JSON value, which is compared and shown as text") {
   const json_text value{to_text(json::parse(R"({"z":[1.0,1e-5,0.001,1e22,-0.0,-3,null,true],"a":"é\t\u0001/\\"})"))};
   const json written = event_to_json({events::config_settled{value}});
-  CHECK(event_parser{}.parse(to_text(written)).value().fact.as<events::config_settled>()->config.text == value.text);
+  CHECK(parsed_event(to_text(written)).value().as<events::config_settled>()->config.text == value.text);
   CHECK(event_from_json(written).as<events::config_settled>()->config.text == value.text);
 }
 
@@ -159,7 +161,7 @@ TEST_CASE("both readers refuse a field of the wrong type, and a value that an en
                              R"("best":{"value":"huge"})"}) {
     const std::string line = std::string{R"({"seq":1,"event":"trial_ended","time":1,)"} + fields + "}";
     INFO(line);
-    CHECK_FALSE(event_parser{}.parse(line));
+    CHECK_FALSE(parsed_event(line));
     const json object = json::parse(line);
     CHECK_THROWS(event_from_json(object));
   }

@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::string_view check_opening = R"(,"check":")";
 constexpr std::string_view check_closing = R"("})";
-constexpr std::size_t longest_line = 4 << 20;
+constexpr std::int64_t longest_line = 4 << 20;
 
 /// Nothing is done on the strength of the other events, so losing them in a power cut is harmless.
 bool is_decision(const event& fact) {
@@ -36,53 +36,75 @@ std::string line_for(const event& fact, std::int64_t synced) {
 }
 
 struct read_line {
-  std::optional<event_parser::line> parsed;  // None if it is damaged.
+  event_parser::line parsed;
+  bool is_event = false;
   std::int64_t bytes = 0;
 };
 
-/// Lines that another program wrote may lack `check` and `synced`.
-std::vector<read_line> parse_lines(const std::string& block) {
-  event_parser parser;
-  std::vector<read_line> lines;
-  lines.reserve(block.size() / 128);
-  for (std::string_view rest = block; !rest.empty(); rest.remove_prefix(static_cast<std::size_t>(lines.back().bytes))) {
-    const std::string_view line = rest.substr(0, rest.find('\n'));
-    lines.push_back({parser.parse(line), std::ssize(line) + 1});
-    std::optional<event_parser::line>& parsed = lines.back().parsed;
-    if (parsed && parsed->check && *parsed->check != check_of(line.substr(0, line.rfind(check_opening))))
-      parsed.reset();
-    if (!parsed) continue;
-    parsed->check.reset();  // It points into the parser.
-    complete_released(parsed->fact.body);
+/// Some lines of a journal. A block is used again and again, because new memory is slow to touch.
+class journal_block {
+public:
+  /// Takes the next lines between `from` and `end`, and returns their length. Zero if no line ends there.
+  std::int64_t load(const readable_file& file, std::int64_t from, std::int64_t end) {
+    for (std::int64_t room = chunk_bytes; room <= longest_line; room *= 2) {
+      buffer_.resize(static_cast<std::size_t>(std::min(room, end - from)));
+      file.read(from, buffer_);
+      length_ = buffer_.rfind('\n') + 1;
+      if (length_ > 0 || room >= end - from) return static_cast<std::int64_t>(length_);
+    }
+    // Too long for a line, so it counts as a damaged one.
+    buffer_.front() = '?';
+    buffer_.back() = '\n';
+    length_ = buffer_.size();
+    return std::ssize(buffer_);
   }
-  return lines;
-}
+
+  /// Lines that another program wrote may lack `check` and `synced`.
+  void parse() {
+    lines_.clear();
+    for (std::string_view rest{buffer_.data(), length_}; !rest.empty();) {
+      const std::string_view text = rest.substr(0, rest.find('\n'));
+      rest.remove_prefix(text.size() + 1);
+      read_line& line = lines_.emplace_back();
+      line.bytes = std::ssize(text) + 1;
+      line.is_event = parser_.parse(text, line.parsed);
+      // It points into the parser.
+      if (const auto check = std::exchange(line.parsed.check, std::nullopt); check && line.is_event)
+        line.is_event = *check == check_of(text.substr(0, text.rfind(check_opening)));
+      complete_released(line.parsed.fact.body);
+    }
+  }
+
+  const std::vector<read_line>& lines() const { return lines_; }
+
+private:
+  std::string buffer_;
+  std::size_t length_ = 0;
+  event_parser parser_;
+  std::vector<read_line> lines_;
+};
 
 /// Calls `visit`, on this thread and in order, for each line that ends in a line break. Parsing takes most of the
 /// time, so in a long journal other threads do it a few blocks ahead.
 void for_each_line(const readable_file& file, std::int64_t from, const std::function<void(const read_line&)>& visit) {
-  constexpr std::size_t blocks_ahead = 4;
-  const std::int64_t bytes = file.size() - from;
-  const std::launch where =
-      bytes > 8 * chunk_bytes ? std::launch::async | std::launch::deferred : std::launch::deferred;
-  std::deque<std::future<std::vector<read_line>>> blocks;
-  const auto visit_all_but = [&](std::size_t kept) {
-    for (; blocks.size() > kept; blocks.pop_front())
-      for (const read_line& line : blocks.front().get()) visit(line);
-  };
-  std::string unfinished;
-  in_chunks(bytes, [&](std::int64_t done, std::string& chunk) {
-    file.read(from + done, chunk);
-    const std::size_t whole = chunk.rfind('\n') + 1;
-    if (whole > 0) {
-      unfinished.append(chunk, 0, whole);
-      blocks.push_back(std::async(where, parse_lines, std::exchange(unfinished, {})));
+  const std::int64_t end = file.size();
+  const bool is_long = end - from > 8 * chunk_bytes;
+  const std::launch where = is_long ? std::launch::async | std::launch::deferred : std::launch::deferred;
+  std::vector<journal_block> blocks(is_long ? 4 : 1);
+  std::deque<std::future<void>> parsing;
+  for (std::size_t visited = 0;; ++visited) {
+    while (parsing.size() < blocks.size()) {
+      journal_block& next = blocks[(visited + parsing.size()) % blocks.size()];
+      const std::int64_t length = from < end ? next.load(file, from, end) : 0;
+      if (length == 0) break;
+      from += length;
+      parsing.push_back(std::async(where, &journal_block::parse, &next));
     }
-    unfinished.append(chunk, whole);
-    if (unfinished.size() > longest_line) unfinished = "too long";
-    visit_all_but(blocks_ahead);
-  });
-  visit_all_but(0);
+    if (parsing.empty()) return;
+    parsing.front().get();
+    parsing.pop_front();
+    for (const read_line& line : blocks[visited % blocks.size()].lines()) visit(line);
+  }
 }
 
 }  // namespace
@@ -92,23 +114,23 @@ journal_end read_journal(file_system& files, const path& file, const std::functi
   journal_end end = from;
   bool broken = false;
   for_each_line(*files.open_for_reading(file), from.bytes, [&](const read_line& line) {
-    const auto& [parsed, bytes] = line;
-    broken = broken || !parsed || (end.lines > 0 && parsed->fact.seq != end.last_seq + 1);
+    const event& fact = line.parsed.fact;
+    broken = broken || !line.is_event || (end.lines > 0 && fact.seq != end.last_seq + 1);
     if (broken) {
-      if (parsed && parsed->synced.value_or(parsed->fact.seq - 1) > end.last_seq)
+      if (line.is_event && line.parsed.synced.value_or(fact.seq - 1) > end.last_seq)
         throw damaged_file{
             fmt::format("{}:{}: this line of the journal is damaged or missing\n"
                         "  fix: restore the file from a backup, or start again in another --dir",
                         file.string(), end.lines + 1)};
       return;
     }
-    const auto* started = parsed->fact.as<events::run_started>();
+    const auto* started = fact.as<events::run_started>();
     if (started != nullptr && started->format > events::journal_format)
       throw input_error{fmt::format("{}:{}", file.string(), end.lines + 1),
                         fmt::format("this run has format {}, which a later troupe wrote", started->format),
                         "upgrade troupe"};
-    end = {.bytes = end.bytes + bytes, .lines = end.lines + 1, .last_seq = parsed->fact.seq};
-    visit(parsed->fact);
+    end = {.bytes = end.bytes + line.bytes, .lines = end.lines + 1, .last_seq = fact.seq};
+    visit(fact);
   });
   return end;
 }

@@ -17,8 +17,9 @@ void add_score(trial_state& state, step_number step, const metric_map& metrics, 
 
 void add_result(trial_state& state, const job_id& job, step_number step, const metric_map& metrics,
                 const std::optional<objective_config>& objective) {
-  state.jobs[job].last_result = step;
-  state.jobs[job].results[step] = metrics;
+  job_record& record = state.jobs[job];
+  record.last_result = step;
+  record.results.insert_or_assign(record.results.end(), step, metrics);
   if (const auto saved = state.checkpoints.find(step); saved != state.checkpoints.end())
     saved->second.results[job] = metrics;
   if (objective && objective->job == job) add_score(state, step, metrics, *objective);
@@ -90,7 +91,7 @@ void trial_state::apply(const event_body& fact, const std::optional<objective_co
           },
           [&](const events::training_ended& e) { training_end = e; },
           [&](const events::progress& e) {
-            losses[e.step] = e.loss;
+            losses.insert_or_assign(losses.end(), e.step, e.loss);
             if (losses.size() > losses_remembered) losses.erase(losses.begin());
           },
           [&](const events::job_warned& e) { warnings.insert(e.text); },

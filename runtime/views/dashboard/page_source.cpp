@@ -42,6 +42,8 @@ json folder_rows(const std::map<std::string, std::optional<run_digest>>& digests
 page_source::page_source(path directory, bool in_the_run) : directory_{std::move(directory)}, in_the_run_{in_the_run} {
   if (holds_run(directory_)) {
     runs_[""] = directory_;
+    // A long run is read while its user opens the page.
+    if (!in_the_run_) first_reading_ = std::async(std::launch::async, [this] { follow(""); });
     return;
   }
   cache_.emplace(directory_);
@@ -104,6 +106,7 @@ json page_source::overlay(const std::vector<picked_trial>& picks, const curve_ra
 }
 
 std::optional<json> page_source::page(const page_view& view) {
+  if (first_reading_.valid()) first_reading_.get();
   const instant now = std::chrono::steady_clock::now();
   if (cache_ && now - looked_ > time_between_looks) look_for_runs();
   if (cache_) std::erase_if(followed_, [&](const auto& run) { return now - run.second.used > time_kept_unused; });

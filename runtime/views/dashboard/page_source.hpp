@@ -1,5 +1,7 @@
 #pragma once
 
+#include <future>
+
 #include "runtime/core/base/clock.hpp"
 #include "runtime/views/dashboard/page_view.hpp"
 #include "runtime/views/dashboard/run_follower.hpp"
@@ -35,6 +37,7 @@ private:
   std::optional<digest_cache> cache_;  // Only for a folder.
   instant looked_;
   std::map<std::string, followed_run> followed_;
+  std::future<void> first_reading_;  // Last, because it uses the others.
 };
 
 }  // namespace troupe

@@ -91,5 +91,44 @@ TEST_CASE("the journal's reader ignores events and fields that it does not know,
   CHECK_THROWS_WITH(read_back(disk), ContainsSubstring("upgrade troupe"));
 }
 
+TEST_CASE("the journal's reader takes fields in any order, with spaces and escapes") {
+  memory_file_system disk;
+  write_atomically(disk, file,
+                   R"( { "step": 7, "metrics": {"z": 1, "\u00e9\"": 2}, "time": 3, "event": "progress", "seq": 1 } )"
+                   "\r\n");
+  const event written{events::progress{.step = 7, .metrics = {{"z", 1}, {"é\"", 2}}}, std::nullopt, 3, 1};
+  CHECK(read_back(disk) == texts{to_text(event_to_json(written))});
+}
+
+TEST_CASE("a line that is not one whole event is no event, even without a checksum") {
+  const std::string line = GENERATE(
+      "", "[]", R"({"seq":1,"event":"progress","time":1)", R"({"seq":1,"event":"progress","time":1,"metrics":{})",
+      R"({"seq":1,"event":"progress"})", R"({"event":"progress","time":1})", R"({"seq":1,"time":1})",
+      R"({"seq":1,"event":"progress","time":"nan"})", R"({"seq":1,"event":"progress","time":1,"step":1x})",
+      R"({"seq":1,"event":"progress","time":1}{"seq":2,"event":"progress","time":1})");
+  INFO(line);
+  memory_file_system disk;
+  write_atomically(disk, file, line + "\n");
+  CHECK(read_back(disk).empty());
+}
+
+TEST_CASE("a long journal is read whole and in order, with lines longer than a block, but not with any length") {
+  memory_file_system disk;
+  std::vector<event> facts;
+  for (step_number step = 0; step < 20'000; ++step) facts.push_back({events::progress{.step = step}, 0});
+  facts[9'000].body = events::job_warned{.text = std::string(3 * chunk_bytes, 'x')};
+  journal_writer writer{disk, file, {}};
+  writer.append(facts);
+  texts written(facts.size());
+  std::ranges::transform(facts, written.begin(), [](const event& fact) { return to_text(event_to_json(fact)); });
+  CHECK(read_back(disk) == written);
+
+  for (const std::size_t length : {5 << 20, 1}) {
+    std::vector<event> more{{events::job_warned{.text = std::string(length, 'x')}}};
+    writer.append(more);
+  }
+  CHECK_THROWS_WITH(read_back(disk), ContainsSubstring(":20001: this line of the journal is damaged"));
+}
+
 }  // namespace
 }  // namespace troupe::testing
