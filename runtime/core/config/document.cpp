@@ -14,6 +14,8 @@ namespace {
 
 constexpr std::int64_t largest_config = 1 << 20;
 constexpr std::size_t deepest = 64;
+/// A table that outgrows its room copies all that lies below it.
+constexpr std::size_t usual_keys = 16;
 
 using origin_sink = std::function<void(const key_path&, std::uint32_t line)>;
 
@@ -67,6 +69,7 @@ json convert(const toml::node& node, key_path& key, const origin_sink& note, con
     for (const auto& [name, child] : *table) entries.emplace_back(&name, &child);
     std::ranges::stable_sort(entries, {}, [](const auto& entry) { return entry.first->source().begin.line; });
     json::object_t object;
+    object.reserve(entries.size());
     for (const auto& [name, child] : entries)
       object.emplace_back(name->str(), descend(std::string{name->str()}, *child, name->source().begin.line));
     return object;
@@ -110,29 +113,28 @@ bool has_only_utf8(const json& value) {
 
 }  // namespace
 
+const json* find_child(const json& node, const std::string& name) {
+  if (node.is_array() && !name.empty() && name.size() < 9 && name.find_first_not_of("0123456789") == name.npos)
+    return std::stoul(name) < node.size() ? &node[std::stoul(name)] : nullptr;
+  const auto found = node.find(name);
+  return found == node.end() ? nullptr : &*found;
+}
+
 const json* find_key(const json& tree, const key_path& key) {
   const json* node = &tree;
-  for (const std::string& part : key) {
-    if (node->is_array() && !part.empty() && part.size() < 9 && part.find_first_not_of("0123456789") == part.npos) {
-      if (std::stoul(part) >= node->size()) return nullptr;
-      node = &(*node)[std::stoul(part)];
-      continue;
-    }
-    const auto found = node->find(part);
-    if (found == node->end()) return nullptr;
-    node = &*found;
-  }
+  for (auto part = key.begin(); node != nullptr && part != key.end(); ++part) node = find_child(*node, *part);
   return node;
 }
 
 json& make_key(json& tree, const key_path& key) {
   json* node = &tree;
   for (const std::string& part : key) {
-    if (node->is_array() && find_key(*node, {part}) != nullptr) {
+    if (node->is_array() && find_child(*node, part) != nullptr) {
       node = &(*node)[std::stoul(part)];
       continue;
     }
     if (!node->is_object()) *node = json::object();
+    node->get_ref<json::object_t&>().reserve(usual_keys);
     node = &(*node)[part];
   }
   return *node;
@@ -175,7 +177,8 @@ void config_document::assign(std::string_view assignment) {
     check_dotted_keys(line, where);
     try {
       key_path root;
-      return convert(toml::parse(line), root, [](const key_path&, std::uint32_t) {}, where);
+      return convert(
+          toml::parse(line), root, [](const key_path&, std::uint32_t) {}, where);
     } catch (const toml::parse_error&) {
       return std::nullopt;
     }

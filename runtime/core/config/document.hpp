@@ -13,6 +13,7 @@ std::string key_text(const key_path& key);
 
 /// Null if `tree` has no such key.
 const json* find_key(const json& tree, const key_path& key);
+const json* find_child(const json& node, const std::string& name);
 
 /// Creates the tables on the way, replacing whatever else is there.
 json& make_key(json& tree, const key_path& key);

@@ -146,14 +146,16 @@ std::string config_reader::fix_for_unknown(const key_path& key) const {
 }
 
 key_path section::key_of(const std::string& name) const {
-  key_path key = key_;
+  key_path key;
+  key.reserve(key_.size() + 1);
+  key = key_;
   if (!name.empty()) key.push_back(name);
   return key;
 }
 
 const json* section::given(const std::string& name) const {
   const json* table = find_key(reader_->document_.tree(), key_);
-  return table == nullptr ? nullptr : find_key(*table, {name});
+  return table == nullptr ? nullptr : find_child(*table, name);
 }
 
 void section::offer(const std::string& name) const {
@@ -234,8 +236,9 @@ const json* section::any(const std::string& name, std::string_view type, std::st
 
 template <class T>
 std::optional<T> section::read(const std::string& name, bounds limits, const T* fixed_default) const {
+  static const std::string type = type_text<T>();
   const bool described = fixed_default != nullptr && reader_->catalogue_ != nullptr;
-  const json* value = any(name, type_text<T>(), described ? toml_value(*fixed_default) : "");
+  const json* value = any(name, type, described ? toml_value(*fixed_default) : "");
   if (value == nullptr) return std::nullopt;
   std::optional<T> converted = convert<T>(*value, limits);
   if (converted) {
@@ -244,7 +247,7 @@ std::optional<T> section::read(const std::string& name, bounds limits, const T* 
     const T example = fixed_default != nullptr ? *fixed_default : example_of<T>(limits);
     constexpr bool countable = !std::is_same_v<T, bool> && !std::is_same_v<T, std::string>;
     refuse(name,
-           fmt::format("expected {}{}{}, found {}", countable ? "a " : "", type_text<T>(), limits.text(),
+           fmt::format("expected {}{}{}, found {}", countable ? "a " : "", type, limits.text(),
                        quoted_value(toml_value(*value))),
            fmt::format("write, for example, `{} = {}`", name, toml_value(example)));
   }

@@ -31,7 +31,7 @@ run_config::run_config(config_document document, const parse_options& options)
     } catch (const input_error& sweep_errors) {
       // All the errors of a config are reported together.
       try {
-        with(json::object());
+        parsed_with(json::object());
       } catch (const input_error& others) {
         throw input_error{std::string{sweep_errors.what()} + "\n" + others.what()};
       }
@@ -39,7 +39,8 @@ run_config::run_config(config_document document, const parse_options& options)
     }
     cores_ = 1;  // Slots share the cores out.
   }
-  first_ = trial(0);
+  first_params_ = params(0);
+  first_ = parsed_with(first_params_);
   resolved_ = first_.resolved;
   if (sweep_) check_sweep();
 }
@@ -52,6 +53,11 @@ run_config run_config::with_declared(std::vector<job_id> scorers) const {
 json run_config::params(trial_id trial) const { return sweep_ ? sweep_->params(trial, seed_) : json::object(); }
 
 trial_config run_config::with(const json& params) const {
+  // As text, since 1 and 1.0 are equal values.
+  return to_text(params) == to_text(first_params_) ? first_ : parsed_with(params);
+}
+
+trial_config run_config::parsed_with(const json& params) const {
   config_document own = document_;
   own.erase("sweep");
   if (sweep_)

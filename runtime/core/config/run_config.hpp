@@ -38,6 +38,7 @@ public:
   const config_document& document() const { return document_; }
 
 private:
+  trial_config parsed_with(const json& params) const;
   void check_sweep();
 
   config_document document_;
@@ -46,6 +47,7 @@ private:
   int cores_;
   std::optional<sweep_config> sweep_;
   std::int64_t seed_ = 0;
+  json first_params_;
   trial_config first_;
   json resolved_;
 };
