@@ -4,6 +4,7 @@ import gc
 import sys
 
 import pytest
+from torch import nn
 
 from troupe._tasks import Task, forget_user_modules
 
@@ -35,9 +36,9 @@ def test_each_module_is_freed_before_the_next_is_made(task):
     assert len(sys.modules["cyclic_model"].made) == 1
 
 
-def test_later_collections_pass_over_the_imports_until_the_job_ends(task):
-    walked = len(gc.get_objects())
+def test_collections_pass_over_the_imports_but_not_over_the_module(task):
     task.rebuild()
-    assert len(gc.get_objects()) < walked / 10
     forget_user_modules()
-    assert len(gc.get_objects()) > walked / 2
+    walked = set(map(id, gc.get_objects()))
+    assert id(nn.Module) not in walked
+    assert id(task._module) in walked

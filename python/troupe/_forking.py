@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import ctypes
-import gc
 import importlib
 import os
 import re
@@ -16,6 +15,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from . import _environment, _failures, _openmp
+from ._collector import keeping_for_good
 from ._frames import Link, flush_output
 from ._misuse import Misuse
 
@@ -27,12 +27,12 @@ _AFRESH = "--job"
 
 def main(socket: int, arguments: list[str]) -> NoReturn:
     if arguments[:1] == [_AFRESH]:
-        with _keeping_for_good():
+        with keeping_for_good():
             _import_all(arguments[4:])
         _run_job([int(descriptor) for descriptor in arguments[1:4]])
     link = Link(socket)
     try:
-        with _keeping_for_good():
+        with keeping_for_good():
             can_fork = _import_all(arguments)
     except Misuse as mistake:
         link.send("failed", kind="misuse", text=_failures.shortened(str(mistake)))
@@ -65,17 +65,6 @@ def main(socket: int, arguments: list[str]) -> NoReturn:
     # Imports leave temporary folders to these. A full exit would wait for a preload's threads.
     atexit._run_exitfuncs()
     os._exit(0)
-
-
-@contextlib.contextmanager
-def _keeping_for_good() -> Iterator[None]:
-    """The collector would take a sixth of the imports' time, and later copy every page that it visits into each job."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _import_all(preloads: list[str]) -> bool:
@@ -119,7 +108,7 @@ def _leave_operators_at_exit() -> None:
 def _import_for_later_jobs(statements: bytes) -> bool:
     threads = _listed("task")
     # A job that finds them missing makes them itself.
-    with _keeping_for_good(), contextlib.suppress(Exception, SystemExit):
+    with keeping_for_good(), contextlib.suppress(Exception, SystemExit):
         exec(statements, {})
     return _can_still_fork(threads)
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import textwrap
 
@@ -5,6 +6,9 @@ import numpy as np
 import pytest
 from harness import Run, start_node
 from script_harness import ScriptProject
+
+# Frequent collections would add a second to each test file that imports PyTorch.
+gc.set_threshold(100_000)
 
 ARRAYS = """
 [data.train]

@@ -2,11 +2,14 @@
 
 import sys
 
-from .._misuse import Misuse
-from .data_set import DataSet
-from .seeding import seed
-from .task import Task
-from .user_code import code_files, describe, forget_user_modules, interpreter_doubt, pin_code
+from .._collector import keeping_for_good
+
+with keeping_for_good():
+    from .._misuse import Misuse
+    from .data_set import DataSet
+    from .seeding import seed
+    from .task import Task
+    from .user_code import code_files, describe, forget_user_modules, interpreter_doubt, pin_code
 
 __all__ = [
     "DataSet",

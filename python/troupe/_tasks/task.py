@@ -17,7 +17,7 @@ from . import habits, weights
 from .globals import Globals
 from .seeding import seed_all
 from .user_code import callable_in
-from .values import PADDING, Weighted, count_real, joined, moved, text_of, weighted
+from .values import Weighted, joined, moved, text_of, weighted
 from .weights import NamedTensors, Reader
 
 _METHODS = ("loss", "metrics", "set_metrics", "decode", "on_step_end", "on_eval_end")
@@ -29,8 +29,8 @@ class Task:
         self._class_name, self._params, self._seed, self._device = class_name, params, weights_seed, device
         self._standard_loss = loss
         self._globals = Globals()
-        self._has_frozen = False
         self._build()
+        self._globals_when_built = Globals()
 
     def _build(self) -> None:
         seed_all(self._seed)
@@ -49,19 +49,15 @@ class Task:
         self._module = module
         self._keeper = weights.Keeper(module)
         self._structure = habits.Structure(module)
-        self._globals_when_built = Globals()
         self._outputs_and_targets: list[tuple[Any, Any]] = []
 
     def rebuild(self) -> None:
         """Forgets whatever the module and its files have cached, merged or counted."""
         old = weakref.ref(self._module)
-        del self._module, self._methods, self._keeper, self._structure, self._globals_when_built
+        del self._module, self._methods, self._keeper, self._structure
         self._globals.put_back()
         if old() is not None:
             gc.collect()  # Two of a large model may not fit.
-            if not self._has_frozen:
-                gc.freeze()  # Or each collection walks all that is imported, for a tenth of a second.
-                self._has_frozen = True
         self._build()
 
     # State
@@ -104,15 +100,16 @@ class Task:
     def needs_two_rows(self) -> bool:
         return habits.has_batch_norm_over_rows(self._module)
 
-    # Computing. `on_host` is the targets on the CPU, where counting them does not wait for a GPU.
+    # Computing. `weight` is that of a mean which names none, and `on_host` is the targets on the CPU.
 
-    def loss(self, inputs: Any, targets: Any, on_host: Any, rows: int, head: dict[str, str]) -> Weighted:
-        weight = self._weight(on_host, rows)
+    def loss(self, inputs: Any, targets: Any, weight: float, head: dict[str, str]) -> Weighted:
         if self._standard_loss:
             return self._loss_of(self._module(inputs, **head), targets), weight
         return weighted("loss", self._methods["loss"](inputs, targets, **head), weight)
 
-    def metrics(self, inputs: Any, targets: Any, on_host: Any, rows: int, head: dict[str, str]) -> dict[str, Weighted]:
+    def metrics(
+        self, inputs: Any, targets: Any, weight: float, head: dict[str, str], on_host: Any
+    ) -> dict[str, Weighted]:
         found: dict[str, Any] = {}
         if not self._standard_loss:
             found["loss"] = self._methods["loss"](inputs, targets, **head)
@@ -123,10 +120,11 @@ class Task:
         if self._standard_loss:
             found["loss"] = self._loss_of(outputs, targets)
         if self._standard_loss == "cross_entropy" and not targets.is_floating_point():
-            found["accuracy"] = (outputs.argmax(1) == targets)[targets.long() != PADDING].double().mean()
+            real = weight if targets.dtype is torch.int64 else targets.numel()  # Only these can hold padding.
+            found["accuracy"] = (outputs.argmax(1) == targets).sum(dtype=torch.float64) / real
         if "metrics" in self._methods:
             found.update(_dict_from("metrics", self._methods["metrics"](inputs, targets, **head)))
-        return _all_weighted(found, self._weight(on_host, rows))
+        return _all_weighted(found, weight)
 
     def set_metrics(self, head: dict[str, str]) -> dict[str, float]:
         """Over all the batches that `metrics` has seen since the last call."""
@@ -154,14 +152,6 @@ class Task:
     def call_back(self, name: str, folder: str, **context: Any) -> None:
         if name in self._methods:
             self._methods[name](SimpleNamespace(dir=Path(folder), **context))
-
-    def _weight(self, targets: Any, rows: int) -> float:
-        """What a batch's mean is taken to be a mean of."""
-        real = None if self._standard_loss == "mse" else count_real(targets)
-        if real is None or not targets.numel():
-            return rows
-        # A loss of the user's own may be a mean over rows of any length, so only its padding is taken off.
-        return real if self._standard_loss else rows * real / int(targets.numel())
 
     def _loss_of(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self._standard_loss == "cross_entropy":

@@ -51,7 +51,6 @@ def forget_user_modules() -> None:
     _loaded.clear()
     importlib.invalidate_caches()
     torch.set_default_dtype(_default_dtype)
-    gc.unfreeze()
     gc.collect()
 
 

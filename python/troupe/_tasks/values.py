@@ -68,13 +68,6 @@ def _padded(tensors: list[Tensor]) -> list[Tensor]:
     return padded
 
 
-def count_real(targets: Any) -> int | None:
-    """How many of these targets on the CPU are no padding. None if they are not classes."""
-    if not isinstance(targets, Tensor) or targets.dtype is not torch.int64:
-        return None
-    return int(np.count_nonzero(targets.numpy() != PADDING))
-
-
 def weighted(name: str, value: Any, usual_weight: float) -> Weighted:
     mean, weight = value if isinstance(value, tuple) and len(value) == 2 else (value, usual_weight)
     if isinstance(mean, int | float | np.number | np.bool_):

@@ -12,7 +12,6 @@ namespace troupe {
 namespace {
 
 /// PyTorch's `ignore_index`.
-constexpr double padding_target = -100;
 
 void add_to(weighted_sum& total, double sum, double weight = 1) {
   total.sum += sum;

@@ -7,6 +7,9 @@
 
 namespace troupe {
 
+/// The target that PyTorch's losses pass over.
+inline constexpr int padding_target = -100;
+
 /// A row's prediction or target. Where there are `values`, they count and the text is only for reading.
 struct answer {
   std::string text;

@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "runtime/core/base/errors.hpp"
+#include "runtime/worker/data/decode_metrics.hpp"
 #include "runtime/worker/libtorch/tasks/python_bridge.hpp"
 
 namespace troupe {
@@ -56,6 +57,20 @@ py::object targets_on_host(const batch& examples) {
   return part_of(examples, examples.native.has_value() ? 3 : 1);
 }
 
+/// What a batch's mean is taken to be a mean of. It counts on the CPU, so as not to wait for a GPU.
+double weight_of(const batch& examples, const std::string& standard_loss) {
+  const auto rows = static_cast<double>(examples.rows);
+  const py::object on_host = targets_on_host(examples);
+  if (standard_loss == "mse" || !THPVariable_Check(on_host.ptr())) return rows;
+  const at::Tensor& targets = THPVariable_Unpack(on_host.ptr());
+  if (targets.scalar_type() != at::kLong || targets.numel() == 0) return rows;
+  const at::Tensor flat = targets.cpu().contiguous();
+  const std::span classes{flat.const_data_ptr<std::int64_t>(), static_cast<std::size_t>(flat.numel())};
+  const auto real = static_cast<double>(std::ssize(classes) - std::ranges::count(classes, padding_target));
+  // A loss of the user's own may be a mean over rows of any length, so only its padding is taken off.
+  return standard_loss.empty() ? rows * real / static_cast<double>(classes.size()) : real;
+}
+
 py::dict keywords_for(const std::string& head) { return head.empty() ? py::dict{} : py::dict{"head"_a = head}; }
 
 py::cpp_function for_python(const tensor_reader& read) {
@@ -69,8 +84,9 @@ using names = std::vector<std::string>;
 
 class module_adapter final : public python_task {
 public:
-  explicit module_adapter(py::object adapter)
+  module_adapter(py::object adapter, std::string standard_loss)
       : adapter_{hold(std::move(adapter))},
+        standard_loss_{std::move(standard_loss)},
         has_step_callback_{call<bool>("has", "on_step_end")},
         has_eval_callback_{call<bool>("has", "on_eval_end")} {}
 
@@ -88,8 +104,8 @@ public:
   batch_metrics metrics(const batch& examples) override {
     return in_python([&] {
       batch_metrics found;
-      for (const auto& [name, value] :
-           judge("metrics", examples).cast<std::map<std::string, std::pair<at::Tensor, double>>>())
+      for (const auto& [name, value] : judge("metrics", examples, targets_on_host(examples))
+                                           .cast<std::map<std::string, std::pair<at::Tensor, double>>>())
         found[name] = {value.first, value.second};
       return found;
     });
@@ -146,9 +162,10 @@ private:
     return in_python([&] { return adapter_->attr(method)(arguments...).template cast<Result>(); });
   }
 
-  py::object judge(const char* method, const batch& examples) {
-    return adapter_->attr(method)(part_of(examples, 0), part_of(examples, 1), targets_on_host(examples), examples.rows,
-                                  keywords_for(examples.head));
+  template <class... More>
+  py::object judge(const char* method, const batch& examples, const More&... more) {
+    return adapter_->attr(method)(part_of(examples, 0), part_of(examples, 1), weight_of(examples, standard_loss_),
+                                  keywords_for(examples.head), more...);
   }
 
   void call_back(const char* name, const callback_context& context) {
@@ -159,6 +176,7 @@ private:
   }
 
   held_object adapter_;
+  std::string standard_loss_;
   bool has_step_callback_;
   bool has_eval_callback_;
 };
@@ -253,7 +271,7 @@ public:
                                   const std::string& params_json, std::uint64_t seed, at::Device device) override {
     return in_python([&] {
       return std::make_unique<module_adapter>(
-          helpers().attr("Task")(file, class_name, loss, params_json, seed, device.str()));
+          helpers().attr("Task")(file, class_name, loss, params_json, seed, device.str()), loss);
     });
   }
 
