@@ -117,8 +117,7 @@ struct line_reader {
   template <class... Bodies>
   void begin_body(std::string_view name, std::variant<Bodies...>& any) {
     const auto begin_if_named = [&]<class Body>(std::type_identity<Body>) {
-      constexpr std::string_view own_name = type_name<Body>();
-      if (!is_named(name, own_name)) return false;
+      if (!is_named(name, type_name<Body>())) return false;
       body = &any.template emplace<Body>();
       read_body_field = read_field<Body>;
       return true;

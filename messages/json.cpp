@@ -15,8 +15,7 @@ template <class... Bodies>
 void body_from_json(const json& object, std::variant<Bodies...>& body) {
   const auto& name = object.at("event").get_ref<const std::string&>();
   const auto read_if_named = [&]<class Body>(std::type_identity<Body>) {
-    constexpr std::string_view own_name = type_name<Body>();
-    if (name == own_name) body = json_as<Body>(object);
+    if (name == type_name<Body>()) body = json_as<Body>(object);
   };
   (read_if_named(std::type_identity<Bodies>{}), ...);
 }

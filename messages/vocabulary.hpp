@@ -162,7 +162,7 @@ constexpr std::string_view name_of(Enum value) {
 
 /// The unqualified name of a struct, which is also its name in the journal and on the wire.
 template <class T>
-constexpr std::string_view type_name() {
+consteval std::string_view type_name() {
   std::string_view name = __PRETTY_FUNCTION__;
   name.remove_prefix(name.find("T = "));
   name = name.substr(0, name.find_first_of(";]"));
