@@ -72,8 +72,9 @@ void read_field(std::string_view name, source_value& source, void* target) {
   if constexpr (detail::is_a<T, std::map>) {
     read_value(source, value.try_emplace(value.end(), key_of<typename T::key_type>(name))->second);
   } else if constexpr (!std::is_empty_v<T>) {
-    [&]<std::size_t... Index>(std::index_sequence<Index...>) { (read_if_named<T, Index>(name, source, value) || ...); }
-    (std::make_index_sequence<boost::pfr::tuple_size_v<T>>{});
+    [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+      (read_if_named<T, Index>(name, source, value) || ...);
+    }(std::make_index_sequence<boost::pfr::tuple_size_v<T>>{});
   }
 }
 

@@ -177,8 +177,7 @@ void config_document::assign(std::string_view assignment) {
     check_dotted_keys(line, where);
     try {
       key_path root;
-      return convert(
-          toml::parse(line), root, [](const key_path&, std::uint32_t) {}, where);
+      return convert(toml::parse(line), root, [](const key_path&, std::uint32_t) {}, where);
     } catch (const toml::parse_error&) {
       return std::nullopt;
     }
