@@ -11,8 +11,6 @@
 namespace troupe {
 namespace {
 
-/// PyTorch's `ignore_index`.
-
 void add_to(weighted_sum& total, double sum, double weight = 1) {
   total.sum += sum;
   total.weight += weight;

@@ -115,6 +115,7 @@ TEST_CASE("a line that is not one whole event is no event, even without a checks
 TEST_CASE("a long journal is read whole and in order, with lines longer than a block, but not with any length") {
   memory_file_system disk;
   std::vector<event> facts;
+  facts.reserve(20'000);
   for (step_number step = 0; step < 20'000; ++step) facts.push_back({events::progress{.step = step}, 0});
   facts[9'000].body = events::job_warned{.text = std::string(3 * chunk_bytes, 'x')};
   journal_writer writer{disk, file, {}};
