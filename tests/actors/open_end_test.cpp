@@ -52,6 +52,29 @@ TEST_CASE_METHOD(open_ended_run, "after an early stop, the process that trained 
   CHECK(std::ranges::count(all<events::job_started>(), trainer_job, &events::job_started::job) == 1);
 }
 
+TEST_CASE_METHOD(open_ended_run, "a trainer that repairs a checkpoint runs an inline job only once that is published") {
+  set({"decoder.within.inline=true"});
+  lines.batches = 40;
+  start().hold("evaler.test");
+  run_to<events::checkpoint_saved>(30);
+  run->hold("trainer");
+  damage(20);
+  run->release("evaler.test");
+  run_to<events::checkpoint_damaged>(20);
+  REQUIRE(steps_of<events::decode_done>() == steps{10, 20});
+
+  CHECK(finish() == run_outcome::completed);
+  const auto place_of_first = [&](std::string_view name) {
+    const std::vector<std::string>& sent = run->messages();
+    return std::ranges::find_if(sent, [&](const std::string& text) { return text.starts_with(name); }) - sent.begin();
+  };
+  // With an earlier offer, the trainer could score step 30 and look for step 20 before that file has been renamed.
+  CHECK(place_of_first("checkpoint_written") < place_of_first("checkpoint_saved"));
+  CHECK(steps_of<events::decode_done>() == steps{10, 20, 30, 40});
+  CHECK(steps_of<events::checkpoint_damaged>() == steps{20});
+  CHECK(weights() == undisturbed_weights());
+}
+
 TEST_CASE_METHOD(open_ended_run, "the config may name only the scorers that inspection declares") {
   set({"objective.metric=evaler.other/loss"});
   CHECK_THROWS_WITH(start(), ContainsSubstring("`evaler.other` is not known"));

@@ -81,7 +81,7 @@ decisions trial_control::decide(instant now) {
   } else if (const std::optional<step_number> target = deep_.target()) {
     scorers_.clear(*target, now);
   } else {
-    wake_at(scorers_.steer(trains, now));
+    wake_at(scorers_.steer({.more_to_come = trains, .can_score = trainer_.can_score()}, now));
   }
   if (!winding_down && trainer_.life().is(job_life::phase::absent) && deep_.carry_out(scorers_)) {
     // A scorer may have failed on nothing but the weights that are void now.

@@ -96,9 +96,9 @@ bool trial_scorers::accept_result(const job_id& job, step_number step, const met
   return true;
 }
 
-std::optional<instant> trial_scorers::steer(bool more_to_come, instant now) {
+std::optional<instant> trial_scorers::steer(trainer_outlook trainer, instant now) {
   std::optional<instant> next;
-  for (auto& [job, own] : scorers_) next = earlier(next, steer(job, own, more_to_come, now));
+  for (auto& [job, own] : scorers_) next = earlier(next, steer(job, own, trainer, now));
   return next;
 }
 
@@ -132,7 +132,7 @@ std::vector<step_number> trial_scorers::owed_after_skipping(const job_id& job, c
   return kept;
 }
 
-std::optional<instant> trial_scorers::steer(const job_id& job, scorer& own, bool more_to_come, instant now) {
+std::optional<instant> trial_scorers::steer(const job_id& job, scorer& own, trainer_outlook trainer, instant now) {
   if (const auto last = verdict_.stopping_at()) {
     // No restart comes until the stop is carried out, and a time that stayed overdue would pass for a suspension.
     if (own.lease > last || own.life.is(job_life::phase::absent)) own.life.stop(save::no, now);
@@ -141,7 +141,7 @@ std::optional<instant> trial_scorers::steer(const job_id& job, scorer& own, bool
   if (!ledger_.plan().jobs.contains(job)) return std::nullopt;
   const std::vector<step_number> owed = owed_after_skipping(job, own);
   const bool has_work = !owed.empty() && state().is_whole(owed.front());
-  if (!has_work && !more_to_come) {
+  if (!has_work && !trainer.more_to_come) {
     own.life.stop(save::no, now);
     return std::nullopt;
   }
@@ -150,8 +150,9 @@ std::optional<instant> trial_scorers::steer(const job_id& job, scorer& own, bool
   const std::optional<objective_config>& objective = ledger_.config().objective;
   const bool awaits_verdict = objective && objective->job == job && verdict_.pending();
   if (!has_work || own.lease || !runner.is(job_life::phase::working) || awaits_verdict) return std::nullopt;
+  if (in_trainer(job) && !trainer.can_score) return std::nullopt;
   // Nothing is gained by waiting when no newer checkpoint can come.
-  if (more_to_come && verdict_.closed_rung() != owed.back() && now < own.pace.not_before())
+  if (trainer.more_to_come && verdict_.closed_rung() != owed.back() && now < own.pace.not_before())
     return own.pace.not_before();
   own.lease = owed.front();
   own.start_recorded = false;

@@ -16,6 +16,11 @@ public:
     std::int64_t checkpoints = 0;
   };
 
+  struct trainer_outlook {
+    bool more_to_come = false;
+    bool can_score = false;
+  };
+
   trial_scorers(trial_ledger& ledger, const trial_verdict& verdict, job_life& trainer, instant now);
 
   /// That of the trainer, for a job that runs inside it. Null if the trial has no such scorer.
@@ -30,7 +35,7 @@ public:
   void on(const decode_done& done, instant now);
 
   /// Returns when to be called again, if a job is waiting for its time.
-  std::optional<instant> steer(bool more_to_come, instant now);
+  std::optional<instant> steer(trainer_outlook trainer, instant now);
   void stop_all(instant now);
   /// Stops all but those that are at work on a checkpoint up to `step`. A later step's number may then come again.
   void clear(step_number step, instant now);
@@ -51,7 +56,7 @@ private:
   };
 
   const trial_state& state() const { return ledger_.state(); }
-  std::optional<instant> steer(const job_id& job, scorer& own, bool more_to_come, instant now);
+  std::optional<instant> steer(const job_id& job, scorer& own, trainer_outlook trainer, instant now);
   bool in_trainer(const job_id& job) const { return ledger_.config().scorers.at(job).in_trainer; }
   std::vector<step_number> owed_after_skipping(const job_id& job, const scorer& own);
   bool accept_result(const job_id& job, step_number step, const metric_map& metrics, instant now);

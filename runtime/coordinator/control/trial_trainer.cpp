@@ -236,6 +236,11 @@ void trial_trainer::permit(const std::optional<trial_scorers::backlog_room>& roo
   if (life_.is(job_life::phase::working)) show_status(room);
 }
 
+bool trial_trainer::can_score() const {
+  const train_until& limit = attempt_.permitted;
+  return attempt_.parked || attempt_.checkpoints >= limit.checkpoints || attempt_.saved_step >= limit.step;
+}
+
 void trial_trainer::show_status(const std::optional<trial_scorers::backlog_room>& room) {
   const step_number rung = verdict_.closed_rung().value_or(never);
   const bool held = attempt_.paused_at >= attempt_.saved_step && attempt_.paused_at < ledger_.end_step();

@@ -33,6 +33,8 @@ public:
   void keep_for_finishing(instant now);
   /// It can publish nothing more.
   bool is_still() const { return life_.is(job_life::phase::absent) || attempt_.parked; }
+  /// After running a scorer it goes back to its own checkpoint, which therefore has to be published by then.
+  bool can_score() const;
   void give_result();
   /// The checkpoint that it may be loading.
   std::optional<step_number> checkpoint_in_use() const;
