@@ -1,4 +1,4 @@
-"""What test_released.py shares with the script that made its fixtures."""
+"""What the tests of released runs share with the scripts that made their fixtures."""
 
 import ctypes
 import json
@@ -20,6 +20,8 @@ RUNS = {
     "table": ("best", "table.csv"),
     "module": ("best", "new.npy"),
 }
+# Those of commit ea4ea20.
+SCRIPT_RUNS = ["finished", "killed", "sharded", "fork", "search"]
 
 
 def checksum(covered):
@@ -46,6 +48,14 @@ def replace_root(folder, old, new):
             file.write_bytes(b"".join(map(journal_line, content.splitlines(keepends=True))))
         else:
             file.write_bytes(content.replace(old, new))
+
+
+def without_additions(now, before):
+    if isinstance(now, dict) and isinstance(before, dict) and before:
+        return {key: without_additions(value, before[key]) for key, value in now.items() if key in before}
+    if isinstance(now, list) and isinstance(before, list) and len(now) == len(before):
+        return list(map(without_additions, now, before))
+    return now
 
 
 def page_data(directory):

@@ -1,4 +1,4 @@
-"""What release 0.1.0 wrote, and what it accepted, still works. See tests/released/README.md."""
+"""What commit 4eeec1c wrote, and what it accepted, still works. See tests/released/README.md."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import pytest
 import released
 import torch
 from harness import BUILD, Run, predictions, troupe
-from released import PLACEHOLDER, RELEASED, RUNS
+from released import PLACEHOLDER, RELEASED, RUNS, without_additions
 from safetensors.torch import load
 
 
@@ -23,14 +23,6 @@ def root(tmp_path):
 
 def printed(root, name):
     return json.loads((RELEASED / "printed" / f"{name}.json").read_text().replace(PLACEHOLDER, str(root)))
-
-
-def without_additions(now, before):
-    if isinstance(now, dict) and isinstance(before, dict) and before:
-        return {key: without_additions(value, before[key]) for key, value in now.items() if key in before}
-    if isinstance(now, list) and isinstance(before, list) and len(now) == len(before):
-        return list(map(without_additions, now, before))
-    return now
 
 
 def finish(run):
