@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(troupe VERSION 0.1.0 LANGUAGES CXX)
+project(troupe VERSION 0.2.0 LANGUAGES CXX)
 
 option(TROUPE_WITH_TORCH "Build the worker and everything else that needs LibTorch" ON)
 option(TROUPE_WERROR "Treat warnings in troupe's own source as errors" OFF)

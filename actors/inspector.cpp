@@ -14,20 +14,20 @@ constexpr trial_id no_trial = -1;
 
 class inspector {
 public:
-  inspector(inspector_actor::pointer self, worker_pool_actor pool, const trial_config& config, bool all_local,
+  inspector(inspector_actor::pointer self, worker_pool_actor pool, const trial_config& config, inspection_terms terms,
             std::function<void(inspection_result)> on_done)
       : self_{self},
         pool_{std::move(pool)},
         config_{to_toml(config.resolved)},
         engine_{config.engine()},
         hang_timeout_secs_{config.recovery.hang_timeout_secs},
-        all_local_{all_local},
+        terms_{std::move(terms)},
         on_done_{std::move(on_done)} {
     hire();
   }
 
   void on(const worker_hired& hired, const worker_actor& worker) {
-    self_->send(worker, inspect_task{hired.attempt, config_, hang_timeout_secs_, all_local_},
+    self_->send(worker, inspect_task{hired.attempt, config_, hang_timeout_secs_, terms_},
                 as<inspection_listener_actor>(self_));
     wait(hang_timeout_secs_);
   }
@@ -88,7 +88,7 @@ private:
   std::string config_;
   engine_kind engine_;
   double hang_timeout_secs_;
-  bool all_local_;
+  inspection_terms terms_;
   std::function<void(inspection_result)> on_done_;
   // Named after the trainer, so that the pool gives this worker that job next.
   attempt_id attempt_{no_trial, trainer_job, 0};
@@ -100,10 +100,10 @@ private:
 }  // namespace
 
 inspector_actor spawn_inspector(caf::actor_system& system, const worker_pool_actor& pool, const trial_config& config,
-                                bool all_local, std::function<void(inspection_result)> on_done) {
+                                const inspection_terms& terms, std::function<void(inspection_result)> on_done) {
   return spawn_with_state<inspector_actor>(system, "inspector",
-                                           [pool, all_local, config, on_done = std::move(on_done)](auto* self) {
-                                             return std::make_shared<inspector>(self, pool, config, all_local, on_done);
+                                           [pool, terms, config, on_done = std::move(on_done)](auto* self) {
+                                             return std::make_shared<inspector>(self, pool, config, terms, on_done);
                                            });
 }
 

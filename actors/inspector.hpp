@@ -7,6 +7,6 @@ namespace troupe {
 
 /// Borrows a worker, which keeps the data that it loads, and calls `on_done` once the worker is back in the pool.
 inspector_actor spawn_inspector(caf::actor_system& system, const worker_pool_actor& pool, const trial_config& config,
-                                bool all_local, std::function<void(inspection_result)> on_done);
+                                const inspection_terms& terms, std::function<void(inspection_result)> on_done);
 
 }  // namespace troupe

@@ -25,7 +25,9 @@ public:
 
   void on(const start_job& start, const job_listener_actor& supervisor) {
     if (start.attempt == attempt_) return;
-    const report_sink report = [supervisor, rank = start.place.rank, in_crew = !start.crew.empty()](job_report any) {
+    const report_sink report = [supervisor, &files = services_.files, rank = start.place.rank,
+                                in_crew = !start.crew.empty()](job_report any) {
+      files.before(any);
       if (sign_report(any, rank, in_crew))
         std::visit([&](const auto& message) { caf::anon_send(supervisor, message); }, any);
     };
@@ -58,7 +60,7 @@ public:
     });
     thread_->start([&learning = services_.learning, request, inspector](job_vitals& /*vitals*/) {
       task_inspected found =
-          call_task([&] { return learning.inspect(parse_trial_config(request.config), request.all_local); });
+          call_task([&] { return learning.inspect(parse_trial_config(request.config), request.terms); });
       found.attempt = request.attempt;
       caf::anon_send(inspector, std::move(found));
       return std::make_unique<no_more_work>();

@@ -1,5 +1,5 @@
 add_executable(troupe check.cpp compare.cpp config_source.cpp coordinator.cpp dashboard.cpp detaching.cpp init.cpp
-                      list.cpp main.cpp node.cpp queue.cpp run.cpp status.cpp stop.cpp verify.cpp)
+                      list.cpp main.cpp node.cpp queue.cpp run.cpp run_choice.cpp run_inputs.cpp status.cpp stop.cpp verify.cpp)
 troupe_target(troupe)
 target_compile_definitions(troupe PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 troupe_embed(troupe starter_script starter/train.py)

@@ -11,7 +11,8 @@ int check_command(const config_arguments& arguments) {
     run_plan plan{.config = load_config(arguments, std::nullopt)};
     plan.slots = default_slots(plan.config);
     check_replicas_fit(plan, available_memory());
-    host.inspect(plan, 1);
+    plan.secrets.learn(plan.config.resolved());
+    host.inspect(plan, {.script = plan.context()}, 1, true);
     print_result(plan_report(plan));
     std::ranges::for_each(plan_warnings(plan, true), print_warning);
     std::ranges::for_each(setting_warnings(plan, {}, available_cores()), print_warning);

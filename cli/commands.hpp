@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/coordinator/control/parent_history.hpp"
+#include "runtime/coordinator/inputs/earlier_run.hpp"
 
 namespace troupe {
 
@@ -24,7 +25,9 @@ struct run_arguments {
   std::string listen;
   bool trust_network = false;
   std::optional<int> dashboard_port;
+  bool shares_dashboard = false;
   bool verbose = false;
+  on_changes if_changed = on_changes::refuse;
   bool queued = false;
   bool detached = false;
   std::optional<fork_request> fork;
@@ -45,7 +48,7 @@ int check_command(const config_arguments& arguments);
 int status_command(const std::string& directory, bool as_json, bool with_curves);
 int list_command(const std::string& folder, bool as_json);
 int compare_command(const std::vector<std::string>& directories, bool as_json);
-int dashboard_command(const std::string& directory, int port);
+int dashboard_command(const std::string& directory, int port, bool shared);
 int queue_command(bool as_json);
 int stop_command(const std::string& directory);
 int node_command(const node_arguments& arguments);

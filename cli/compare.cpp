@@ -6,8 +6,9 @@
 namespace troupe {
 
 int compare_command(const std::vector<std::string>& directories, bool as_json) {
-  digested_runs runs{.directories = {directories.begin(), directories.end()}};
-  for (const path& directory : runs.directories) runs.digests.push_back(digest_of(run_overview::read(directory)));
+  std::vector<run_overview> runs;
+  runs.reserve(directories.size());
+  for (const std::string& directory : directories) runs.push_back(run_overview::read(directory));
   print_result(as_json ? json_for_output(comparison_json(runs)) : comparison_text(runs));
   return exit_done;
 }

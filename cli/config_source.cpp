@@ -1,17 +1,30 @@
 #include "cli/config_source.hpp"
 
+#include <cstdlib>
+
 #include "runtime/core/base/errors.hpp"
+#include "runtime/core/config/secrets.hpp"
+#include "runtime/core/storage/run_layout.hpp"
 #include "runtime/platform/process/installation.hpp"
 #include "runtime/platform/process/machine.hpp"
 
 namespace troupe {
 namespace {
 
+/// It may be a run's own config, or a trial's, whose secrets are in that run's file.
+config_document load_with_secrets(const path& file) {
+  config_document document = config_document::load(file);
+  for (const char* up : {".", "../.."})
+    if (first_hidden_key(document.tree()))
+      document.replace_values(secret_store::of(real_file_system(), file.parent_path() / up).revealed(document.tree()));
+  return document;
+}
+
 config_document document_for(const config_arguments& arguments) {
   if (arguments.file.empty() == arguments.module.empty())
     throw input_error{"the command", "it needs one config, script or module",
                       "write `troupe run train.py -- ARGS`, `troupe run -m pkg.train` or `troupe run config.toml`"};
-  if (arguments.module.empty() && !arguments.file.ends_with(".py")) return config_document::load(arguments.file);
+  if (arguments.module.empty() && !arguments.file.ends_with(".py")) return load_with_secrets(arguments.file);
   // As if the config were in the command's folder, so that paths are relative to that.
   const std::string name = arguments.module.empty() ? path{arguments.file}.filename().string() : arguments.module;
   config_document document = config_document::parse("", name);
@@ -41,7 +54,17 @@ run_config load_config(config_document document, const config_arguments& argumen
                        const std::optional<json>& previous) {
   for (const std::string& assignment : arguments.assignments) document.assign(assignment);
   add_script_arguments(document, arguments.script_arguments);
-  run_config config{std::move(document), {.cores = available_cores(), .previous = previous ? &*previous : nullptr}};
+  if (const std::optional<key_path> key = first_hidden_key(document.tree()))
+    throw input_error{
+        document.origin(*key) + ": " + key_text(*key),
+        fmt::format("its value is kept in the {} of the run that it comes from, which cannot be read here",
+                    layout::secrets),
+        "give the value with --set"};
+  const char* threads = std::getenv("OMP_NUM_THREADS");
+  run_config config{std::move(document),
+                    {.cores = available_cores(),
+                     .previous = previous ? &*previous : nullptr,
+                     .omp_threads = threads != nullptr ? threads : ""}};
   if (config.first().engine() == engine_kind::libtorch)
     require_libtorch(arguments.file.empty() ? "this run" : arguments.file);
   return config;

@@ -56,9 +56,8 @@ void hear_stop_command() {
 
 std::vector<std::string> gpus_for(const trial_config& config) {
   if (config.engine() == engine_kind::libtorch) return gpu_ids();
-  const auto& variables = config.script().environment;
-  const auto listed = variables.find("CUDA_VISIBLE_DEVICES");
-  return gpu_ids(listed == variables.end() ? nullptr : &listed->second);
+  const std::optional<std::string> listed = config.script().variable("CUDA_VISIBLE_DEVICES");
+  return gpu_ids(listed ? &*listed : nullptr);
 }
 
 int slots_for(const trial_config& config) {
@@ -201,7 +200,7 @@ int coordinator::join_queue(const run_plan& plan) {
   return static_cast<int>(slots.size());
 }
 
-void coordinator::inspect(run_plan& plan, int warm_workers) {
+void coordinator::inspect(run_plan& plan, inspection_terms terms, int warm_workers, bool is_new_run) {
   const trial_config& first = plan.config.first();
   try {
     if (!plan.listens) check_replicas_have_gpus(first);
@@ -212,14 +211,21 @@ void coordinator::inspect(run_plan& plan, int warm_workers) {
   launcher_.warm_with(first.engine(), warming_options(first));
   pool_ = spawn_worker_pool(system_, launcher_, {plan.slots, plan.replicas_may_span});
   caf::anon_send(pool_, warm_up_workers{warm_workers, first.engine()});
-  inspect_plan(plan, [&](const trial_config& config) {
+  const inspect_one ask = [&](const trial_config& config, const inspection_terms& own) {
     return await<inspection_result>(
-        [&](const auto& done) { return spawn_inspector(system_, pool_, config, !plan.listens, done); });
-  });
+        [&](const auto& done) { return spawn_inspector(system_, pool_, config, own, done); });
+  };
+  const bool checks_seed = is_new_run && varies_seed(plan.config);
+  // A later inspection would take the worker in which the first one waits.
+  if (checks_seed || trials_to_inspect(plan.config).size() > 1) terms.run_directory.clear();
+  inspect_plan(plan, terms, ask);
+  if (checks_seed) check_script_takes_seed(plan, terms, ask);
   launcher_.warm_with(engine_kind::libtorch, {});
 }
 
 run_finished coordinator::run(std::shared_ptr<const run_plan> plan, opened_run opened, event_view view) {
+  // A finished script has had no inspection.
+  if (!pool_) pool_ = spawn_worker_pool(system_, launcher_, {plan->slots, plan->replicas_may_span});
   const run_services services{
       .pool = pool_,
       .recorder = spawn_recorder(system_, std::move(opened.store), journal_thread_, std::move(view)),

@@ -20,7 +20,7 @@ public:
 
   /// Starts the pool, with `warm_workers` ahead of need, and has them load the data and the task.
   /// Throws `input_error` if they cannot.
-  void inspect(run_plan& plan, int warm_workers);
+  void inspect(run_plan& plan, inspection_terms terms, int warm_workers, bool is_new_run);
 
   /// Takes the address now, so that a bad one is refused before the run starts. `run` then takes nodes there.
   void reserve_address(const endpoint& wanted, const path& run_directory);

@@ -6,8 +6,8 @@
 
 namespace troupe {
 
-int dashboard_command(const std::string& directory, int port) {
-  dashboard_server server{port};
+int dashboard_command(const std::string& directory, int port, bool shared) {
+  dashboard_server server{port, shared};
   server.serve(directory, false);
   print_result(server.url() + "\n");
   print_line("Ctrl-C ends the dashboard, and leaves the run alone");

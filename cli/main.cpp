@@ -22,7 +22,9 @@ constexpr const char* examples = R"(Examples:
   troupe status runs/slow
   troupe compare runs/net runs/slow
 
-Exit status: 0 finished, 1 failed or diverged, 2 bad usage, config or data, 130 and 143 interrupted and saved.)";
+Exit status: 0 finished, 1 failed or diverged, 2 bad usage, config or data, 130 and 143 interrupted.)";
+
+constexpr const char* share_help = "Print an address with a token, at which other users get the page too";
 
 void add_set_option(CLI::App& command, config_arguments& config) {
   command.add_option("--set", config.assignments, "Override a key of the config")
@@ -49,6 +51,15 @@ void add_run_options(CLI::App& command, run_arguments& run) {
   command.add_option("--dashboard", run.dashboard_port, "Serve the live page on this loopback port; 0 picks one")
       ->type_name("PORT")
       ->check(CLI::Range(0, 65535));
+  command.add_flag("--share", run.shares_dashboard, share_help)->needs("--dashboard");
+  command.add_flag_callback(
+      "--as-it-was", [&run] { run.if_changed = on_changes::as_it_was; },
+      "If the run's code or files have been edited, go on from its own copies");
+  command
+      .add_flag_callback(
+          "--accept-changes", [&run] { run.if_changed = on_changes::accept; },
+          "If its code, files or data have changed, go on with them as they are now")
+      ->excludes("--as-it-was");
   command.add_flag("--queue", run.queued, "Take turns at this machine's GPUs or cores with your other queued runs")
       ->excludes("--listen");
   command.add_flag("--detach", run.detached, "Return once the run is checked; it goes on without this terminal");
@@ -150,6 +161,7 @@ int dispatch(int count, char** arguments) {
   CLI::App* dashboard_app = app.add_subcommand("dashboard", "Serve a live, read-only page about runs, on loopback");
   dashboard_app->add_option("DIR", run.directory, "A run directory, or a folder of them")->required();
   dashboard_app->add_option("--port", port, "[a free one]")->check(CLI::Range(0, 65535));
+  dashboard_app->add_flag("--share", run.shares_dashboard, share_help);
   dashboard_app->footer(
       "Example, from another machine:\n  ssh -L 8080:127.0.0.1:8080 HOST troupe dashboard runs/net --port 8080");
 
@@ -201,7 +213,7 @@ int dispatch(int count, char** arguments) {
   if (status_app->parsed()) return status_command(run.directory, as_json, with_curves);
   if (list_app->parsed()) return list_command(folder, as_json);
   if (compare_app->parsed()) return compare_command(compared, as_json);
-  if (dashboard_app->parsed()) return dashboard_command(run.directory, port);
+  if (dashboard_app->parsed()) return dashboard_command(run.directory, port, run.shares_dashboard);
   if (queue_app->parsed()) return queue_command(as_json);
   if (stop_app->parsed()) return stop_command(run.directory);
   if (node_app->parsed()) return node_command(node);

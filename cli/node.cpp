@@ -90,6 +90,11 @@ int node_command(const node_arguments& arguments) {
   const node_options options = options_for(arguments);
   credentials::load(options.join_file);
   clear_abandoned(options.scratch.parent_path());
+  // They hold copies of the run's files, whatever the modes of those are.
+  for (const path& folder : {options.scratch.parent_path(), options.cache / "blobs"}) {
+    make_directories(real_file_system(), folder);
+    std::filesystem::permissions(folder, std::filesystem::perms::owner_all);
+  }
   const run_lock lock{options.scratch};
   node_state state;
   std::optional<process_table> processes;

@@ -3,18 +3,18 @@
 #include "cli/coordinator.hpp"
 #include "cli/detaching.hpp"
 #include "cli/exit_status.hpp"
-#include "runtime/coordinator/control/code_snapshot.hpp"
+#include "cli/run_choice.hpp"
+#include "cli/run_inputs.hpp"
 #include "runtime/coordinator/control/export_repair.hpp"
 #include "runtime/coordinator/control/hook_runner.hpp"
 #include "runtime/coordinator/control/run_advice.hpp"
 #include "runtime/coordinator/control/run_cleanup.hpp"
 #include "runtime/coordinator/control/run_fork.hpp"
+#include "runtime/coordinator/inputs/input_keeper.hpp"
 #include "runtime/core/base/anchor.hpp"
-#include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/core/storage/run_lock.hpp"
-#include "runtime/platform/network/credentials.hpp"
 #include "runtime/platform/process/machine.hpp"
 #include "runtime/views/dashboard/dashboard_server.hpp"
 #include "runtime/views/report/log_follower.hpp"
@@ -28,23 +28,6 @@ namespace {
 
 constexpr std::size_t trials_in_summary = 30;
 constexpr const char* disk_fix = "\n  fix: make room or mend the disk, and run the same command to continue";
-
-path directory_for(const run_arguments& arguments) {
-  const path chosen =
-      arguments.directory.empty() ? path{"runs"} / run_name(arguments.config) : path{arguments.directory};
-  if (std::filesystem::exists(chosen) && !std::filesystem::is_directory(chosen))
-    throw input_error{chosen.string(), "this is a file", "choose a directory with --dir"};
-  return chosen.has_filename() ? chosen : chosen.parent_path();
-}
-
-/// Loading LibTorch takes a while, so the first workers start while the data is checked, as far as there are cores.
-int workers_to_warm(const run_plan& plan, const std::vector<std::string>& chosen) {
-  // A script's evalers are not known yet, and most have one.
-  const std::size_t least = plan.config.first().engine() == engine_kind::script ? 2 : 1;
-  const auto jobs =
-      static_cast<int>(chosen.empty() ? std::max(least, plan.config.first().jobs().size()) : chosen.size());
-  return std::min(available_cores(), jobs * std::min(plan.slots, plan.config.trials()));
-}
 
 /// Without nodes, a job with nowhere to go would wait for ever.
 void check_fits_here(const run_plan& plan, const trial_config& config) {
@@ -81,6 +64,8 @@ run_finished run_in_view(coordinator& host, const std::shared_ptr<const run_plan
   tensorboard_view& tensorboard = views.tensorboard;
   tensorboard.show();
   terminal_view terminal{views.overview, opened.opening};
+  if (plan->secrets.guards_any() && !plan->config.first().hooks.empty())
+    real_file_system().make_private(plan->directory / layout::hook_log);
   hook_runner hooks{plan->config.first().hooks, host.processes(), anchored(plan->directory / layout::hook_log),
                     print_warning};
   for (const event& fact : opened.opening) hooks.on(fact);
@@ -117,16 +102,6 @@ int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, op
   return doomed ? exit_failed : exit_status_for(result.outcome, host.stop_signal());
 }
 
-/// Fills in what the plan's jobs need to load the user's code as it was when `code` was taken.
-void pin_code(run_plan& plan, code_snapshot& code) {
-  for (auto& [key, done] : plan.inspections) {
-    const std::string fingerprint = code.add_imported(done.found.imported_files);
-    if (done.found.script) done.found.code_fingerprint = fingerprint;
-  }
-  if (!code.empty() || plan.config.first().engine() == engine_kind::script)
-    plan.script = {.run_id = checksum_of(random_token()), .code_root = code.root(), .code_copy = code.folder()};
-}
-
 void mend_exports(const export_repair& repair, const run_plan& plan, const run_state& state) {
   const auto [mended, lost] = repair.mend(real_file_system(), plan, state);
   for (const std::string& folder : mended) print_warning(folder + " was missing or damaged, and is written again");
@@ -136,6 +111,7 @@ void mend_exports(const export_repair& repair, const run_plan& plan, const run_s
 
 int run_with(coordinator& host, const run_arguments& arguments, std::optional<detachment>& detached) {
   file_system& files = real_file_system();
+  const double began = unix_time();
   const path directory = directory_for(arguments);
   std::optional<run_lock> lock;
   const auto take_lock = [&] {
@@ -154,6 +130,8 @@ int run_with(coordinator& host, const run_arguments& arguments, std::optional<de
       run_plan{.config = fork ? load_config(fork->config(), arguments.config, stored.value_or(fork->config().tree()))
                               : load_config(arguments.config, stored),
                .directory = directory});
+  plan->secrets = fork ? fork->secrets() : secret_store::of(files, directory);
+  plan->secrets.learn(plan->config.resolved());
   const int slots_here = arguments.queued ? host.join_queue(*plan) : default_slots(plan->config);
   plan->slots = arguments.slots.value_or(slots_here);
 
@@ -161,12 +139,10 @@ int run_with(coordinator& host, const run_arguments& arguments, std::optional<de
   plan->replicas_may_span = arguments.trust_network;
   if (plan->listens) host.reserve_address(endpoint::parse(arguments.listen, "--listen"), directory);
   std::optional<dashboard_server> dashboard;
-  if (arguments.dashboard_port) dashboard.emplace(*arguments.dashboard_port);
-  code_snapshot code{plan->config.first()};
+  if (arguments.dashboard_port) dashboard.emplace(*arguments.dashboard_port, arguments.shares_dashboard);
   check_replicas_fit(*plan, available_memory());
-  host.inspect(*plan, workers_to_warm(*plan, arguments.jobs));
+  const std::optional<input_pinning> pinning = inspect_with_inputs(host, arguments, *plan, earlier_run::in(directory));
   plan->jobs = jobs_named(arguments.jobs, plan->config.first());
-  pin_code(*plan, code);
   if (!plan->listens)
     for (trial_id id = 0; id < plan->config.trials_checked(); ++id) check_fits_here(*plan, plan->config.trial(id));
   if (fork) fork->check(*plan);
@@ -174,29 +150,36 @@ int run_with(coordinator& host, const run_arguments& arguments, std::optional<de
   take_lock();
   // A task may change its worker's working directory.
   plan->directory = std::filesystem::absolute(directory);
-  if (fork) fork->install(plan->directory);
+  if (fork) fork->install(*plan);
   plan->fork = fork_origin_in(files, plan->directory);
 
   run_views views{{.directory = directory}, tensorboard_view{plan->directory}};
   export_repair repair;
-  opened_run opened = open_run(files, *plan, [&](const event& fact) {
-    views.overview.apply(fact);
-    views.tensorboard.recall(fact);
-    repair.recall(fact);
-  });
+  opened_run opened = open_run(
+      files, *plan,
+      [&](const event& fact) {
+        views.overview.apply(fact);
+        views.tensorboard.recall(fact);
+        repair.recall(fact);
+      },
+      input_keeper{plan->inputs, plan->directory, began, plan->listens});
   if (opened.state.fork) plan->fork = std::make_shared<const events::forked>(*opened.state.fork);
   mend_exports(repair, *plan, opened.state);
   if (!opened.store) {
+    if (!plan->changed_inputs.empty())
+      throw input_error{directory.string(),
+                        "this run has finished, so no step is left for the changes to take effect in",
+                        "raise train.max_steps as well, or start anew with another --dir"};
     print_line(
         "this run has already finished; to train on, raise train.max_steps, and to start anew, choose another --dir");
     print_result(summary_text(views.overview, trials_in_summary));
     return exit_status_for(opened.state.ended.value().outcome, 0);
   }
-  if (!plan->script.code_copy.empty()) code.write(files, plan->directory);
-  plan->script.run_id = opened.state.started.value().id;
+  if (pinning && !plan->inputs.copy.empty()) pinning->write(files, plan->directory);
   if (arguments.verbose) {
     const auto trials = std::views::keys(opened.state.trials);
-    views.logs.emplace(plan->directory, std::vector<trial_id>(trials.begin(), trials.end()), opened.state.sweep);
+    views.logs.emplace(plan->directory, std::vector<trial_id>(trials.begin(), trials.end()), opened.state.sweep,
+                       plan->secrets);
   }
   print_line(headline);
   std::ranges::for_each(plan_warnings(*plan, false), print_warning);

@@ -58,7 +58,7 @@ inline int verify_in_worker(engine& learning, const verify_arguments& arguments,
       config_document::parse(read_whole(real_file_system(), arguments.config_file), "config.toml");
   task_inspected found;
   try {
-    found = learning.inspect(parse_trial_config(document), true);
+    found = learning.inspect(parse_trial_config(document), {});
   } catch (const std::runtime_error& error) {
     throw input_error{error.what()};
   }

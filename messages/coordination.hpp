@@ -100,6 +100,7 @@ struct node_lost {
 struct file_move {
   std::string from;
   std::string to;
+  bool is_new = false;  // The run has no such file, so whatever else has that name is the user's.
 };
 
 struct file_text {
@@ -110,11 +111,14 @@ struct file_text {
 /// One change to the run directory, made in the order of these fields. Paths are relative to the run.
 struct commit {
   std::vector<std::string> directories;
+  std::vector<std::string> private_files;  // Made if need be, and readable by their owner alone.
   std::vector<file_text> files;
   std::vector<file_move> copies;
   std::vector<file_move> moves;
+  std::vector<files_used> used;  // Those that are new to the run are pinned, and journalled.
   std::vector<event> events;
   std::vector<std::string> removals;
+  std::vector<std::string> export_removals;
   std::vector<attempt_id> leftovers;  // Attempts whose temporary files are to go.
 };
 

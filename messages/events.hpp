@@ -9,7 +9,7 @@
 
 namespace troupe::events {
 
-inline constexpr int journal_format = 1;
+inline constexpr int journal_format = 2;
 
 struct run_started {
   int format = journal_format;
@@ -34,6 +34,24 @@ struct config_changed {
 /// The resolved config from here on. A continued run is compared with this, since users may edit config.toml itself.
 struct config_settled {
   json_text config;
+};
+
+/// The run's inputs from here on.
+struct inputs_pinned {
+  run_inputs inputs;
+};
+
+/// A job has used files that the run did not know of yet.
+struct inputs_added {
+  input_records files;
+  std::vector<std::string> outputs;
+};
+
+/// The run goes on with these files as they are now, since the command accepted that.
+struct inputs_changed {
+  std::vector<std::string> files;
+  std::optional<step_number> step;  // The last that was trained without the change. None in a sweep.
+  int trials_started = 0;
 };
 
 struct trial_started {
@@ -156,6 +174,11 @@ struct rolled_back {
   step_number floor = 0;                  // No later rollback goes back past this step.
   double rate_scale = 1;                  // What every learning rate is multiplied by from here on.
   bool voids = false;                     // It goes back past scheduled checkpoints, which are void with their results.
+  std::optional<step_number> good_through;  // The steps up to here are made again with the batches that they had.
+  bool widens = false;                      // The last rollback left out too little, and this one takes its place.
+
+  /// The step after which the data moves on to `next_batch`, and the rates change.
+  step_number parts_at() const { return good_through.value_or(to_step); }
 };
 
 /// A bad step with no rollback left. The trial diverges, unless an earlier checkpoint stops it first.
@@ -254,7 +277,8 @@ using event_body =
                  events::rolled_back, events::halted, events::rung_judged, events::discarded, events::exported,
                  events::export_removed, events::node_joined, events::node_lost, events::trial_ended, events::run_ended,
                  events::training_ended, events::job_warned, events::replay_differs, events::script_finished,
-                 events::forked, events::queue_waiting, events::slots_taken>;
+                 events::forked, events::queue_waiting, events::slots_taken, events::inputs_pinned,
+                 events::inputs_added, events::inputs_changed>;
 
 struct event {
   event_body body;

@@ -37,8 +37,11 @@ struct script_context {
   std::string run_id;     // Empty if the job is only a trial of the script, as in `troupe verify`.
   std::string code_root;  // A source file below this is read from the same place below `code_copy`.
   std::string code_copy;
-  std::map<std::string, std::string> opened;  // As inspection found them.
   std::optional<step_number> fork_step;  // Of the parent's checkpoint, in which the script's own values take effect.
+  std::vector<std::string> swept_flags;  // The params that are false in some trial of the sweep.
+  std::map<std::string, std::string> early_variables;  // What the inspected script set above `import torch`.
+  bool may_reuse_inspection = false;                   // What the inspected script has read is what the copy holds.
+  std::string mirror;  // On a node, the folder under which fetched files have the paths that they have at home.
 };
 
 struct start_job {
@@ -69,7 +72,7 @@ struct train_until {
 
 struct roll_back {
   attempt_id attempt;
-  batch_number next_batch = 0;  // Of the `loss_out_of_bounds` that this answers.
+  std::int64_t serial = 0;  // Of the `loss_out_of_bounds` that this answers.
   training_start start;
 };
 
@@ -126,6 +129,14 @@ struct job_spawned {
 struct job_warning {
   attempt_id attempt;
   std::string text;
+};
+
+/// The user's files that a job has come upon, each for the first time.
+struct files_used {
+  attempt_id attempt;
+  std::map<std::string, std::int64_t> read;  // To the time of their last change then, in Unix nanoseconds.
+  std::vector<std::string> written;
+  int rank = 0;
 };
 
 /// Long work that is no step. An empty text says that it is over.
@@ -202,6 +213,7 @@ struct loss_out_of_bounds {
   std::string reason;
   bool needs_restart = false;             // This process cannot go back.
   std::optional<step_number> spike_from;  // The first of the high losses that end with this step.
+  std::int64_t serial = 0;  // Counts this attempt's: after a rollback a step may come twice, and so may a batch.
 };
 
 struct eval_started {
@@ -260,12 +272,24 @@ struct snapshot_released {
 
 // -- Before a run starts ----------------------------------------------------------------------------------------------
 
+/// What an inspection is told of the run that may follow it.
+struct inspection_terms {
+  bool all_local = true;  // Otherwise the devices that the config names may be on other nodes.
+  script_context script;
+  std::string run_directory;  // If set, the script is run as the first trial's trainer, and may go on as that.
+  bool continues = false;     // That trainer has a checkpoint to go on from.
+  // If the script now ends later than `earlier_last_step`, it is asked what its schedule would do after this
+  // checkpoint.
+  std::string checkpoint;
+  step_number earlier_last_step = 0;
+};
+
 /// Load this config's data and model, and say what was found.
 struct inspect_task {
   attempt_id attempt;
   std::string config;
   double hang_timeout_secs = 0;
-  bool all_local = true;  // Otherwise the devices that the config names may be on other nodes.
+  inspection_terms terms;
 };
 
 struct task_inspected {
@@ -283,6 +307,12 @@ struct task_inspected {
   std::vector<std::string> notes;
   std::optional<script_facts> script;
   std::map<std::string, std::vector<std::int64_t>> shapes;  // Of a checkpoint's tensors, unless those are very many.
+  files_used files;
+  std::vector<std::string> import_folders;      // The project's own, from which more code may be imported later.
+  std::map<std::string, std::string> packages;  // Those in use, to their versions.
+  std::map<std::string, std::string> early_variables;
+  std::string loop_seed;       // What a script has left PyTorch's generator seeded with.
+  std::string schedule_fault;  // Why its schedule does not reach its last step.
 };
 
 }  // namespace troupe

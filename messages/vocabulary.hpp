@@ -20,7 +20,7 @@ using trial_id = int;
 using worker_id = std::int64_t;
 using metric_map = std::map<std::string, double>;
 
-/// For each checkpoint that was rolled back to, the batch at which training goes on from it.
+/// After each of these steps, a rollback has training go on at that batch.
 using jump_map = std::map<step_number, batch_number>;
 /// After each of these steps, every learning rate is multiplied by that much, until the next.
 using rate_scales = std::map<step_number, double>;
@@ -75,10 +75,44 @@ struct script_facts {
   std::optional<step_number> last_step;
   std::optional<std::int64_t> data_length;
   std::map<std::string, std::string> state;   // Each entry's kind and shapes.
-  std::map<std::string, std::string> opened;  // The small text files that it has read, to their hashes.
+  std::map<std::string, std::string> opened;  // Only in a journal of format 1: small text files, to their SHA-256.
   bool exact = true;
-  std::int64_t replicas = 1;            // How many it was run as. The length of its data may depend on that.
-  std::map<std::string, double> rates;  // Each learning rate in `state`, before the first step.
+  std::int64_t replicas = 1;                    // How many it was run as. The length of its data may depend on that.
+  std::map<std::string, double> rates;          // Each learning rate in `state`, before the first step.
+  std::map<std::string, std::string> settings;  // What else its optimizers and schedulers begin with.
+  std::optional<step_number> own_last_step;     // Where it would end if the config set no limit.
+};
+
+enum class input_kind {
+  code,  // These two are pinned: jobs read a copy in the run directory.
+  small_file,
+  large_file,  // Only its size and samples of its content are known.
+  data_set,    // Likewise, but the config names it, and its data set's fingerprint says whether it has changed.
+};
+
+struct input_record {
+  input_kind kind = input_kind::code;
+  std::int64_t bytes = 0;
+  std::string hash;
+
+  bool is_pinned() const { return kind == input_kind::code || kind == input_kind::small_file; }
+  bool operator==(const input_record&) const = default;
+};
+
+/// By absolute path.
+using input_records = std::map<std::string, input_record>;
+
+/// What a run's result depends on, besides its config.
+struct run_inputs {
+  std::string home;  // The folder of the task's main file. What lies near it is looked for there if the project moves.
+  std::string root;  // The folder that `copy` mirrors.
+  std::string copy;  // In the run directory.
+  input_records files;
+  std::vector<std::string> outputs;  // What the script has read and also written, which is expected to change.
+  std::string commit;
+  std::map<std::string, std::string> packages;  // To their versions.
+
+  bool operator==(const run_inputs&) const = default;
 };
 
 /// A file in a trial's checkpoints/.
@@ -136,6 +170,7 @@ constexpr bool is_waiting(job_state state) {
 }
 
 constexpr auto names_of(engine_kind /*tag*/) { return std::array{"libtorch", "script"}; }
+constexpr auto names_of(input_kind /*tag*/) { return std::array{"code", "small_file", "large_file", "data_set"}; }
 constexpr auto names_of(job_state /*tag*/) {
   return std::array{"unstated",           "loading",  "ready", "training", "waiting_for_node", "waiting_at_rung",
                     "waiting_for_scorer", "finishing"};

@@ -17,7 +17,7 @@ troupe_wing(troupe_platform platform/*/*.cpp)
 target_link_libraries(troupe_platform PUBLIC troupe_core PRIVATE ftxui::screen OpenSSL::SSL)
 
 troupe_wing(troupe_coordinator coordinator/*/*.cpp)
-target_link_libraries(troupe_coordinator PUBLIC troupe_platform)
+target_link_libraries(troupe_coordinator PUBLIC troupe_platform PRIVATE OpenSSL::Crypto)
 
 troupe_wing(troupe_worker worker/data/*.cpp worker/libtorch/rules/*.cpp worker/loops/*.cpp)
 target_link_libraries(troupe_worker PUBLIC troupe_platform)
@@ -30,7 +30,7 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/troupe/python)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/troupe ${PROJECT_BINARY_DIR}/lib/troupe/python/troupe SYMBOLIC)
 
 troupe_wing(troupe_views views/*/*.cpp)
-target_link_libraries(troupe_views PUBLIC troupe_coordinator PRIVATE ftxui::dom)
+target_link_libraries(troupe_views PUBLIC troupe_coordinator PRIVATE ftxui::dom yaml-cpp::yaml-cpp)
 target_include_directories(troupe_views SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 
 # The dashboard's files, as one table from route to text.

@@ -17,8 +17,12 @@
 
 run=${TROUPE_RUN_DIR:-runs/slurm-$SLURM_JOB_ID}
 
+# A requeued job goes on with the code that it began with, whatever has been edited since.
+edits=--as-it-was
+for word; do [ "$word" != --accept-changes ] || edits=$word; done
+
 # Ours come first, since the arguments may end with `--` and a script's own.
-troupe run --dir "$run" --listen 0.0.0.0:0 --slots 0 "$@" &
+troupe run --dir "$run" --listen 0.0.0.0:0 --slots 0 "$edits" "$@" &
 coordinator=$!
 
 # Slurm sends USR1 two minutes before the time limit, and TERM when it preempts, requeues or cancels the job.

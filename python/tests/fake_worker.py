@@ -79,6 +79,7 @@ class Job(End):
         super().__init__()
         self.server, self.folder, self.log = server, folder, folder / "log"
         self.warnings, self.statuses, self.code = [], [], None
+        self.read, self.written = set(), []
         with contextlib.ExitStack() as stack:
             page, log = (stack.enter_context(open(path, "a+b")) for path in (folder / "control", self.log))
             page.truncate(0)
@@ -92,8 +93,12 @@ class Job(End):
         self.ready = self.answer()
 
     def answer(self):
-        while (frame := self.receive())["type"] in ("warning", "status"):
-            (self.warnings if frame["type"] == "warning" else self.statuses).append(frame["text"])
+        while (frame := self.receive())["type"] in ("warning", "status", "used"):
+            if frame["type"] == "used":
+                self.read |= frame["read"].keys()
+                self.written += frame["written"]
+            else:
+                (self.warnings if frame["type"] == "warning" else self.statuses).append(frame["text"])
         return frame
 
     def ask(self, kind, expected=None, **fields):
@@ -161,7 +166,8 @@ class Project:
         start |= {"dir": str(self.folder / "own"), "file": str(self.source / "train.py"), "module": "", "args": []}
         start |= {"directory": str(self.source), "seed": 7, "threads": 1, "deterministic": True, "inline": []}
         start |= {"replicas": 1, "store": None}
-        start |= {"fork_step": None}
+        start |= {"fork_step": None, "rights": "all", "scratch": str(self.folder / "scratch" / "job"), "logs": ""}
+        start |= {"mirror": "", "false_flags": [], "swept_flags": [], "knows_early": True, "before_early": {}}
         start |= {"code_root": "", "code_copy": "", "max_steps": None, "max_epochs": None, "checkpoint_every": None}
         self.job = Job(self.server, self.folder, env or {}, start | changes)
         return self.job

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from . import _shards
+from ._files.intercept import direct
 from ._loader import does_not_fit
 from ._tensor_file import TensorFile
 
@@ -77,7 +78,9 @@ class CheckpointFiles:
         return self._files.get(path) or self._open(path)
 
     def _open(self, path: str) -> TensorFile:
-        file = self._files[path] = TensorFile(path)
+        # It is none of the script's inputs.
+        with direct:
+            file = self._files[path] = TensorFile(path)
         shards = json.loads(file.metadata.get("shards", "{}"))
         for name in file.names():
             if (shard := shards.get(name)) is None:

@@ -1,5 +1,6 @@
 """The processes that a supervised script starts."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -25,6 +26,28 @@ def shield_from_stop_signals() -> None:
         signal.siginterrupt(number, False)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     os.register_at_fork(before=_hold_signals, after_in_parent=_release_signals, after_in_child=_reset_signals)
+    from multiprocessing import util
+
+    util.register_after_fork(_forking, lambda _: _hear_only_the_job())
+
+
+def _hear_only_the_job() -> None:
+    """For a child of multiprocessing, such as a loader's worker, whose death would cost the trainer its save."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    threading.Thread(target=_pass_on_own_signals, name="troupe-signals", daemon=True).start()
+
+
+def _pass_on_own_signals() -> None:
+    while True:
+        heard = signal.sigwaitinfo(STOP_SIGNALS)
+        with contextlib.suppress(OSError):
+            if heard.si_pid and os.getpgid(heard.si_pid) == os.getpgrp():
+                # PyTorch's own handler ends a worker quietly, but only if it sees that the parent has asked.
+                if sys.modules.get("torch") and sys.modules["torch"].utils.data.get_worker_info() is not None:
+                    os._exit(0)
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [heard.si_signo])
+                signal.raise_signal(heard.si_signo)
+                signal.pthread_sigmask(signal.SIG_BLOCK, [heard.si_signo])
 
 
 def _ignore(number: int, frame: object) -> None:
@@ -81,27 +104,34 @@ class _Preparation:
         return exec, (self._code, {})
 
 
-def prepare_spawned(code_root: str, code_copy: str) -> None:
-    """Gives the children of `spawn` and `forkserver` this package, troupe.job and the code snapshot."""
+def prepare_spawned(start: dict[str, Any]) -> None:
+    """Gives the children of `spawn` and `forkserver` this package, troupe.job and the pinned inputs, as of `start`."""
     from multiprocessing import forkserver, spawn
 
     server = os.path.join(os.path.dirname(__file__), "_server.py")
-    code = (
-        f"import runpy; runpy.run_path({server!r})['load_package']()\n"
-        f"from troupe import _children; _children.enter_spawned({vars(job)!r}, {code_root!r}, {code_copy!r})"
-    )
+    load = f"import runpy; runpy.run_path({server!r})['load_package']()\nfrom troupe import _children\n"
     usual = spawn.get_preparation_data
-    spawn.get_preparation_data = lambda name: {**usual(name), "troupe": _Preparation(code)}
+
+    def with_troupe(name: str) -> dict[str, Any]:
+        return {**usual(name), "troupe": _Preparation(f"{load}_children.enter_spawned({vars(job)!r}, {start!r})")}
+
+    spawn.get_preparation_data = with_troupe
     # By default it would import the live script.
     forkserver.set_forkserver_preload(["torch"])
 
 
-def enter_spawned(fields: dict[str, Any], code_root: str, code_copy: str) -> None:
+def enter_spawned(fields: dict[str, Any], start: dict[str, Any]) -> None:
     from multiprocessing import spawn
 
     from . import _code
+    from ._files import intercept
+    from ._files.job_files import JobFiles
 
     vars(job).update(fields)
-    _code.read_from_copy(code_root, code_copy)
-    prepare_spawned(code_root, code_copy)
+    _hear_only_the_job()
+    intercept.install()
+    files = JobFiles(start["directory"], start["dir"], mirror=start["mirror"])
+    files.read_pinned(start["code_root"], start["code_copy"])
+    intercept.hand_to(files)
+    prepare_spawned(start)
     spawn._fixup_main_from_path = _code.run_as_spawned_main  # type: ignore[attr-defined]

@@ -6,10 +6,13 @@ import linecache
 import os
 import sys
 import types
+from collections.abc import Callable
 from importlib import machinery
 from typing import Any
 
 from . import _leading_imports
+from ._environment import is_own
+from ._files.intercept import direct
 from ._misuse import Misuse
 
 _LOADERS = (
@@ -18,44 +21,60 @@ _LOADERS = (
     (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
 )
 _roots: list[str] = []
-_copy = ""
+_copy = _mirror = ""
+_on_import: Callable[[str], None] | None = None
 # A module that is dropped loses its globals, and the one that started this process is still running.
 _replaced_mains: list[types.ModuleType] = []
 
 
-def read_from_copy(root: str, copy: str) -> None:
-    global _copy
-    if not root or not copy:
+def read_from_copy(root: str, copy: str, mirror: str = "") -> None:
+    """With neither `root` nor `copy`, the files are read where they are."""
+    global _copy, _mirror
+    _copy, _mirror = copy, mirror
+    _roots[:] = [os.path.join(one, "") for one in (os.path.abspath(root), os.path.realpath(root))] if copy else []
+    sys.path_importer_cache.clear()
+
+
+def copy_folder() -> str:
+    return _copy
+
+
+def watch_imports(on_import: Callable[[str], None]) -> None:
+    """It hears of each of the project's files."""
+    global _on_import
+    is_watching, _on_import = _on_import is not None, on_import
+    if is_watching:
         return
-    _copy = copy
-    _roots.extend(os.path.join(one, "") for one in (os.path.abspath(root), os.path.realpath(root)))
     loader: Any = machinery.SourceFileLoader
     get_code, get_data = loader.get_code, loader.get_data
 
     def copied_code(self: Any, name: str) -> Any:
         # Cached bytecode belongs to the live file.
-        return compile_source(self.get_filename(name)) if _copied_file(self.path) else get_code(self, name)
+        is_projects = is_own(self.path) or copied_file(self.path)
+        return compile_source(self.get_filename(name)) if is_projects else get_code(self, name)
 
     # On the class, for scripts that make their own loader with spec_from_file_location().
     loader.get_code = copied_code
-    loader.get_data = lambda self, path: get_data(self, _copied_file(path) or path)
+    loader.get_data = lambda self, path: get_data(self, copied_file(path) or path)
     sys.path_hooks.insert(0, _finder_for)
     sys.path_importer_cache.clear()
 
 
 def _source_of(path: str) -> bytes:
-    with open(_copied_file(path) or path, "rb") as file:
-        return file.read()
+    with direct:
+        if _on_import is not None and path.endswith(".py"):
+            _on_import(os.path.abspath(path))
+        with open(copied_file(path) or path, "rb") as file:
+            return file.read()
 
 
 def compile_source(path: str) -> types.CodeType:
     source = _source_of(path)
     code = compile(source, path, "exec", dont_inherit=True)
-    if _copied_file(path):
-        # For tracebacks, and for TorchScript and Triton, which compile from inspect.getsource(). An entry with no time
-        # is never checked against the file.
-        lines = [f"{line}\n" for line in importlib.util.decode_source(source).removesuffix("\n").split("\n")]
-        linecache.cache[path] = (len(source), None, lines, path)
+    # For tracebacks, and for TorchScript and Triton, which compile from inspect.getsource(). An entry with no time is
+    # never checked against the file.
+    lines = [f"{line}\n" for line in importlib.util.decode_source(source).removesuffix("\n").split("\n")]
+    linecache.cache[path] = (len(source), None, lines, path)
     return code
 
 
@@ -63,7 +82,7 @@ def run_file(path: str, arguments: list[str]) -> None:
     """As `python PATH` does."""
     sys.argv = [path, *arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
-    if not (_copied_file(path) or os.path.isfile(path)):
+    if not (copied_file(path) or os.path.isfile(path)):
         raise Misuse(f"there is no script at {path}", "check task.file")
     main = _new_main("__main__", __file__=path, __loader__=machinery.SourceFileLoader("__main__", path))
     code = compile_source(path)
@@ -113,17 +132,21 @@ def _new_main(name: str, **attributes: Any) -> types.ModuleType:
 
 
 def _in_copy(path: str) -> str | None:
-    for resolve in (os.path.abspath, os.path.realpath) if _roots else ():
-        resolved = os.path.join(resolve(path), "")
-        for root in _roots:
-            if resolved.startswith(root):
-                return os.path.normpath(os.path.join(_copy, resolved[len(root) :]))
-    return None
+    if not _roots:
+        return None
+    with direct:
+        for resolve in (os.path.abspath, os.path.realpath):
+            resolved = os.path.join(resolve(path), "")
+            for root in _roots:
+                if resolved.startswith(root):
+                    return os.path.normpath(os.path.join(_copy, resolved[len(root) :]))
+        return f"{_copy}/.elsewhere{os.path.abspath(path).removeprefix(_mirror)}"
 
 
-def _copied_file(path: str) -> str | None:
+def copied_file(path: str) -> str | None:
     copied = _in_copy(path)
-    return copied if copied and os.path.isfile(copied) else None
+    with direct:
+        return copied if copied and os.path.isfile(copied) else None
 
 
 class _Finder(machinery.FileFinder):
@@ -135,7 +158,7 @@ class _Finder(machinery.FileFinder):
             return live
         base = os.path.join(os.path.abspath(self.path), fullname.rpartition(".")[2])
         for path, folders in ((os.path.join(base, "__init__.py"), [base]), (f"{base}.py", None)):
-            if _copied_file(path):
+            if copied_file(path):
                 loader = machinery.SourceFileLoader(fullname, path)
                 return importlib.util.spec_from_file_location(
                     fullname, path, loader=loader, submodule_search_locations=folders

@@ -1,5 +1,6 @@
 """Tells the project's own files from those of Python, its packages and troupe."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -11,11 +12,12 @@ _LIBRARY = tuple(
 )
 _MAX_IMPORTED = 10_000
 _libraries: set[str] = set()
+_first_path = list(sys.path)
 
 
 @functools.lru_cache(maxsize=4096)
 def is_own(path: str) -> bool:
-    if path.startswith(("<frozen", *_LIBRARY)) or os.path.dirname(path) == PACKAGE:
+    if path.startswith(("<frozen", f"{PACKAGE}/", *_LIBRARY)):
         return False
     return "/site-packages/" not in path and "/dist-packages/" not in path
 
@@ -37,6 +39,33 @@ def note_libraries() -> None:
 def own_modules() -> list[object]:
     modules = [sys.modules.get(name) for name in list(sys.modules) if name not in _libraries]
     return [module for module in modules if (path := file_of(module)) and is_own(path)]
+
+
+def import_folders() -> list[str]:
+    """Those on the path that some of the project's code has come from, or that the script has put there."""
+    given = {os.path.abspath(one) for one in _first_path}
+    imported = own_imports()
+    folders = {os.path.abspath(one) for one in sys.path if isinstance(one, str)}
+    in_use = {one for one in folders if one not in given or any(path.startswith(f"{one}/") for path in imported)}
+    return sorted(one for one in in_use if is_own(f"{one}/") and os.path.isdir(one))
+
+
+def package_versions() -> dict[str, str]:
+    """Of the installed packages that have been imported."""
+    installed = {}
+    for folder in sys.path:
+        with contextlib.suppress(OSError, TypeError):
+            found = (name.removesuffix(".dist-info") for name in os.listdir(folder) if name.endswith(".dist-info"))
+            installed = {
+                name.lower(): version for name, _, version in (one.partition("-") for one in found)
+            } | installed
+    versions = {}
+    for name, module in list(sys.modules.items()):
+        if "." not in name and name not in sys.stdlib_module_names and (path := file_of(module)) and not is_own(path):
+            version = vars(module).get("__version__") or installed.get(name.lower())
+            if isinstance(version, str):
+                versions[name] = str(version)[:100]
+    return versions
 
 
 def own_imports() -> list[str]:

@@ -73,4 +73,4 @@ def _place(trace: TracebackType | None) -> str:
 
 
 def _is_machinery(path: str) -> bool:
-    return os.path.dirname(path) == PACKAGE or path.startswith("<frozen importlib")
+    return path.startswith((f"{PACKAGE}/", "<frozen importlib"))

@@ -99,6 +99,7 @@ class Feed:
             "first_seeds": self.source.first_seeds,
             "mark": mark,
             "shift": self._shift,
+            **self._sharing(),
         }
 
     def restore(self, position: dict[str, Any]) -> None:
@@ -130,6 +131,11 @@ class Feed:
         self._forget()
         self.source.close()
 
+    def _sharing(self) -> dict[str, Any]:
+        size, taken_up = self.source.shared_batch_size(), self.source.taken_up
+        is_taken_up = taken_up is not None and taken_up[0] == self.epoch
+        return {"batch_size": size, "taken_up": taken_up if is_taken_up else None} if size else {}
+
     def _go_to(self, saved: dict[str, Any]) -> None:
         if self._batches is not None and not self.source.can_rewind:
             raise NeedsNewProcess
@@ -139,6 +145,7 @@ class Feed:
             self.source.first_seeds = saved["first_seeds"]
         self.behind, self.epoch, self.offset, self._mark = (saved[key] for key in ("behind", "epoch", "offset", "mark"))
         self._shift = saved.get("shift", 0)
+        self.source.taken_up = saved.get("taken_up")
         # Data with a state is left to find the end itself, and an iterator is read up to it.
         if saved["is_over"] and self._mark is None and self.source.can_rewind:
             self.epoch, self.offset = self.epoch + 1, 0

@@ -10,9 +10,11 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from ._misuse import Misuse
 from ._saver import is_stateful
+from ._schedules import Schedules
 
 # By path, as Python writes them.
 Values = dict[str, str]
@@ -41,6 +43,11 @@ class FirstValues:
             if type(rate) in (int, float) and math.isfinite(rate)
         }
 
+    def settings(self) -> Values:
+        """Those of the optimizers and the schedulers."""
+        names = tuple(f"{name}." for name, one in self._entries.items() if isinstance(one, Optimizer | LRScheduler))
+        return {path[:200]: text for path, text in self._own_texts.items() if path.startswith(names)}
+
     def keep_saved(self, saved: Values, warn: Callable[[str], None]) -> None:
         """After a checkpoint of this run is restored."""
         self.of_run = saved
@@ -51,7 +58,7 @@ class FirstValues:
                 return warn(f"{what}; the saved value goes on, unless you start a new run with `troupe fork`")
         return None
 
-    def take_effect(self, parents: Values, tell: Callable[[str], None]) -> None:
+    def take_effect(self, parents: Values, schedules: Schedules, tell: Callable[[str], None]) -> None:
         """After the parent's checkpoint is restored."""
         if len(parents) < _MOST_VALUES and (added := self._own_texts.keys() - parents.keys()):
             fix = "leave it out of state, or start a new run from the parent's weights"
@@ -63,13 +70,28 @@ class FirstValues:
             if base not in changed:
                 return now
             before, first = _number(parents[base]), self._own[base]
-            is_scaled = (base != path or _is_rate(path)) and before and type(first) in (int, float) and now != before
-            new = now * first / before if is_scaled else self._own[path]
-            tell(f"the fork changes `{path}` from {_shown(now)} to {_shown(new)}")
-            return new
+            if (base != path or _is_rate(path)) and before and type(first) in (int, float):
+                return first if now == before else now * first / before
+            return self._own[path]
 
+        saved = self._now()
+        replays = schedules.to_replay(has_changed=bool(changed & self.settings().keys()))
         self._walk(change)
+        schedules.replay(replays)
+        for path, new in self._now().items():
+            if repr(saved.get(path, new)) != repr(new) and (path in changed or _is_rate(path)):
+                tell(f"the fork changes `{path}` from {_shown(saved[path])} to {_shown(new)}")
         self.of_run = self._own_texts
+
+    def _now(self) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+
+        def note(path: str, value: Any) -> Any:
+            values[path] = value
+            return value
+
+        self._walk(note)
+        return values
 
     def _changed(self, other: Values) -> list[str]:
         return [path for path, text in self._own_texts.items() if other.get(path, text) != text]

@@ -16,6 +16,7 @@ from typing import NoReturn
 
 from . import _environment, _failures, _openmp
 from ._collector import keeping_for_good
+from ._files import intercept
 from ._frames import Link, flush_output
 from ._misuse import Misuse
 
@@ -70,6 +71,7 @@ def main(socket: int, arguments: list[str]) -> NoReturn:
 def _import_all(preloads: list[str]) -> bool:
     """Returns whether a fork of this process can still use threads and CUDA."""
     fix = "install PyTorch 2.5 or later there, or set task.python to an interpreter that has it"
+    intercept.install()
     try:
         import torch
     except Exception as error:
@@ -83,6 +85,7 @@ def _import_all(preloads: list[str]) -> bool:
     # The first optimizer imports Dynamo, which takes almost as long as PyTorch does.
     with contextlib.suppress(Exception):
         importlib.import_module("torch._dynamo")
+    intercept.install_for_savers()
     importlib.import_module("troupe._launch")
     _environment.note_libraries()
     _leave_operators_at_exit()

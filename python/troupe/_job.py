@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ._files.intercept import direct
+
 
 def _rank_under_torchrun() -> int:
     return int(os.environ.get("RANK", "0")) if "TORCHELASTIC_RUN_ID" in os.environ else 0
@@ -23,12 +25,15 @@ class Job:
     """True in rank 0 of a trainer that is there to train, for set-up that should happen once."""
     id: str = field(default_factory=lambda: os.urandom(8).hex())
     """The same in all jobs of a trial and after every restart, and in no other trial."""
+    seed: int = 0
+    """The trial's seed, for a script that seeds itself. Each repeat in a sweep has another."""
     _dir: str = field(default=".", repr=False)
 
     @property
     def dir(self) -> Path:
         """The trial's folder for the script's own files. Under plain `python` it is the working folder."""
-        os.makedirs(self._dir, exist_ok=True)
+        with direct:
+            os.makedirs(self._dir, exist_ok=True)
         return Path(self._dir).absolute()
 
 

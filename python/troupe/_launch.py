@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import torch
 
-from . import _children, _code, _ddp, _failures, _kernels, _loop, _misuse
+from . import _children, _code, _ddp, _early_variables, _failures, _kernels, _loop, _misuse
 from ._ending import wind_up
 from ._frames import Link, flush_output
 from ._job import job
@@ -35,13 +35,14 @@ def run_job(socket: int, control: int, snapshot: int) -> NoReturn:
         link.send("failed", kind="misuse", text=str(mistake))
         os._exit(2)
     job.name, job.trial, job.rank, job.is_main = start["job"], start["trial"], start["rank"], start["is_main"]
-    job.id, job._dir = start["id"], start["dir"]
+    job.id, job.seed, job._dir = start["id"], start["seed"], start["dir"]
     alarm = _children.Alarm()
-    _code.read_from_copy(start["code_root"], start["code_copy"])
-    _children.prepare_spawned(start["code_root"], start["code_copy"])
+    _children.prepare_spawned(start)
+    early = _early_variables.take_back(start["before_early"])
     if start["deterministic"]:
         _kernels.prepare_libraries()
-    torch.set_num_threads(start["threads"])
+    if not _early_variables.sets_threads(early):
+        torch.set_num_threads(start["threads"])
     seed_script(start["seed"])
     supervised = _loop.supervisor = Supervised(link, start, control, snapshot)
     _misuse.handler = supervised.refuse
@@ -52,6 +53,7 @@ def run_job(socket: int, control: int, snapshot: int) -> NoReturn:
             _ddp.fix_buckets()
         os.chdir(start["directory"])
         os.environ["PWD"] = start["directory"]
+        supervised.watch_top(early)
         if start["module"]:
             _code.run_module(start["module"], start["args"])
         else:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ._misuse import refuse
 
-_MAX_NAMES = 64
+_MAX_NAMES = 4096
 _MAX_NAME_LENGTH = 128
 # A report is due early at these sizes, which keeps it well inside a frame.
 _MAX_STEPS = 10_000
@@ -57,7 +57,7 @@ class Logbook:
     def end_step(self, behind: int) -> None:
         self.next_batches.append(behind)
         self.step_has_loss = False
-        if len(self.next_batches) >= _MAX_STEPS or self._count >= _MAX_VALUES:
+        if len(self.next_batches) >= _MAX_STEPS or self._is_full():
             self.is_due = True
 
     def take(self) -> tuple[list[int], dict[str, list[float | None]]]:
@@ -82,6 +82,10 @@ class Logbook:
             if index >= first and name.endswith("loss") and not math.isfinite(value)
         ]
         return min(found, key=lambda pair: pair[0])[1] if found else ""
+
+    def _is_full(self) -> bool:
+        """A report has a place for each name in each step, whether or not that logged it."""
+        return max(self._count, len(self._columns) * len(self.next_batches)) >= _MAX_VALUES
 
     def _admit(self, name: str) -> None:
         if not 0 < len(name) <= _MAX_NAME_LENGTH:

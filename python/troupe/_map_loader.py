@@ -1,11 +1,20 @@
 """A DataLoader over a map-style data set, with each batch made under a seed of its own."""
 
+import copy
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset, IterableDataset, MapDataPipe, get_worker_info
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    Dataset,
+    DistributedSampler,
+    IterableDataset,
+    MapDataPipe,
+    get_worker_info,
+)
 
 from ._data_parts import Parts
 from ._saver import is_stateful
@@ -122,7 +131,12 @@ class MapLoader(Source):
 
     def open(self, epoch: int, first: int, offset: int, mark: Any) -> Iterator[Any]:
         self.parts.set_epoch(epoch)
-        orders = itertools.islice(self._sample(epoch, first), offset, None)
+        if self.taken_up is not None and self.taken_up[0] == epoch:
+            _, start, rows = self.taken_up
+            rest = ((epoch, first + start + at, one) for at, one in enumerate(self.batches_after(epoch, rows)))
+            orders = itertools.islice(rest, offset - start, None)
+        else:
+            orders = itertools.islice(self._sample(epoch, first), offset, None)
         if self.data.num_workers == 0:
             batches = map(self._maker().make_here, orders)
             if self.data.pin_memory and torch.cuda.is_available():
@@ -132,6 +146,25 @@ class MapLoader(Source):
         if self._loader is None:
             self._loader = self._make_loader()
         return iter(self._loader)
+
+    def shared_batch_size(self) -> int | None:
+        batches = self.data.batch_sampler
+        is_usual = type(batches) is BatchSampler and type(batches.sampler).__iter__ is DistributedSampler.__iter__
+        return batches.batch_size if is_usual else None
+
+    def batches_after(self, epoch: int, rows: int) -> list[list[int]]:
+        """This replica's share of what is left of a pass, of which all replicas together have had so many rows."""
+        batches = self.data.batch_sampler
+        sampler, alone = batches.sampler, copy.copy(batches.sampler)
+        alone.num_replicas, alone.rank, alone.epoch = 1, 0, epoch
+        alone.num_samples = alone.total_size = len(sampler.dataset)
+        order, replicas = list(alone), sampler.num_replicas
+        left = order[rows:]
+        if sampler.drop_last:
+            del left[len(left) - len(left) % replicas :]
+        else:
+            left += itertools.islice(itertools.cycle(order), -len(left) % replicas)
+        return list(BatchSampler(left[sampler.rank :: replicas], batches.batch_size, batches.drop_last))
 
     def close(self) -> None:
         self._loader = None

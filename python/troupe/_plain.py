@@ -1,17 +1,15 @@
 """The loop under plain `python`: one process, no run directory, and evalers inline."""
 
 import math
-import re
 import sys
 import time
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from . import _kernels
 from ._limits import Request
 from ._loop import Results
-from ._misuse import left_early
+from ._misuse import left_early, refuse
 from ._scorers import Scorer
 from ._scoring import score
 from ._step import Step
@@ -22,9 +20,6 @@ _STEPS_A_REPORT = 100
 _SECS_A_LINE = 5
 _ROWS_SHOWN = 3
 _RESULTS_KEPT = 17
-_HIGHER_IS_BETTER = re.compile(
-    r"(^|[_/])(acc|accuracy|f1|auc|auroc|precision|recall|bleu|iou|dice|reward|r2)($|[_/@\d])"
-)
 
 
 class Plain:
@@ -41,7 +36,6 @@ class Plain:
         self._has_met_bad_step = False
 
     def loop(self, request: Request, caller: FrameType) -> Iterator[tuple[Step, Any]]:
-        _kernels.make_deterministic(self.warn)
         training = self._training = Training(request, self._scorers, self, caller)
         every, is_last, checkpointed = training.limits.checkpoint_every, False, 0
         try:
@@ -68,8 +62,19 @@ class Plain:
         if which in self._kept:
             self._training.state.restore_modules(*self._kept[which])
         elif which == "best":
+            if results := _judged(next(iter(self._results.values()), {})):
+                self._refuse_unless_loss(results)
             return None
         return self._best_results if which == "best" else {}
+
+    @staticmethod
+    def _refuse_unless_loss(metrics: dict[str, float]) -> None:
+        if "loss" not in metrics:
+            what = f'troupe.load("best") goes by the first evaler\'s `loss`, and that returns only {", ".join(metrics)}'
+            refuse(
+                what,
+                "return a `loss` too, which is lower for a better model; a config's [objective] needs `troupe run`",
+            )
 
     def warn(self, text: str) -> None:
         print(f"warning: {text}", file=sys.stderr)
@@ -109,7 +114,7 @@ class Plain:
             print(f"step {training.number}  {job}  {metrics}", *shown, sep="\n  ")
         training.restore(tree, copies, is_resumed=False)
         self._results = {**dict(list(self._results.items())[-_RESULTS_KEPT:]), training.number: results}
-        if (value := _objective(results)) < self._best_value:
+        if math.isfinite(value := _judged(results).get("loss", math.nan)) and value < self._best_value:
             self._best_value, self._best_results = value, results
             self._kept["best"] = (tree, copies.only(_is_of_module))
         if is_last:
@@ -124,10 +129,6 @@ def _is_of_module(name: str) -> bool:
     return not name.startswith("optimizer.")
 
 
-def _objective(results: Results) -> float:
-    """Lower is better. It is the first evaler's loss, or failing that its first metric."""
-    metrics = next((metrics for job, metrics in results.items() if job.startswith("evaler.")), None)
-    if metrics is None:
-        return math.nan
-    name = "loss" if "loss" in metrics else next(iter(metrics))
-    return -metrics[name] if _HIGHER_IS_BETTER.search(name.lower()) else metrics[name]
+def _judged(results: Results) -> dict[str, float]:
+    """The first evaler's, as in a run whose config has no [objective]."""
+    return next((metrics for job, metrics in results.items() if job.startswith("evaler.")), {})

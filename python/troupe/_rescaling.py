@@ -5,6 +5,7 @@ from typing import Any
 
 from ._feed import Feed
 from ._limits import Limits
+from ._map_loader import MapLoader
 
 
 def rescaled(
@@ -25,9 +26,28 @@ def rescaled(
 
     frequency = limits.update_frequency or 1
     then, now = -(-data["length"] // frequency), limits.steps_per_epoch
-    steps = (position["number"] + position.get("shift", 0)) * now // then
-    if starts_again:
-        steps -= steps % now
-    offset = min(-(-data["offset"] // frequency) * now // then * frequency, feed.length)
+    if isinstance(feed.source, MapLoader) and feed.source.shared_batch_size():
+        rows = _rows_done(data, position["replicas"], feed.source)
+        left = 0 if data["is_over"] else len(feed.source.batches_after(data["epoch"], rows))
+        # The batches that are left count as the pass's last ones.
+        offset, steps = feed.length - left, (data["epoch"] + 1) * now - -(-left // frequency)
+        data.update(taken_up=[data["epoch"], offset, rows], is_over=not left)
+    else:
+        steps = (position["number"] + position.get("shift", 0)) * now // then
+        if starts_again:
+            steps -= steps % now
+        offset = min(-(-data["offset"] // frequency) * now // then * frequency, feed.length)
     data.update(length=feed.length, offset=offset, shift=data["epoch"] * feed.length + offset - data["behind"])
     return {**position, "data": data, "shift": steps - position["number"]}
+
+
+def _rows_done(data: dict[str, Any], replicas: int, source: MapLoader) -> int:
+    """By all replicas together, in the pass under way. Those are the first of the sampler's order."""
+    _, start, rows = data.get("taken_up") or (0, 0, 0)
+    size = data.get("batch_size")
+    if size is None:
+        # A checkpoint from before 0.2.0 does not say. The size is the present one if that gives as many batches.
+        own_rows, size = len(source.data.dataset) / replicas, source.shared_batch_size() or 1
+        if abs(own_rows / size - data["length"]) >= 1:
+            size = round(own_rows / data["length"])
+    return rows + (data["offset"] - start) * size * replicas

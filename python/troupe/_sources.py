@@ -22,6 +22,8 @@ class Source:
         self.rank = rank
         # Those of the data's own generators by path, and the script's under "".
         self.first_seeds: dict[str, int] = {}
+        # Of a pass that other replicas began: its number, the offset at which these took it up, and the rows done.
+        self.taken_up: list[int] | None = None
         # An iterator has no way back to its start.
         self.can_rewind = not hasattr(type(data), "__next__")
 
@@ -29,6 +31,10 @@ class Source:
         """The batches of a pass from `offset` on. `first` is the number of the pass's first batch, over all passes."""
         self.begin(epoch)
         return itertools.islice(self.read(first, 0), offset, None)
+
+    def shared_batch_size(self) -> int | None:
+        """Of a replica's batches, if a DistributedSampler shares out the rows."""
+        return None
 
     def mark(self) -> Any:
         """What open() needs in order to go on after the last batch that was read."""

@@ -13,6 +13,7 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from . import _optimizer_state, _shards
 from ._generators import is_generator, numpy
@@ -137,6 +138,18 @@ class State:
             else:
                 _optimizer_state.load(value, node, loader)
         return loader.load(tree["position"])
+
+    def restore_schedulers(self, tree: Node, source: TensorSource) -> Any:
+        """Returns the position that was saved with them."""
+        loader = Loader(self._originals, source)
+        for path, node in tree["objects"].items():
+            if isinstance(scheduler := self._originals.get(path), LRScheduler):
+                scheduler.load_state_dict(loader.load(node["state_dict"]))
+        return loader.load(tree["position"])
+
+    def parameter_names(self, saved: Saved) -> list[str]:
+        names = (saved.saver.name_of(one) for state in self._modules.values() for one in state.module.parameters())
+        return [name for name in names if name is not None]
 
     def restore_modules(self, tree: Node, source: TensorSource) -> None:
         self._load_modules(tree, Loader(self._originals, source))

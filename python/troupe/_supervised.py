@@ -5,23 +5,28 @@ import json
 import mmap
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NoReturn
 
-from . import _failures, _kernels, _scorers
+import torch
+
+from . import _early_variables, _failures, _kernels, _scorers
 from ._checkpoint_files import CheckpointFiles
 from ._ending import OutputTail
-from ._environment import own_imports
+from ._environment import import_folders, own_imports, package_versions
 from ._feed import NeedsNewProcess
+from ._files import intercept
+from ._files.job_files import JobFiles
+from ._flags import Flags
 from ._frames import Frame, Link, finite_json, flush_output
-from ._limits import Request
+from ._limits import Limits, Request
 from ._loop import Results
 from ._misuse import Misuse, in_child_process, left_early
-from ._opened import OpenedFiles
 from ._replicas import Replicas, is_lost_peer
 from ._scoring import score
 from ._snapshot import Snapshot
+from ._state import Saved
 from ._step import Step
 from ._training import Training
 
@@ -37,11 +42,14 @@ class Supervised:
         self._pid = os.getpid()
         self.control = memoryview(mmap.mmap(control, _CONTROL_BYTES)).cast("q")
         self._snapshot = Snapshot(snapshot, self.warn)
-        self._opened = OpenedFiles([start["dir"], start["code_copy"]])
+        self._files = JobFiles(start["directory"], start["dir"], start["scratch"], start["mirror"])
+        self._flags = Flags(start["false_flags"], start["swept_flags"], start["args"])
+        self._stop_watching_variables: Callable[[], None] = lambda: None
         self._training: Training | None = None
         self._replicas: Replicas | None = None
         # The ranks that an inspection forks share its link, and speak only to say why they failed.
         self._is_mute = start["inspecting"] and start["rank"] > 0
+        self._first_output = os.dup(1)
         self._finish: Frame = {}
         self._output: OutputTail | None = None
         self.has_begun = self.has_ended = False
@@ -54,6 +62,18 @@ class Supervised:
     def meet_replicas(self, store: Any) -> None:
         rank, count = self._start["rank"], self._start["replicas"]
         self._replicas = Replicas(store, rank, count, self.control, lambda text: self.fail("lost_peer", text))
+
+    def watch_top(self, early_variables: dict[str, str]) -> None:
+        """Call it just before the script."""
+        start, files = self._start, self._files
+        files.read_pinned(start["code_root"], start["code_copy"])
+        if start["rights"] != "all":
+            files.protect_existing(may_create=start["rights"] != "once_scoring")
+        if start["logs"]:
+            files.keep_logs(start["logs"], start["rank"], self.warn)
+        intercept.hand_to(files)
+        if not start["knows_early"]:
+            self._stop_watching_variables = _early_variables.watch(early_variables, self._start_again_with)
 
     def loop(self, request: Request, caller: FrameType) -> Iterator[tuple[Step, Any]]:
         try:
@@ -108,6 +128,9 @@ class Supervised:
         fields = {"steps": None, "step": 0, "next_batch": 0, "non_finite": "", "loss": None, **more}
         if kind == "error" and self._replicas and is_lost_peer(text):
             kind = "lost_peer"
+        if kind == "error" and self._start["rights"] == "once_scoring" and self._files.overlay.is_used:
+            text += f"\nthe files that this job made above the loop are in {self._start['scratch']}, where only Python"
+            text += " finds them under their own names; make them only `if troupe.job.is_main`"
         if self._training is not None and self._start["job"] == "trainer" and not (self.has_ended or self.is_forked):
             fields.update(_account_of(self._training, looks_for_nan=kind == "error"))
         if self._output is not None and not self.is_forked:
@@ -137,8 +160,9 @@ class Supervised:
             fix = "keep one loop, and choose the phase by step.number; to score a checkpoint, define a @troupe.evaler"
             raise Misuse(f"the script has a second loop over troupe.steps, at {_place(caller)}", fix)
         self.has_begun = _scorers.is_too_late = True
-        start, imported = self._start, own_imports()
-        opened = self._opened.stop(imported)
+        self._stop_watching_variables()
+        self._flags.check_all_seen()
+        start, own_request, seed = self._start, request, torch.initial_seed()
         if start["deterministic"]:
             _kernels.make_deterministic(self.warn)
         request = request.overridden(start["max_steps"], start["max_epochs"], start["checkpoint_every"])
@@ -149,6 +173,13 @@ class Supervised:
         sizes = saved.whole_bytes()
         if start["job"] == "trainer" and not start["inspecting"]:
             self._snapshot.reserve(saved.tensors)
+        if start["rights"] == "once_scoring":
+            self._files.overlay.stop_hiding()
+        with intercept.direct:
+            if start["inspecting"]:
+                self._files.inputs.note_files_in_use()
+            self._files.inputs.report_to(lambda read, written: self._link.send("used", read=read, written=written))
+            inspected = _of_inspection(own_request, training) if start["inspecting"] else {}
         self._link.send(
             "ready",
             scorers=list(training.scorers),
@@ -162,14 +193,37 @@ class Supervised:
             parameters=training.state.count_parameters(),
             checkpoint_bytes=sum(sizes.values()),
             export_bytes=sum(sizes[name] for names in saved.exports.values() for name in names.values()),
-            imported=imported,
-            opened=opened,
+            imported=own_imports(),
+            seed=str(seed),
             rates=training.first_values.rates(),
             platform=_kernels.describe_platform(),
+            **inspected,
         )
         return training
 
+    def _start_again_with(self, early_variables: dict[str, str]) -> NoReturn:
+        text = f"the script sets {', '.join(early_variables) or 'no variable'} above `import torch`"
+        self.fail("error", text, needs_new_process=True, early_variables=early_variables)
+
+    def _go_on_as_trainer(self, training: Training, start: Frame) -> None:
+        """After an inspection. The trainer's log has come with the frame."""
+        (log,) = self._link.descriptors
+        flush_output()
+        for descriptor in (1, 2):
+            if os.path.sameopenfile(descriptor, self._first_output):
+                os.dup2(log, descriptor)
+        os.close(log)
+        self._start.update(start)
+        self._files.read_pinned(start["code_root"], start["code_copy"])
+        self._snapshot.reserve(training.save().tensors)
+
+    def _step_under_way(self) -> int:
+        """Between two steps it is the last, and after the loop one more."""
+        training = self._training
+        return training.number + (training.is_in_step or self.has_ended) if training else 0
+
     def _run(self, training: Training, command: Frame) -> Iterator[tuple[Step, Any]]:
+        self._files.begin_training(self._step_under_way)
         training.logbook.alarm_above = float("inf" if command["alarm_above"] is None else command["alarm_above"])
         training.logbook.is_careful = command["careful"]
         training.rate_scale.set(command["rate_scale"])
@@ -190,6 +244,11 @@ class Supervised:
         kind = command["type"]
         if kind == "capture":
             self._capture(training)
+        elif kind == "start":
+            self._go_on_as_trainer(training, command)
+        elif kind == "foresee":
+            with self._checkpoint(command["file"]) as files:
+                self._link.send("foreseen", fault=training.foresee(files.tree, files))
         elif kind == "restore":
             self._restore(training, command["file"], command["resumed"])
             self._link.send("restored", last_step=training.limits.last_step)
@@ -198,6 +257,7 @@ class Supervised:
         elif kind == "restore_held":
             tree, layout, owes_leaks = json.loads(command["description"])
             training.restore(tree, self._snapshot.read(layout), is_resumed=True)
+            self._files.restore(training.number, tree.get("files", {}), self._step_under_way)
             training.checks.owes_leaks = owes_leaks
             self._link.send("restored", last_step=training.limits.last_step)
         elif kind == "score":
@@ -208,17 +268,25 @@ class Supervised:
             self.fail("error", f"the worker sent the command `{kind}`, which this version of the package does not know")
 
     def _capture(self, training: Training) -> None:
+        self._files.begin_training(self._step_under_way)
         training.check_checkpoint()
-        saved = training.save()
+        saved = self._save(training, is_durable=True)
         with self._snapshot.writing(saved.tensors) as layout:
             state, exports = _as_text(saved.tree), _as_text(saved.exports)
             frozen = training.state.frozen(saved)
             if shards := saved.saver.shards:
                 layout = [[*entry, *shards.get(entry[0], ())] for entry in layout]
-        self._link.send("captured", tensors=layout, state=state, exports=exports, frozen=frozen)
+        parameters = training.state.parameter_names(saved) if self._replicas else None
+        self._link.send("captured", tensors=layout, state=state, exports=exports, frozen=frozen, parameters=parameters)
+
+    def _save(self, training: Training, is_durable: bool) -> Saved:
+        saved = training.save()
+        if lengths := self._files.lengths(is_durable):
+            saved.tree["files"] = lengths
+        return saved
 
     def _hold(self, training: Training) -> str:
-        saved = training.save()
+        saved = self._save(training, is_durable=False)
         with self._snapshot.writing(saved.tensors) as layout:
             return _as_text([saved.tree, layout, training.checks.owes_leaks])
 
@@ -228,6 +296,8 @@ class Supervised:
     def _restore(self, training: Training, path: str, is_resumed: bool) -> None:
         with self._checkpoint(path) as files:
             training.restore(files.tree, files, is_resumed, self._start["fork_step"])
+            if is_resumed:
+                self._files.restore(training.number, files.tree.get("files", {}), self._step_under_way)
 
     def _score(self, training: Training, job: str, path: str) -> None:
         if job not in training.scorers:
@@ -258,9 +328,10 @@ class Supervised:
         except (Exception, SystemExit) as error:
             if mistake := _failures.shared_memory_mistake(error):
                 raise mistake from None
-            fix = f"mend {job}, and run the command again; under plain `python` it runs inline, where pdb reaches it"
+            fix = f"mend {job}, and go on with --accept-changes; under plain `python` it runs inline, for pdb"
             self._training = None
             self.fail("error", f"{_failures.describe(error)}\n{job} raised this\n  fix: {fix}")
+        self._files.note_scored(training.number)
         send_rows()
         self._link.send("scored", metrics=finite_json(metrics), examples=rows)
 
@@ -279,6 +350,19 @@ class Supervised:
     def _note_fork(self) -> None:
         if self._training is not None:
             self._training.is_forked = True
+
+
+def _of_inspection(own_request: Request, training: Training) -> Frame:
+    own_last_step = None
+    # The config may override limits that make no sense.
+    with contextlib.suppress(Misuse):
+        own_last_step = Limits(own_request, training.feed.length).last_step
+    return {
+        "own_last_step": own_last_step,
+        "settings": training.first_values.settings(),
+        "import_folders": import_folders(),
+        "packages": package_versions(),
+    }
 
 
 def _account_of(training: Training, looks_for_nan: bool) -> Frame:

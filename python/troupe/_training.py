@@ -22,6 +22,7 @@ from ._misuse import Misuse, in_child_process, refuse
 from ._rates import RateScale
 from ._replicas import Replicas
 from ._rescaling import rescaled
+from ._schedules import Schedules
 from ._scorers import Scorer
 from ._state import Saved, State
 from ._step import Batches, Step
@@ -49,6 +50,7 @@ class Training:
         self.limits = Limits(request, self.feed.length)
         self.state = State(request.state, request.data)
         self.first_values = FirstValues(request.state, request.data)
+        self.schedules = Schedules(self.state.reached.values())
         self.rate_scale = RateScale()
         self.logbook = Logbook(os.environ.get("TROUPE_LATE_LOSSES") == "1")
         # The last step that was made, and its epoch.
@@ -172,7 +174,7 @@ class Training:
     def restore(self, tree: Any, source: TensorSource, is_resumed: bool, fork_step: int | None = None) -> None:
         position = self.state.restore(tree, source)
         if position["number"] == fork_step:
-            self.first_values.take_effect(tree["first_values"], self._host.warn)
+            self.first_values.take_effect(tree["first_values"], self.schedules, self._host.warn)
         else:
             self.first_values.keep_saved(tree["first_values"], self._host.warn)
         # After an inline scorer, only the state has moved.
@@ -189,6 +191,14 @@ class Training:
         self._results.clear()
         self._clear_gradients()
         self.checks.after_restore(self.number)
+
+    def foresee(self, tree: Any, source: TensorSource) -> str:
+        """What would be wrong with the schedule in going on from there to the last step. Restore afterwards."""
+        position = self.state.restore_schedulers(tree, source)
+        # Other replicas give the same epochs another number of steps.
+        if position["replicas"] != self._count_replicas() or position["shift"] or self.limits.last_step is None:
+            return ""
+        return self.schedules.fault_in_going_on(position["number"], self.limits.last_step)
 
     def stop_watching(self) -> None:
         self._hook.remove()

@@ -27,12 +27,14 @@ TEST_CASE_METHOD(bounded_run, "three bad losses with max_trials 2: roll back, ro
 
 TEST_CASE_METHOD(bounded_run, "after a rollback every weight equals the checkpoint's") {
   // The two runs differ only in how far they got, on batches that both end up leaving out.
-  losses({{14, 1}});
+  losses({{14, 1}, {15, 1}});
   finish();
   bounded_run twice;
-  twice.losses({{11, 1}, {14, 1}});
+  twice.losses({{11, 1}, {12, 1}, {14, 1}, {15, 1}});
+  twice.set({"recovery.max_trials=4"});
   twice.finish();
-  CHECK(twice.rollbacks() == step_pairs{{11, 10}, {13, 10}});
+  CHECK(rollbacks() == step_pairs{{14, 10}, {14, 10}});
+  CHECK(twice.rollbacks() == step_pairs{{11, 10}, {11, 10}, {12, 10}, {12, 10}});
   CHECK(weights() == twice.weights());
 }
 
@@ -74,24 +76,35 @@ TEST_CASE_METHOD(bounded_run, "good steps in between never reset the count") {
   CHECK_THAT(run->result()->reason, !ContainsSubstring("all rollbacks"));
 }
 
-TEST_CASE_METHOD(bounded_run, "a rollback rewinds the step but not the data") {
+TEST_CASE_METHOD(bounded_run, "a rollback makes the good steps again, and leaves out the bad batch alone") {
   step_pairs made;
   lines.loss = [&](const step_plan& plan, const job_setup&) {
     made.emplace_back(plan.step, plan.first_batch + 1);
     return plan.first_batch + 1 == 14 ? 1 : 0.1;
   };
   finish();
-  CHECK(step_pairs(made.begin() + 13, made.begin() + 15) == step_pairs{{14, 14}, {11, 15}});
+  CHECK(step_pairs(made.begin() + 13, made.begin() + 18) == step_pairs{{14, 14}, {11, 11}, {12, 12}, {13, 13}, {14, 15}});
   CHECK(last<events::rolled_back>().next_batch == 14);
   const auto is_answer = [](const std::string& text) { return text.starts_with("roll_back"); };
   const auto answer = std::ranges::find_if(run->messages(), is_answer);
   REQUIRE(answer != run->messages().end());
-  CHECK_THAT(*answer, ContainsSubstring(R"("checkpoint":{"step":10,)") && ContainsSubstring(R"("jumps":{"10":14})"));
+  CHECK_THAT(*answer, ContainsSubstring(R"("checkpoint":{"step":10,)") && ContainsSubstring(R"("jumps":{"13":14})"));
+}
+
+TEST_CASE_METHOD(bounded_run, "a good step that goes bad only when it is made again is rolled back too") {
+  lines.loss = [times = 0](const step_plan& plan, const job_setup&) mutable {
+    const batch_number batch = plan.first_batch + 1;
+    return batch == 14 || (batch == 12 && ++times == 2) ? 1 : 0.1;
+  };
+  set({"recovery.max_trials=1"});
+  CHECK(finish() == run_outcome::completed);
+  CHECK(rollbacks() == step_pairs{{14, 10}, {12, 10}});
+  CHECK(last<events::rolled_back>().next_batch == 14);
 }
 
 TEST_CASE_METHOD(bounded_run, "the count of rollbacks survives a kill of the whole run") {
   set({"recovery.max_trials=2"});
-  losses({{2, 1}, {4, 1}, {28, 1}});
+  losses({{1, 1}, {4, 1}, {28, 1}});
   start();
   run_to<events::checkpoint_saved>(10);
   CHECK(finish() == run_outcome::failed);
@@ -135,7 +148,8 @@ TEST_CASE_METHOD(bounded_run, "weights that are not finite are never published, 
     return plan.step == 21 && !std::exchange(seen, true) && plan.first_batch == 20 ? not_a_number : 0.1;
   };
   CHECK(finish() == run_outcome::completed);
-  CHECK(rollbacks() == step_pairs{{20, 10}});
+  // It is not the last batch's doing, so leaving that one out does not help.
+  CHECK(rollbacks() == step_pairs{{20, 10}, {20, 10}});
   CHECK(last<events::rolled_back>().reason == "level is not finite");
   CHECK(steps_of<events::checkpoint_saved>() == steps{0, 10, 20, 30});
 }

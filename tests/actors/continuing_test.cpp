@@ -187,12 +187,70 @@ TEST_CASE_METHOD(run_fixture, "a finished trial follows new keep and keep_latest
   CHECK(on_disk() == steps{20, 30});
 }
 
-TEST_CASE_METHOD(killed_run, "changed data is refused; edited code and other hardware warn") {
-  lines.code = "edited";
+TEST_CASE_METHOD(killed_run, "changed data is refused, and other hardware warns") {
   lines.platform = "other";
-  CHECK(start().warnings().size() == 2);
+  CHECK(start().warnings().size() == 1);
   lines.fingerprint = "changed";
   CHECK_THROWS_WITH(start(), ContainsSubstring("the fingerprint was data, and is now changed"));
+}
+
+TEST_CASE_METHOD(run_fixture, "a higher limit is refused where the rate would stay 0, and a fork is named") {
+  set({"optimizer.schedule.kind=cosine"});
+  finish();
+  set({"train.max_steps=50"});
+  CHECK_THROWS_WITH(start(), ContainsSubstring("0 from step 30 on") && ContainsSubstring("decay_steps=50"));
+}
+
+TEST_CASE_METHOD(run_fixture, "a journal that is cut short at any line costs no checkpoint and no export") {
+  set({"train.max_steps=80", "export.keep_latest=1"});
+  finish();
+  const memory_file_system whole = disk.synced_part();
+  const std::string journal = disk.contents(in_run(layout::journal));
+  const std::string final_weights = weights();
+  const auto saved = [this] {
+    std::map<std::string, std::string> files;
+    for (const std::string& name : disk.all_files())
+      if (name.ends_with(".safetensors")) files[name] = disk.contents(name);
+    return files;
+  };
+  int refused = 0;
+  for (std::size_t end = journal.find('\n'); end != std::string::npos; end = journal.find('\n', end + 1)) {
+    INFO("cut after " << end << " bytes");
+    run.reset();
+    disk = whole.synced_part();
+    disk.contents(in_run(layout::journal)) = journal.substr(0, end + 1);
+    const auto before = saved();
+    try {
+      CHECK(finish() == run_outcome::completed);
+      CHECK(weights() == final_weights);
+    } catch (const damaged_file& error) {
+      ++refused;
+      CHECK_THAT(error.what(), ContainsSubstring("is cut short"));
+      CHECK(saved() == before);
+    }
+  }
+  CHECK(refused > 10);
+}
+
+TEST_CASE_METHOD(run_fixture, "the user's files survive more training, whatever they are called") {
+  set({"export.keep_latest=1"});
+  finish();
+  const std::vector<std::string> own{"best/tokenizer.json",
+                                     "best/model-copy.safetensors",
+                                     "notes.partial",
+                                     "trials/0/checkpoints/part-0123456789abcdef.safetensors",
+                                     "trials/0/checkpoints/step-00000007.safetensors",
+                                     "trials/0/exports/final/download.partial",
+                                     "trials/0/exports/step-00000030/README.md"};
+  // Exported weights, which are no checkpoint.
+  const std::string content = weights();
+  for (const std::string& name : own) write_atomically(disk, in_run(name), content);
+  write_atomically(disk, in_run(layout::checkpoint(0, 40)), content);
+  set({"train.max_steps=60"});
+  CHECK(finish() == run_outcome::completed);
+  for (const std::string& name : own) CHECK(disk.contents(in_run(name)) == content);
+  CHECK(disk.contents(in_run(layout::checkpoint(0, 40) + ".yours")) == content);
+  CHECK(disk.list(in_run("trials/0/exports/step-00000030")) == std::vector<std::string>{"README.md"});
 }
 
 TEST_CASE_METHOD(killed_run, "a finished run that is run again changes nothing") {
@@ -205,7 +263,7 @@ TEST_CASE_METHOD(killed_run, "a finished run that is run again changes nothing")
 
 TEST_CASE_METHOD(run_fixture,
                  "a finished trial goes on with a higher limit, and what was derived at the first start stays") {
-  set({"optimizer.schedule.kind=cosine"});
+  set({"optimizer.schedule.kind=cosine", "optimizer.schedule.end_rate=1e-5"});
   finish();
   set({"train.max_steps=50", "evaler.second.data=test"});
   CHECK(finish() == run_outcome::completed);

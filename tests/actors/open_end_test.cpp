@@ -19,11 +19,11 @@ TEST_CASE_METHOD(open_ended_run, "a run whose length is unknown ends where its d
   CHECK(exported("final") == steps{lines.batches});
 }
 
-TEST_CASE_METHOD(open_ended_run, "a rollback past the end of the data ends the run at its checkpoint") {
-  lines.batches = 23;
-  losses({{23, not_a_number}});
+TEST_CASE_METHOD(open_ended_run, "a rollback past the end of the data ends the run at its last good step") {
+  lines.batches = GENERATE(21, 23);
+  losses({{lines.batches, not_a_number}});
   CHECK(finish() == run_outcome::completed);
-  CHECK(last<events::trial_ended>().step == 20);
+  CHECK(last<events::trial_ended>().step == lines.batches - 1);
 }
 
 TEST_CASE_METHOD(open_ended_run, "checkpoints that only the model can foresee count against the backlog") {

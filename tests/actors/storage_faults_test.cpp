@@ -82,8 +82,11 @@ TEST_CASE("after a failure of any operation, the run says so and later continues
   for (int failing = 0; failing < operations; ++failing) {
     INFO("operation " << failing << (lasting ? " and all after it" : " alone"));
     eventful_run faulty{in_parts};
-    faulty.disk.before_change = [lasting, failing, count = 0](std::string_view, const path& target) mutable {
+    bool was_clearing_up = false;
+    faulty.disk.before_change = [&, count = 0](std::string_view operation, const path& target) mutable {
       const int number = count++;
+      // An export's removal syncs its folder as well.
+      if (number == failing) was_clearing_up = operation == "remove" || target.filename().string().starts_with("step-");
       if (number == failing || (lasting && number > failing)) throw storage_error{target.string() + ": injected"};
     };
     std::string reason;
@@ -92,7 +95,8 @@ TEST_CASE("after a failure of any operation, the run says so and later continues
     } catch (const storage_error& before_the_start) {
       reason = before_the_start.what();
     }
-    REQUIRE_THAT(reason, ContainsSubstring("injected"));
+    // A failed clean-up fails no run.
+    if (!was_clearing_up || !reason.empty()) REQUIRE_THAT(reason, ContainsSubstring("injected"));
     faulty.check_that_it_ends_as(expected);
   }
 }

@@ -126,7 +126,7 @@ std::vector<std::string> memory_file_system::all_files() const {
 std::shared_ptr<node> memory_file_system::find(const path& target) const {
   const std::shared_ptr<node>* at = &root_;
   for (const path& part : target) {
-    if (part.native() == "/") continue;
+    if (part.native() == "/" || part.empty()) continue;
     const auto next = (*at)->entries.find(part.native());
     if (next == (*at)->entries.end()) return nullptr;
     at = &next->second;

@@ -43,7 +43,7 @@ public:
     }
     if (const auto* e = fact.as<events::checkpoint_damaged>())
       expect(was_damaged(e->step), "a journalled checkpoint was not whole");
-    expect(std::ssize(rollbacks_) <= config_.recovery.max_trials, "it had more rollbacks than max_trials");
+    expect(std::ranges::count(rollbacks_, false, &events::rolled_back::widens) <= config_.recovery.max_trials, "it had more rollbacks than max_trials");
   }
 
   void finish(memory_file_system& disk) {
@@ -135,7 +135,7 @@ audit audit_run(memory_file_system& disk, const std::set<std::string>& damaged) 
   for (auto& [id, trial] : trials) trial.finish(disk);
   report.digest.push_back(end);
   for (const std::string& name : disk.all_files()) {
-    if (name.find(partial_suffix) != std::string::npos) report.faults.push_back(name + " was left lying");
+    if (name.find(".partial") != std::string::npos) report.faults.push_back(name + " was left lying");
     // What a skipping job decodes depends on its pace.
     if (!name.ends_with(layout::journal) && name.find("decodes/skipping") == std::string::npos)
       report.digest.push_back(name + " " + checksum_of(disk.contents(name)));

@@ -217,7 +217,7 @@ public:
 
   bool isolates_tasks() const override { return kind_ == engine_kind::script; }
 
-  task_inspected inspect(const trial_config& config, bool /*all_local*/) override {
+  task_inspected inspect(const trial_config& config, const inspection_terms& /*terms*/) override {
     task_inspected found{.code_fingerprint = lines_.code, .platform = lines_.platform};
     if (config.engine() == engine_kind::script) {
       found.script.emplace();

@@ -43,7 +43,8 @@ public:
     hear_faults();
     const std::shared_ptr<run_plan> plan = plan_for(disk, command);
     pool = spawn_worker_pool(system, *this, {command.slots, false});
-    inspect_plan(*plan, [this](const trial_config& trial) { return inspect(trial); });
+    inspect_plan(*plan, {},
+                 [this](const trial_config& trial, const inspection_terms& /*terms*/) { return inspect(trial); });
     plan->jobs = jobs_named(command.jobs, plan->config.first());
     opened_run opened = open_run(disk, *plan);
     warnings = opened.warnings;
@@ -65,7 +66,7 @@ public:
   inspection_result inspect(const trial_config& trial) {
     const auto found = std::make_shared<std::optional<inspection_result>>();
     const inspector_actor inspector =
-        spawn_inspector(system, pool, trial, true, [found](inspection_result own) { *found = std::move(own); });
+        spawn_inspector(system, pool, trial, {}, [found](inspection_result own) { *found = std::move(own); });
     run_actors();
     if (command.disorder != nullptr && command.disorder->below(8) == 0) workers.rbegin()->second.die();
     while (!*found) ensure(step(), "an inspection never waits for time to pass");

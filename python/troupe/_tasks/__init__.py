@@ -9,7 +9,7 @@ with keeping_for_good():
     from .data_set import DataSet
     from .seeding import seed
     from .task import Task
-    from .user_code import code_files, describe, forget_user_modules, interpreter_doubt, pin_code
+    from .user_code import code_files, describe, forget_user_modules, inputs_used, interpreter_doubt, pin_code
 
 __all__ = [
     "DataSet",
@@ -18,6 +18,7 @@ __all__ = [
     "code_files",
     "describe",
     "forget_user_modules",
+    "inputs_used",
     "interpreter_doubt",
     "pin_code",
     "seed",

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import importlib.util
+import json
 import os
 import shutil
 import sys
@@ -14,13 +15,15 @@ from typing import Any
 
 import torch
 
-from .. import _code
+from .._environment import package_versions
+from .._files import intercept
+from .._files.job_files import JobFiles
 from .seeding import seed_all
 
 _OWN_FOLDER = str(Path(__file__).parents[1])
 _folders: list[Path] = []
 _loaded: dict[Path, ModuleType] = {}
-_pinned: list[tuple[str, str]] = []
+_files = JobFiles(os.curdir)
 _default_dtype = torch.get_default_dtype()
 
 
@@ -55,9 +58,18 @@ def forget_user_modules() -> None:
 
 
 def pin_code(root: str, copy: str) -> None:
-    if _pinned[-1:] != [(root, copy)]:
-        _pinned.append((root, copy))
-        _code.read_from_copy(root, copy)
+    """At the start of each job."""
+    global _files
+    intercept.install()
+    _files = JobFiles(os.curdir)
+    _files.read_pinned(root, copy)
+    intercept.hand_to(_files)
+
+
+def inputs_used() -> str:
+    read, written = _files.inputs.take_unreported()
+    used = {"read": read, "written": written, "packages": package_versions()}
+    return json.dumps(used, ensure_ascii=False).encode(errors="replace").decode()
 
 
 def code_files() -> list[str]:

@@ -5,35 +5,6 @@
 #include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
-namespace {
-
-bool have_same_bytes(file_system& files, const path& one, const path& other) {
-  if (!files.exists(other)) return false;
-  const auto first = files.open_for_reading(one);
-  const auto second = files.open_for_reading(other);
-  bool same = first->size() == second->size();
-  std::string others;
-  in_chunks(same ? first->size() : 0, [&](std::int64_t offset, std::string& chunk) {
-    others.resize(chunk.size());
-    first->read(offset, chunk);
-    second->read(offset, others);
-    same = same && chunk == others;
-  });
-  return same;
-}
-
-/// Whether `copy` has what troupe put into the export at `folder`. The user may have added to either.
-bool is_copy_of(file_system& files, const path& folder, const path& copy) {
-  return std::ranges::all_of(files.list(folder), [&](const std::string& name) {
-    return name == layout::code ? files.exists(copy / name)
-           : name == layout::description || name.ends_with(".safetensors")
-               ? have_same_bytes(files, folder / name, copy / name)
-               : true;
-  });
-}
-
-}  // namespace
-
 void export_repair::recall(const event& fact) {
   if (const auto* start = fact.as<events::run_started>()) now_ = {.code = start->code, .code_copy = start->code_copy};
   if (const auto* done = fact.as<events::exported>(); done != nullptr && fact.trial)
@@ -58,7 +29,7 @@ export_repair::outcome export_repair::mend(file_system& files, const run_plan& p
   const export_winner winner{id, scored ? layout::best_export : layout::final_export};
   const std::string source = layout::export_folder(id, winner.name);
   if (!files.exists(plan.directory / source) || std::ranges::count(result.lost, source) > 0 ||
-      is_copy_of(files, plan.directory / source, plan.directory / layout::winner))
+      is_copy_of_export(files, plan.directory / source, plan.directory / layout::winner))
     return result;
   write_winner(files, plan.directory, winner);
   result.mended.emplace_back(layout::winner);
@@ -78,14 +49,13 @@ bool export_repair::mend_export(file_system& files, const run_plan& plan, trial_
   }
   const step_number step = trial.exports.at(name);
   if (!trial.checkpoints.contains(step)) return false;
-  const trial_config config = plan.trial(id, trial.started).config;
-  const task_inspected& found = plan.inspected(config);
+  const trial_plan own = plan.trial(id, trial.started);
+  const task_inspected& found = plan.inspected(own.config);
   // The code that trained it, and none rather than another.
   std::vector<std::string> code = before.code == plan.start_event(true).code ? found.code_files : decltype(code){};
   if (code.empty() && !before.code_copy.empty()) code = plan.copied_code(found, before.code_copy);
   try {
-    write_export(files, plan.directory,
-                 {id, name, trial.checkpoint(step), {to_text(config.resolved.at("task"))}, code});
+    write_export(files, plan.directory, {id, name, trial.checkpoint(step), own.exported_task, code});
     return true;
   } catch (const damaged_file&) {
     return false;

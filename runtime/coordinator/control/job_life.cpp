@@ -158,7 +158,7 @@ void job_life::on_failed(const job_failed& failure, instant now) {
   } else if (counts && (failure.kind == failure_kind::bad_input || failure.kind == failure_kind::misuse)) {
     lose(failure.text, {.why_not = "another attempt would fail too"}, now);
     misused_ = failure.kind == failure_kind::misuse;
-  } else if (is(phase::stopping) && saving_ && failure.kind == failure_kind::crash) {
+  } else if (is(phase::stopping) && saving_ && failure.kind != failure_kind::needs_restart) {
     record_loss(failure.text, job_fate::stopped, "not restarted");
   }
   // A task that runs in its worker may have left that process in any state.

@@ -94,7 +94,7 @@ void parent_history::take_rollbacks() {
     origin_.rate_scale = state_.fork->rate_scale;
   }
   std::vector<events::rolled_back> own = state_.trials.at(origin_.parent_trial).rollbacks;
-  while (!own.empty() && own.back().to_step >= origin_.step) own.pop_back();
+  while (!own.empty() && own.back().parts_at() >= origin_.step) own.pop_back();
   if (!own.empty()) origin_.rate_scale = own.back().rate_scale;
   origin_.rollbacks.insert(origin_.rollbacks.end(), own.begin(), own.end());
   for (events::rolled_back& rollback : origin_.rollbacks) rollback.reason.clear();

@@ -1,9 +1,11 @@
 #include "runtime/coordinator/control/run_fork.hpp"
 
+#include "runtime/coordinator/control/continuation_checks.hpp"
 #include "runtime/coordinator/control/run_opening.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/config/config_changes.hpp"
+#include "runtime/core/storage/exported_modules.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
@@ -28,6 +30,16 @@ void check_shapes(const std::map<std::string, shape>& wanted, const checkpoint_r
   for (const auto& [name, tensor] : stored)
     if (!wanted.empty() && name.starts_with(model_prefix) && !wanted.contains(name))
       refuse("the fork's model has no tensor " + name);
+}
+
+/// A decay that took all of the parent's steps takes all of the fork's.
+void forget_derived_decay(json& config, const events::trial_started& started, const events::forked& origin) {
+  const json* decay = find_key(config, {"optimizer", "schedule", "decay_steps"});
+  const bool was_extended = !origin.curve.empty() && origin.curve.back().last_step != started.last_step;
+  if (decay == nullptr || was_extended) return;
+  json& schedule = config["optimizer"]["schedule"];
+  if (decay->get<step_number>() + schedule.value("warmup_steps", step_number{0}) == started.last_step)
+    schedule.erase("decay_steps");
 }
 
 }  // namespace
@@ -55,6 +67,7 @@ run_fork::run_fork(file_system& files, const fork_request& request, const path& 
     return;
   }
   origin_ = *begun;
+  secrets_ = secret_store::of(files, directory);
   config_text_ = read_whole(files, directory / layout::fork / layout::config);
   const bool same_step =
       request.step == "best" || request.step == "last" || request.step == std::to_string(origin_.step);
@@ -84,21 +97,29 @@ void run_fork::open_parent(const fork_request& request) {
   const path config = path{origin_.parent} / layout::trial_config(origin_.parent_trial);
   json tree = config_document::parse(read_whole(files_, config), config).tree();
   if (tree.contains("task")) tree["task"].erase("init_from");
-  config_text_ = to_toml(tree);
+  secrets_ = secret_store::of(files_, origin_.parent);
+  parent_config_ = secrets_.revealed(tree);
+  // An earlier release has written them into the config itself.
+  secrets_.learn(tree);
+  forget_derived_decay(tree, parent_.value().state().trials.at(origin_.parent_trial).started.value(), origin_);
+  config_text_ = to_toml(secrets_.hidden(tree));
 }
 
 config_document run_fork::config() const {
   // A name with no folder, so that a path in --set is relative to the command's.
-  return config_document::parse(config_text_, "the parent's config.toml");
+  config_document document = config_document::parse(config_text_, "the parent's config.toml");
+  document.replace_values(secrets_.revealed(document.tree()));
+  return document;
 }
 
 void run_fork::check(const run_plan& plan) {
   if (!parent_) return;
   bool alike = !plan.config.sweep() && plan.start_event(false).code == parent_->state().started.value().code;
-  const json parent = config().tree();
   for (trial_id id = 0; id < plan.config.trials_checked(); ++id) {
     const trial_plan trial = plan.trial(id);
-    alike = fork_goes_on_alike(parent, trial.config.resolved, plan.config.document()) && alike;
+    alike = fork_goes_on_alike(parent_config_, trial.config.resolved, plan.config.document()) && alike;
+    if (trial.config.engine() == engine_kind::script)
+      check_replicas_can_load(checkpoint_.value(), trial.config.train.replicas);
     if (trial.start.last_step.value_or(origin_.step) < origin_.step)
       throw input_error{
           "--step", fmt::format("the fork would end at step {}, before step {}", *trial.start.last_step, origin_.step),
@@ -128,13 +149,17 @@ void run_fork::check_data_and_state(const run_plan& plan) const {
     compare_states(*before.script, *now.script, plan, fork_fix);
 }
 
-void run_fork::install(const path& directory) {
+void run_fork::install(const run_plan& plan) {
   if (!parent_) return;
+  const path& directory = plan.directory;
+  const path checkpoints = path{origin_.parent} / layout::checkpoints(origin_.parent_trial);
   const path staged = partial_name(directory / layout::fork);
   files_.remove(staged);
   make_directories(files_, staged);
   for (std::size_t index = 0; index < sources_.size(); ++index) {
-    const auto copy = files_.open_for_writing(staged / origin_.files[index].name, 0);
+    const std::string& name = origin_.files[index].name;
+    if (files_.is_guarded(checkpoints / name, staged / name)) files_.make_private(staged / name);
+    const auto copy = files_.open_for_writing(staged / name, 0);
     in_chunks(sources_[index]->size(), [&](std::int64_t offset, std::string& chunk) {
       sources_[index]->read(offset, chunk);
       copy->append(chunk);
@@ -143,6 +168,7 @@ void run_fork::install(const path& directory) {
   }
   write_atomically(files_, staged / layout::config, config_text_);
   write_atomically(files_, staged / layout::fork_origin, to_text(as_json(origin_)) + "\n");
+  plan.secrets.save(files_, directory);
   publish(files_, staged, directory / layout::fork);
   sources_.clear();
   checkpoint_.reset();

@@ -15,10 +15,12 @@ public:
 
   /// The parent trial's, which the command's changes apply to.
   config_document config() const;
+  /// The parent's, until the fork has its own.
+  const secret_store& secrets() const { return secrets_; }
   /// Refuses what cannot apply to the saved state.
   void check(const run_plan& plan);
   /// Call with the run's lock.
-  void install(const path& directory);
+  void install(const run_plan& plan);
 
 private:
   void open_parent(const fork_request& request);
@@ -27,8 +29,10 @@ private:
   file_system& files_;
   std::string config_text_;
   events::forked origin_;
+  secret_store secrets_;
   // Until fork/ exists. The files are held open, since a live parent may remove them at any moment.
   std::optional<parent_history> parent_;
+  json parent_config_;
   std::vector<std::unique_ptr<readable_file>> sources_;
   std::optional<checkpoint_reader> checkpoint_;
 };

@@ -21,9 +21,15 @@ struct opened_run {
 /// Replays the journal, checks the plan against what is stored, deletes what was never journalled, and journals the
 /// start. If the plan is refused, with an `input_error`, nothing has been touched. `recall` sees each event, those of
 /// the opening last, so that the journal is read once.
-opened_run open_run(file_system& files, const run_plan& plan, const std::function<void(const event&)>& recall = {});
+opened_run open_run(file_system& files, const run_plan& plan, const std::function<void(const event&)>& recall = {},
+                    run_store::input_keeper keep = {});
 
-/// Throws `input_error`, with that fix, if a checkpoint of the script as it was would not fit it now.
-void compare_states(const script_facts& before, const script_facts& now, const run_plan& plan, const char* fix);
+/// How `resolved` differs from the config that the run last had. Throws `input_error` if that makes it another run.
+std::vector<events::config_changed> config_changes_since(const run_state& state, const json& stored,
+                                                         const json& resolved, const config_document& source,
+                                                         const secret_store& secrets);
+
+/// Whether a trial is to be reopened. One that is reopened in vain just ends again, so this errs towards it.
+bool may_go_on(const trial_state& trial, const std::vector<events::config_changed>& changes, bool retries, bool longer);
 
 }  // namespace troupe

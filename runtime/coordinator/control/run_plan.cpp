@@ -79,12 +79,10 @@ trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_starte
   plan.fork = fork;
   plan.data = found.data;
   plan.code_files = found.code_files;
-  if (!script.code_copy.empty()) {
-    plan.script = {script.run_id, script.code_root, directory / script.code_copy};
-    plan.code_files = copied_code(found, script.code_copy);
-  }
+  plan.script = context();
+  if (!inputs.copy.empty()) plan.code_files = copied_code(found, inputs.copy);
   if (found.script) {
-    plan.script.opened = found.script->opened;
+    plan.script.early_variables = found.early_variables;
     if (fork) plan.script.fork_step = fork->step;
     plan.compares_replays = found.script->exact;
   }
@@ -108,14 +106,39 @@ trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_starte
   for (const auto& [job, scorer] : plan.config.scorers)
     if (scorer.in_trainer && plan.jobs.contains(trainer_job)) plan.jobs.insert(job);
   plan.config_text = to_toml(plan.config.resolved);
+  plan.has_secrets = secrets.guards_any();
+  const json stored = plan.has_secrets ? secrets.hidden(plan.config.resolved) : json{};
+  plan.stored_config_text = plan.has_secrets ? to_toml(stored) : plan.config_text;
+  const json& task = (plan.has_secrets ? stored : plan.config.resolved).at("task");
+  plan.exported_task = {to_text(without_command({{"task", task}}).at("task"))};
   return plan;
+}
+
+script_context run_plan::context() const {
+  script_context whole = script;
+  if (!inputs.copy.empty()) {
+    whole.code_root = inputs.root;
+    whole.code_copy = std::filesystem::absolute(directory) / inputs.copy;
+  }
+  constexpr std::string_view params = "task.params";
+  for (const sweep_axis& axis : config.sweep() ? config.sweep()->axes : std::vector<sweep_axis>{}) {
+    if (!axis.key.starts_with(params)) continue;
+    // A whole table of them may be swept.
+    for (const json& value : axis.values) {
+      const json flat = value.flatten();
+      for (const auto& [place, leaf] : flat.items())
+        if (leaf == false)
+          whole.swept_flags.push_back(joined(split(axis.key + place, '/'), ".").substr(params.size() + 1));
+    }
+  }
+  return whole;
 }
 
 std::vector<std::string> run_plan::copied_code(const task_inspected& found, const path& copy) const {
   std::vector<std::string> files;
   files.reserve(found.code_files.size());
   for (const path file : found.code_files)
-    files.push_back(directory / copy / file.lexically_normal().lexically_relative(script.code_root));
+    files.push_back(directory / copy / file.lexically_normal().lexically_relative(inputs.root));
   return files;
 }
 
@@ -135,7 +158,7 @@ events::run_started run_plan::start_event(bool resumed) const {
     started.platform = found.platform;
     started.script = found.script;
     started.id = script.run_id;
-    started.code_copy = script.code_copy;
+    started.code_copy = inputs.copy;
   }
   return started;
 }

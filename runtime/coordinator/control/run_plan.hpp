@@ -3,6 +3,7 @@
 
 #include "messages/jobs.hpp"
 #include "runtime/core/config/run_config.hpp"
+#include "runtime/core/config/secrets.hpp"
 
 namespace troupe {
 
@@ -20,6 +21,9 @@ struct trial_plan {
   trial_id id = 0;
   trial_config config;
   std::string config_text;
+  std::string stored_config_text;  // Without its secrets.
+  json_text exported_task;
+  bool has_secrets = false;
   events::trial_started start;
   std::vector<step_number> rungs;
   std::optional<double> timeout_secs;
@@ -52,7 +56,11 @@ struct run_plan {
   int slots = 1;                                  // On this machine.
   bool listens = false;
   bool replicas_may_span = false;
-  script_context script;  // Its `code_copy` is relative to the run directory.
+  script_context script;  // But for where the code is, which `inputs` says.
+  run_inputs inputs;
+  bool accepts_changes = false;
+  std::vector<std::string> changed_inputs;  // Since the run last went on.
+  secret_store secrets;
   std::shared_ptr<const events::forked> fork;
 
   /// `earlier` is how the trial first started, whose searched and derived values stay. Throws `input_error`.
@@ -63,6 +71,7 @@ struct run_plan {
   }
   /// The files that an export gets, in a copy of the code that is relative to the run directory.
   std::vector<std::string> copied_code(const task_inspected& found, const path& copy) const;
+  script_context context() const;
   /// The run's config.toml.
   json resolved() const;
 

@@ -16,7 +16,10 @@ trial_artifacts::trial_artifacts(trial_ledger& ledger, const trial_verdict& verd
   const trial_plan& plan = ledger_.plan();
   commit& files = ledger_.files();
   files.directories = {layout::checkpoints(plan.id), layout::logs(plan.id)};
-  files.files = {{layout::trial_config(plan.id), plan.config_text}};
+  files.files = {{layout::trial_config(plan.id), plan.stored_config_text}};
+  // A script may well print its arguments.
+  if (plan.has_secrets)
+    for (const job_id& job : plan.config.jobs()) files.private_files.push_back(layout::log(plan.id, job));
   for (const auto& [job, config] : plan.config.scorers)
     if (job.decodes()) files.directories.push_back(layout::decodes(plan.id, job));
 }
@@ -61,11 +64,8 @@ void trial_artifacts::steer_exports() {
     for (const std::string& name : needs.surplus) remove_export(name);
   } else if (const auto next = std::ranges::find_if(needs.missing, ready); next != needs.missing.end()) {
     exporting_ = *next;
-    ledger_.send(export_checkpoint{plan.id,
-                                   next->name,
-                                   state().checkpoint(next->step),
-                                   {to_text(plan.config.resolved.at("task"))},
-                                   plan.code_files});
+    ledger_.send(
+        export_checkpoint{plan.id, next->name, state().checkpoint(next->step), plan.exported_task, plan.code_files});
   }
 }
 
@@ -145,7 +145,7 @@ void trial_artifacts::remove_outdated_final() {
 
 void trial_artifacts::remove_export(const std::string& name) {
   ledger_.record(events::export_removed{name});
-  ledger_.files().removals.push_back(layout::export_folder(ledger_.plan().id, name));
+  ledger_.files().export_removals.push_back(layout::export_folder(ledger_.plan().id, name));
 }
 
 }  // namespace troupe

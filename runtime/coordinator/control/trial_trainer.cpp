@@ -147,9 +147,10 @@ void trial_trainer::on(const checkpoint_written& written, instant /*now*/) {
 /// In this order the step's own file is renamed last, so it never names a part that is not there.
 void trial_trainer::publish_files(const checkpoint_written& written) {
   const step_number step = written.checkpoint.step;
+  const std::set<std::string_view> used = state().files_in_use();
   const auto move = [&](const std::string& name, const staged_part& part) {
     ledger_.files().moves.push_back({layout::staged({written.attempt, step, written.serial, part.hash, part.rank}),
-                                     layout::checkpoint_file(ledger_.plan().id, name)});
+                                     layout::checkpoint_file(ledger_.plan().id, name), !used.contains(name)});
   };
   for (const staged_part& part : written.staged) {
     // It becomes a path, and may have come from a node.
@@ -161,8 +162,8 @@ void trial_trainer::publish_files(const checkpoint_written& written) {
 
 void trial_trainer::on(const loss_out_of_bounds& bad, instant now) {
   // A trainer that is being stopped will meet this step again, if it matters.
-  if (!life_.active() || attempt_.parked || bad.next_batch <= attempt_.last_bad_batch) return;
-  attempt_.last_bad_batch = bad.next_batch;
+  if (!life_.active() || attempt_.parked || bad.serial <= attempt_.last_bad_serial) return;
+  attempt_.last_bad_serial = bad.serial;
   life_.on_step(bad.step);
   const std::optional<events::rolled_back> rollback = ledger_.rollbacks().after(bad);
   if (!rollback) return halt(bad, now);
@@ -183,7 +184,7 @@ void trial_trainer::on(const loss_out_of_bounds& bad, instant now) {
   }
   attempt_.saved_step = start.checkpoint->step;
   attempt_.paused_at = -1;
-  ledger_.send(roll_back{bad.attempt, bad.next_batch, start});
+  ledger_.send(roll_back{bad.attempt, bad.serial, start});
 }
 
 void trial_trainer::halt(const loss_out_of_bounds& bad, instant now) {

@@ -47,7 +47,7 @@ private:
     train_until permitted{.step = -1};
     step_number paused_at = -1;
     std::int64_t last_serial = 0;
-    batch_number last_bad_batch = -1;
+    std::int64_t last_bad_serial = 0;
     std::optional<instant> resume_save_at;
     std::string busy_with;
     std::map<int, result_wanted> wanted;  // By rank, as is the next.

@@ -26,11 +26,20 @@ file_catalogue::file_catalogue(const run_plan& plan) : run_directory_{plan.direc
       for (const std::string& file : config.script().files) publish(file, true);
     }
   }
-  if (!plan.script.code_copy.empty()) publish(plan.directory / plan.script.code_copy, true);
+  if (!plan.inputs.copy.empty()) pinned_inputs_ = plan.directory / plan.inputs.copy;
+}
+
+protocol::file_list file_catalogue::manifest() {
+  const std::scoped_lock lock{mutex_};
+  if (pinned_inputs_.empty()) return manifest_;
+  std::erase_if(manifest_.for_every_job,
+                [&](const path& file) { return stays_inside(file.lexically_relative(pinned_inputs_)); });
+  publish(pinned_inputs_, true);
+  return manifest_;
 }
 
 void file_catalogue::publish(const std::string& file, bool for_every_job) {
-  if (file.empty()) return;
+  if (file.empty() || file.ends_with(partial_suffix)) return;
   if (std::filesystem::is_directory(file)) {
     // The run may be kept beside the data, and its keys are not for nodes.
     if (std::filesystem::exists(path{file} / layout::journal)) return;
@@ -84,8 +93,8 @@ void file_catalogue::remember(hashed_file file) {
 }
 
 path file_catalogue::find(const std::string& hash) {
-  if (const auto found = lasting_.find(hash); found != lasting_.end()) return found->second;
   const std::scoped_lock lock{mutex_};
+  if (const auto found = lasting_.find(hash); found != lasting_.end()) return found->second;
   // Two trials can have the same checkpoint, of which one has been removed since.
   for (const hashed_file& known : checkpoints_)
     if (known.entry.hash == hash && modification_stamp(known.published_as) == known.stamp) return known.published_as;

@@ -13,7 +13,8 @@ public:
   /// Hashes the data and the code of every trial.
   explicit file_catalogue(const run_plan& plan);
 
-  const protocol::file_list& manifest() const { return manifest_; }
+  /// With the inputs that have been pinned since it was last asked for.
+  protocol::file_list manifest();
 
   /// Throws `storage_error` if the run has no such checkpoint.
   protocol::file_list publish_checkpoint(const attempt_id& reader, const checkpoint_ref& checkpoint);
@@ -36,6 +37,7 @@ private:
   void publish(const std::string& file, bool for_every_job);
 
   path run_directory_;
+  path pinned_inputs_;
   protocol::file_list manifest_;
   std::map<std::string, path> lasting_;
   std::mutex mutex_;

@@ -6,6 +6,7 @@
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/platform/network/file_transfer.hpp"
+#include "runtime/platform/network/own_files.hpp"
 #include "runtime/platform/process/process_table.hpp"
 
 namespace troupe {
@@ -54,7 +55,8 @@ void node_hub::serve(const std::shared_ptr<tls_stream>& stream) {
   } catch (const std::exception& error) {
     return send_refusal(*stream, error);
   }
-  serve_worker(*stream, greeting);
+  greeting.wants >= purpose::list_own ? serve_own_files(*stream, run_directory_, greeting)
+                                      : serve_worker(*stream, greeting);
 }
 
 // -- Nodes ------------------------------------------------------------------------------------------------------------
@@ -175,7 +177,7 @@ void node_hub::check_worker(const std::shared_ptr<tls_stream>& stream, const pro
   if (worker == workers_.end() || worker->second.session != greeting.session)
     throw link_error{"the run has no such worker"};
   // The attempt decides which files are meant, so it must be the very one that the worker was given.
-  const bool names_attempt = greeting.wants == purpose::checkpoint || greeting.wants == purpose::put;
+  const bool names_attempt = greeting.wants == purpose::checkpoint || greeting.wants >= purpose::put;
   const attempt_id& given = worker->second.job.attempt;
   attempt_id named = greeting.attempt;
   if (given.job.trains() && inline_jobs_.contains(named.job)) named.job = trainer_job;

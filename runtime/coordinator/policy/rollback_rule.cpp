@@ -31,30 +31,52 @@ step_number rollback_rule::floor() const {
   return std::max(so_far, oldest);
 }
 
+bool rollback_rule::is_spent() const {
+  return std::ranges::count(rollbacks_, false, &events::rolled_back::widens) >= recovery_.max_trials;
+}
+
+bool rollback_rule::narrow_try_failed(const loss_out_of_bounds& bad, step_number newest) const {
+  // A later bad step is taken for another bad batch, unless the only choice left is to halt.
+  constexpr step_number soon = 10;
+  if (state_.rollbacks.empty() || !state_.rollbacks.back().good_through) return false;
+  const events::rolled_back& last = state_.rollbacks.back();
+  const bool can_go_back = newest == last.to_step || (recovery_.reaches_back() && floor() <= last.to_step);
+  return can_go_back && (bad.spike_from.value_or(bad.step) < last.from_step + soon || is_spent());
+}
+
 std::optional<events::rolled_back> rollback_rule::after(const loss_out_of_bounds& bad) const {
   const std::optional<step_number> newest = newest_before(bad.step);
-  if (!newest || std::ssize(rollbacks_) >= recovery_.max_trials) return std::nullopt;
+  if (!newest) return std::nullopt;
+  const bool widens = narrow_try_failed(bad, *newest);
+  if (!widens && is_spent()) return std::nullopt;
   events::rolled_back next{.from_step = bad.step,
                            .next_batch = bad.next_batch + recovery_.skip_batches,
                            .reason = bad.reason,
                            .floor = std::min(floor(), *newest),
-                           .rate_scale = rates().rbegin()->second * recovery_.rate_factor};
+                           .rate_scale = rates().rbegin()->second * (widens ? 1 : recovery_.rate_factor),
+                           .widens = widens};
   step_number before = bad.spike_from.value_or(bad.step);
-  if (recovery_.max_depth > 1 && !rollbacks_.empty() && bad.step <= rollbacks_.back()->from_step) {
+  const bool goes_deeper = recovery_.max_depth > 1 && !rollbacks_.empty() && bad.step <= rollbacks_.back()->from_step;
+  if (widens) {
+    before = std::min(before, rollbacks_.back()->to_step + 1);
+    // Where steps do not repeat exactly, this one may have come before the batch that was left out.
+    next.next_batch = std::max(next.next_batch, rollbacks_.back()->next_batch);
+  } else if (goes_deeper) {
     const events::rolled_back& last = *rollbacks_.back();
     next.depth = std::min(last.depth + 1, recovery_.max_depth);
     before = std::min(before, last.depth < recovery_.max_depth ? last.to_step : last.to_step + 1);
   }
   next.to_step = std::max(next.floor, newest_before(before).value_or(0));
   next.voids = next.to_step < scheduled_.back();
+  if (!widens && !goes_deeper && before - 1 > next.to_step) next.good_through = before - 1;
   return next;
 }
 
 rate_scales rollback_rule::rates() const {
   rate_scales scales{{0, first_scale_}};
   for (const events::rolled_back& rollback : state_.rollbacks) {
-    scales.erase(scales.upper_bound(rollback.to_step), scales.end());
-    scales[rollback.to_step] = rollback.rate_scale;
+    scales.erase(scales.upper_bound(rollback.parts_at()), scales.end());
+    scales[rollback.parts_at()] = rollback.rate_scale;
   }
   return scales;
 }

@@ -21,6 +21,9 @@ public:
 
 private:
   std::optional<step_number> newest_before(step_number step) const;
+  bool is_spent() const;
+  /// Whether the last rollback left out only the bad batches, and this step shows that they were not the cause.
+  bool narrow_try_failed(const loss_out_of_bounds& bad, step_number newest) const;
   std::string advice(const loss_out_of_bounds& bad) const;
 
   const recovery_config& recovery_;

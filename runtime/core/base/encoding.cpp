@@ -93,6 +93,17 @@ std::string repaired_utf8(std::string_view text) {
 
 // NOLINTEND(bugprone-suspicious-stringview-data-usage)
 
+std::string composed(const std::string& utf8) {
+  if (std::ranges::all_of(utf8, [](unsigned char letter) { return letter < 0x80; })) return utf8;
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::Normalizer2* composing = icu::Normalizer2::getNFCInstance(status);
+  check_icu(status);
+  std::string result;
+  composing->normalize(icu::UnicodeString::fromUTF8(utf8), status).toUTF8String(result);
+  check_icu(status);
+  return result;
+}
+
 std::string folded(const std::string& utf8) {
   UErrorCode status = U_ZERO_ERROR;
   const icu::Normalizer2* folding = icu::Normalizer2::getNFKCCasefoldInstance(status);

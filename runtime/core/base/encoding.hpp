@@ -27,6 +27,9 @@ bool is_utf8(std::string_view text);
 /// `text` if it is UTF-8. Otherwise it is read as Windows-1252, which is what Excel's plain CSV is in the West.
 std::string repaired_utf8(std::string_view text);
 
+/// The same for texts that Unicode holds to be one, such as é as one character and as two.
+std::string composed(const std::string& utf8);
+
 /// The same for texts that differ only in case or Unicode form.
 std::string folded(const std::string& utf8);
 

@@ -1,5 +1,7 @@
 #include "runtime/core/base/file_system.hpp"
 
+#include <algorithm>
+
 #include "runtime/core/base/errors.hpp"
 
 namespace troupe {
@@ -51,8 +53,25 @@ void write_atomically(file_system& files, const path& target, std::string_view c
   replace_file(files, target, std::ssize(contents), [&](writable_file& file) { file.append(contents); });
 }
 
+void write_privately(file_system& files, const path& target, std::string_view contents) {
+  files.make_private(partial_name(target));
+  write_atomically(files, target, contents);
+}
+
+void set_aside(file_system& files, const path& file) {
+  path free = file.string() + ".yours";
+  while (files.exists(free)) free += "~";
+  publish(files, file, free);
+}
+
+bool stays_inside(const path& name) {
+  return !name.empty() && name.is_relative() && std::ranges::count(name, "..") == 0 &&
+         name.native().find('\0') == std::string::npos;
+}
+
 void copy_atomically(file_system& files, const path& source, const path& target) {
   const auto from = files.open_for_reading(source);
+  if (files.is_guarded(source, target)) files.make_private(partial_name(target));
   const std::int64_t size = from->size();
   replace_file(files, target, size, [&](writable_file& file) {
     in_chunks(size, [&](std::int64_t offset, std::string& chunk) {

@@ -45,6 +45,11 @@ public:
   virtual bool exists(const path& target) = 0;
   /// The names in a directory, sorted. Empty if it is no directory.
   virtual std::vector<std::string> list(const path& directory) = 0;
+
+  /// Creates the file if need be, and lets only its owner read it.
+  virtual void make_private(const path& /*file*/) {}
+  /// Whether someone who can get to the place of `copy` may be unable to read `source`.
+  virtual bool is_guarded(const path& /*source*/, const path& /*copy*/) { return false; }
 };
 
 file_system& real_file_system();
@@ -65,9 +70,18 @@ void publish(file_system& files, const path& staged, const path& target);
 
 /// After any crash, `target` is wholly as it was or wholly `contents`.
 void write_atomically(file_system& files, const path& target, std::string_view contents);
+/// The same, for its owner's eyes alone.
+void write_privately(file_system& files, const path& target, std::string_view contents);
+/// The copy is no more readable than its source.
 void copy_atomically(file_system& files, const path& source, const path& target);
 
-inline constexpr std::string_view partial_suffix = ".partial";
+/// Gives a file of the user's another name, since troupe needs this one.
+void set_aside(file_system& files, const path& file);
+/// Whether `name` is relative, and leads nowhere but down.
+bool stays_inside(const path& name);
+
+/// No file of a user's ends so, while many a download ends in ".partial".
+inline constexpr std::string_view partial_suffix = ".troupe.partial";
 
 /// A temporary name beside `target`, because a rename cannot cross file systems.
 inline path partial_name(const path& target) { return target.string() + std::string{partial_suffix}; }

@@ -118,6 +118,26 @@ public:
     std::ranges::sort(names);
     return names;
   }
+
+  void make_private(const path& file) override {
+    const descriptor handle{::open(anchored_to_change(file).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600)};
+    // Some file systems have no modes, and say so.
+    if (!handle || (::fchmod(handle.get(), 0600) != 0 && errno != EPERM && errno != ENOTSUP)) refuse("write", file);
+  }
+
+  bool is_guarded(const path& source, const path& copy) override {
+    const auto lacks = [](const path& target, mode_t right) {
+      struct stat status{};
+      return ::stat(target.c_str(), &status) != 0 || (status.st_mode & right) == 0;
+    };
+    std::error_code ignored;
+    const path real = std::filesystem::weakly_canonical(source, ignored);
+    const path place = std::filesystem::weakly_canonical(std::filesystem::absolute(copy), ignored);
+    // A folder that holds both guards the copy as well.
+    for (path folder = real.parent_path(); folder.has_relative_path(); folder = folder.parent_path())
+      if (!stays_inside(place.lexically_relative(folder)) && lacks(folder, S_IXOTH)) return true;
+    return lacks(real, S_IROTH);
+  }
 };
 
 }  // namespace

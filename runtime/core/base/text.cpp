@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdlib>
 
 namespace troupe {
 namespace {
@@ -143,6 +144,29 @@ bool matches_pattern(const std::string& pattern, const std::string& name) {
 
 bool matches_any(const std::string& name, std::initializer_list<const char*> patterns) {
   return std::ranges::any_of(patterns, [&](const char* pattern) { return matches_pattern(pattern, name); });
+}
+
+std::string shell_word(const std::string& word) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view{"/._-+,:@"}.find(static_cast<char>(letter)) != std::string::npos;
+  };
+  return std::ranges::all_of(word, is_plain) ? word : "'" + joined(split(word, '\''), R"('\'')") + "'";
+}
+
+std::string with_variables(std::string text, const std::function<void(const std::string&)>& unset) {
+  for (std::size_t start = text.find("${"); start != std::string::npos; start = text.find("${", start)) {
+    const std::size_t end = text.find('}', start);
+    const std::string name = text.substr(start + 2, end - start - 2);
+    const char* value = end == std::string::npos ? nullptr : name == "$" ? "$" : std::getenv(name.c_str());
+    if (value == nullptr) {
+      unset(name);
+      break;
+    }
+    text.replace(start, end - start + 1, value);
+    start += std::string_view{value}.size();
+  }
+  return text;
 }
 
 std::string spoken(std::string_view name) { return joined(split(name, '_'), " "); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -37,6 +38,13 @@ std::string counted(std::int64_t count, std::string_view noun);
 /// `*` stands for any run of characters and `?` for any one.
 bool matches_pattern(const std::string& pattern, const std::string& name);
 bool matches_any(const std::string& name, std::initializer_list<const char*> patterns);
+
+/// The word as a shell has to be given it.
+std::string shell_word(const std::string& word);
+
+/// With each `${NAME}` replaced by that variable of the environment, and `${$}` by `$`. Calls `unset` for a name that
+/// has no value, and stops there.
+std::string with_variables(std::string text, const std::function<void(const std::string&)>& unset);
 
 /// "early_stopped" as "early stopped".
 std::string spoken(std::string_view name);

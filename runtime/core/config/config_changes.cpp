@@ -4,6 +4,7 @@
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/config/secrets.hpp"
 
 namespace troupe {
 namespace {
@@ -60,7 +61,8 @@ bool is_accepted(const difference& change, const json& wanted) {
 /// A run from before these keys existed goes on as it began.
 bool only_spells_out(const difference& change) {
   return change.before.is_null() && change.after == true &&
-         matches_any(key_text(change.key), {"data.*.allow_non_finite", "data.*.merge_spellings"});
+         matches_any(key_text(change.key), {"data.*.allow_non_finite", "data.*.merge_spellings",
+                                            "data.*.allow_total_row", "data.*.keep_unicode_forms"});
 }
 
 /// Why a saved state cannot take this change. Whether the model's tensors still fit is seen by inspecting it.
@@ -78,7 +80,9 @@ std::optional<std::string> misfit_of(const difference& change, const json& wante
   return std::nullopt;
 }
 
-std::string shown(const json& value) { return value.is_null() ? "not set" : abridged(toml_value(value), 300); }
+std::string shown(const key_path& key, const json& value) {
+  return value.is_null() ? "not set" : abridged(toml_value(secret_store{}.hidden(value, joined(key, "."))), 300);
+}
 
 }  // namespace
 
@@ -95,7 +99,8 @@ std::vector<events::config_changed> accepted_changes(const json& stored, const j
       accepted.push_back({key_text(change.key), {to_text(change.before)}, {to_text(change.after)}});
     } else {
       refused.push_back(fmt::format("{}: {}: was {} when this run started, and is now {}", source.origin(change.key),
-                                    key_text(change.key), shown(change.before), shown(change.after)));
+                                    key_text(change.key), shown(change.key, change.before),
+                                    shown(change.key, change.after)));
     }
   }
   if (!refused.empty())
@@ -115,7 +120,8 @@ bool fork_goes_on_alike(const json& parent, const json& wanted, const config_doc
   for (const difference& change : differences)
     if (const auto why = misfit_of(change, wanted))
       refused.push_back(fmt::format("{}: {}: a fork cannot change it from {} to {}: {}", source.origin(change.key),
-                                    key_text(change.key), shown(change.before), shown(change.after), *why));
+                                    key_text(change.key), shown(change.key, change.before),
+                                    shown(change.key, change.after), *why));
   if (!refused.empty())
     throw input_error{joined(refused, "\n") +
                       "\n  fix: leave it as it was, or start a new run from the parent's weights"};

@@ -29,6 +29,8 @@ public:
 
   void set(const key_path& key, json value, std::string origin);
   void erase(const std::string& section) { tree_.erase(section); }
+  /// With the same keys, which keep their origins.
+  void replace_values(json tree) { tree_ = std::move(tree); }
 
   const json& tree() const { return tree_; }
   const path& file() const { return file_; }

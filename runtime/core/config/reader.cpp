@@ -315,20 +315,14 @@ std::string section::file(const std::string& name) const {
 }
 
 std::string section::absolute(const std::string& name, const std::string& written) const {
-  std::string text = written.starts_with("~/") ? "${HOME}" + written.substr(1) : written;
-  for (std::size_t start = text.find("${"); start != std::string::npos; start = text.find("${", start)) {
-    const std::size_t end = text.find('}', start);
-    const std::string variable = text.substr(start + 2, end - start - 2);
-    const char* setting = end == std::string::npos ? nullptr : std::getenv(variable.c_str());
-    if (variable == "$" && end != std::string::npos) setting = "$";
-    if (setting == nullptr) {
-      refuse(name, fmt::format("the environment variable {} is not set", quoted_value(variable)),
-             "set it, or write the path out; if the name itself holds a $, write that as ${$}");
-      return text;
-    }
-    text.replace(start, end - start + 1, setting);
-    start += std::string_view{setting}.size();
-  }
+  bool is_whole = true;
+  std::string text = with_variables(
+      written.starts_with("~/") ? "${HOME}" + written.substr(1) : written, [&](const std::string& variable) {
+        refuse(name, fmt::format("the environment variable {} is not set", quoted_value(variable)),
+               "set it, or write the path out; if the name itself holds a $, write that as ${$}");
+        is_whole = false;
+      });
+  if (!is_whole) return text;
   reader_->paths_.insert(key_of(name));
   path full = std::filesystem::absolute(reader_->document_.file()).parent_path() / text;
   // After a symbolic link, ".." is not what it looks like.

@@ -22,7 +22,10 @@ void keep_common(json& common, const json& other) {
 }  // namespace
 
 run_config::run_config(config_document document, const parse_options& options)
-    : document_{std::move(document)}, declared_{options.declared}, cores_{options.cores} {
+    : document_{std::move(document)},
+      declared_{options.declared},
+      cores_{options.cores},
+      omp_threads_{options.omp_threads} {
   if (options.previous != nullptr) previous_ = *options.previous;
   if (const json* seed = find_key(document_.tree(), {"seed"})) seed_ = whole_number(*seed).value_or(0);
   if (document_.tree().contains("sweep")) {
@@ -47,7 +50,10 @@ run_config::run_config(config_document document, const parse_options& options)
 
 run_config run_config::with_declared(std::vector<job_id> scorers) const {
   return run_config{document_,
-                    {.cores = cores_, .previous = previous_ ? &*previous_ : nullptr, .declared = std::move(scorers)}};
+                    {.cores = cores_,
+                     .previous = previous_ ? &*previous_ : nullptr,
+                     .declared = std::move(scorers),
+                     .omp_threads = omp_threads_}};
 }
 
 json run_config::params(trial_id trial) const { return sweep_ ? sweep_->params(trial, seed_) : json::object(); }
@@ -63,8 +69,10 @@ trial_config run_config::parsed_with(const json& params) const {
   if (sweep_)
     for (const sweep_axis& axis : sweep_->axes) own.set(split(axis.key, '.'), params.at(axis.key), axis.origin);
   if (sweep_ && sweep_->repeats > 1) own.set({"seed"}, params.at("seed"), document_.origin({"sweep", "repeats"}));
-  return parse_trial_config(own,
-                            {.cores = cores_, .previous = previous_ ? &*previous_ : nullptr, .declared = declared_});
+  return parse_trial_config(own, {.cores = cores_,
+                                  .previous = previous_ ? &*previous_ : nullptr,
+                                  .declared = declared_,
+                                  .omp_threads = omp_threads_});
 }
 
 void run_config::check_sweep() {

@@ -45,6 +45,7 @@ private:
   std::optional<json> previous_;
   std::optional<std::vector<job_id>> declared_;
   int cores_;
+  std::string omp_threads_;
   std::optional<sweep_config> sweep_;
   std::int64_t seed_ = 0;
   json first_params_;

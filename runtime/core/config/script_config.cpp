@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
 
 namespace troupe {
@@ -53,8 +54,8 @@ std::string filled_in(const std::string& argument, const json& params, std::set<
   return filled;
 }
 
-std::vector<std::string> read_arguments(const section& table) {
-  std::vector<std::string> arguments = table.value("args", std::vector<std::string>{});
+void read_arguments(const section& table, std::int64_t seed, script_config& script) {
+  std::vector<std::string>& arguments = script.arguments = table.value("args", std::vector<std::string>{});
   json params = json::object();
   if (const json* given = table.any("params", "table");
       given != nullptr && table.table("params").present() && given->is_object()) {
@@ -62,12 +63,19 @@ std::vector<std::string> read_arguments(const section& table) {
     flatten(*given, "", params);
   }
   std::set<std::string> used;
+  if (!params.contains("seed")) {
+    params["seed"] = seed;
+    used.insert("seed");
+  }
   for (std::string& argument : arguments) argument = filled_in(argument, params, used);
   for (const auto& [name, value] : params.items()) {
-    if (used.contains(name) || value == false) continue;
-    arguments.push_back(value == true ? "--" + name : fmt::format("--{}={}", name, as_python_spells(value)));
+    if (used.contains(name)) continue;
+    if (value == false) {
+      script.false_flags.push_back(name);
+    } else {
+      arguments.push_back(value == true ? "--" + name : fmt::format("--{}={}", name, as_python_spells(value)));
+    }
   }
-  return arguments;
 }
 
 std::map<std::string, std::string> read_environment(const section& table) {
@@ -96,7 +104,26 @@ std::string read_interpreter(const section& table) {
 
 }  // namespace
 
-script_config read_script_config(const section& root) {
+std::map<std::string, std::string> script_config::variables() const {
+  std::map<std::string, std::string> all;
+  for (const auto& [name, text] : environment) all[name] = variable(name).value();
+  return all;
+}
+
+std::optional<std::string> script_config::variable(const std::string& name) const {
+  if (!environment.contains(name)) {
+    const char* value = std::getenv(name.c_str());
+    return value != nullptr ? std::optional<std::string>{value} : std::nullopt;
+  }
+  return with_variables(environment.at(name), [&](const std::string& unset) {
+    throw job_error{failure_kind::misuse,
+                    fmt::format("task.env.{} needs the environment variable {}, which is not set\n  fix: set it for "
+                                "`troupe run`, and for `troupe node`; to mean a plain $, write ${{$}}",
+                                name, quoted_value(unset))};
+  });
+}
+
+script_config read_script_config(const section& root, std::int64_t seed) {
   const section table = root.table("task");
   table.choice("kind", {"script"});
   script_config script;
@@ -109,7 +136,7 @@ script_config read_script_config(const section& root) {
   if (script.directory.empty()) script.directory = table.absolute("directory", ".");
   if (script.directory.size() > 1 && script.directory.ends_with('/')) script.directory.pop_back();
   table.record("directory", script.directory);
-  script.arguments = read_arguments(table);
+  read_arguments(table, seed, script);
   script.python = read_interpreter(table);
   script.environment = read_environment(table);
   script.preload = table.value("preload", script.preload);

@@ -9,14 +9,20 @@ namespace troupe {
 struct script_config {
   std::string file;
   std::string module;
-  std::string directory;               // The working folder.
-  std::vector<std::string> arguments;  // `args`, with `params` filled in or appended.
-  std::string python;                  // Empty: the one that troupe was installed into.
-  std::map<std::string, std::string> environment;
+  std::string directory;                           // The working folder.
+  std::vector<std::string> arguments;              // `args`, with `params` filled in or appended.
+  std::string python;                              // Empty: the one that troupe was installed into.
+  std::map<std::string, std::string> environment;  // As it was written.
+  std::vector<std::string> false_flags;            // The params that are false, and so are no argument.
   std::vector<std::string> preload;
   std::vector<std::string> files;  // What the script reads, for nodes to fetch.
+
+  /// `environment`, with what each `${NAME}` holds in this process. Throws `job_error` if one is not set.
+  std::map<std::string, std::string> variables() const;
+  /// Of those, or else of this process.
+  std::optional<std::string> variable(const std::string& name) const;
 };
 
-script_config read_script_config(const section& root);
+script_config read_script_config(const section& root, std::int64_t seed);
 
 }  // namespace troupe

@@ -33,7 +33,8 @@ train_config read_train(const section& table, const supervision_defaults& defaul
       table.when(!defaults.is_script || train.distributed, "").value("replicas", train.replicas, between(1, 4096));
   train.log_every = table.value("log_every", train.log_every, step_count);
   train.deterministic = table.value("deterministic", train.deterministic);
-  train.place = read_placement(table, defaults.device, std::max<std::int64_t>(1, default_threads / train.replicas));
+  train.place = read_placement(table, defaults.device,
+                               defaults.threads.value_or(std::max<std::int64_t>(1, default_threads / train.replicas)));
   return train;
 }
 
@@ -221,7 +222,9 @@ supervision_config read_supervision(const section& root, const supervision_defau
                                     const json* previous) {
   const std::vector<std::pair<job_id, section>> scorers = scorer_tables(root);
   supervision_config config;
-  config.train = read_train(root.table("train"), defaults, default_trainer_threads(cores, std::ssize(scorers)));
+  // A script's trainer has its threads before it has said which scorers there are.
+  config.train = read_train(root.table("train"), defaults,
+                            default_trainer_threads(cores, defaults.is_script ? 1 : std::ssize(scorers)));
   config.checkpoint = read_checkpoint(root.table("checkpoint"), defaults);
   for (const auto& [job, table] : scorers) config.scorers[job] = read_scorer(table, defaults);
   config.objective = read_objective(root.table("objective"), config, defaults, previous);

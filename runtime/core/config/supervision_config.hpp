@@ -114,7 +114,8 @@ struct supervision_defaults {
   std::string device = "cpu";
   std::optional<step_number> every_steps;
   std::optional<double> every_secs;
-  std::optional<job_id> judge;  // The evaler whose loss is the objective, if there are several.
+  std::optional<job_id> judge;          // The evaler whose loss is the objective, if there are several.
+  std::optional<std::int64_t> threads;  // For each of the trainer's processes, in place of a share of the cores.
   bool is_script = false;
   bool scorers_known = true;  // If not, the objective is checked once they are.
 };

@@ -73,6 +73,8 @@ data_config read_data_set(const section& table, const task_config& task) {
   data.decimal = columns.choice("decimal", {"auto", ".", ","});
   data.missing = columns.maybe<words>("missing");
   data.merge_spellings = read_leniency(columns, "merge_spellings");
+  data.allow_total_row = read_leniency(columns, "allow_total_row");
+  data.keep_unicode_forms = read_leniency(columns, "keep_unicode_forms");
   data.python = read_python_function(unpaired);
 
   const section holdout = table.table("holdout").when(table.has("holdout"), "`holdout`");

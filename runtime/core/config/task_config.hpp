@@ -55,6 +55,8 @@ struct data_config {
   std::vector<std::string> columns;                 // For a file with no header.
   std::optional<std::vector<std::string>> missing;  // In place of the usual words.
   bool merge_spellings = false;
+  bool allow_total_row = false;
+  bool keep_unicode_forms = false;
 
   std::string python;  // "/path/model.py:function".
 

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cstdlib>
+
 #include "runtime/core/base/text.hpp"
 
 namespace troupe {
@@ -18,6 +20,12 @@ config_document with_tables_for(const std::vector<job_id>& scorers, config_docum
     if (const key_path key{std::string{name_of(job.role)}, job.name}; find_key(document.tree(), key) == nullptr)
       document.set(key, json::object(), document.origin({"task"}));
   return document;
+}
+
+/// The first number of an OMP_NUM_THREADS, which may list one for each level of nesting.
+std::optional<std::int64_t> threads_in(const std::string& text) {
+  const std::int64_t count = std::atoll(with_variables(text, [](const std::string& /*unset*/) {}).c_str());
+  return count > 0 ? std::optional{std::min<std::int64_t>(count, 1024)} : std::nullopt;
 }
 
 supervision_defaults script_defaults(const section& root, const std::optional<std::vector<job_id>>& declared) {
@@ -51,11 +59,14 @@ trial_config parse_trial_config(const config_document& document, const parse_opt
   const auto seed = root.value("seed", config.seed);
   supervision_defaults defaults{.every_steps = 1000};
   if (script) {
-    config.engine_config = read_script_config(root);
+    config.engine_config = read_script_config(root, seed);
     defaults = script_defaults(root, options.declared);
   } else {
     config.engine_config = read_torch_config(root);
   }
+  defaults.threads = threads_in(script && config.script().environment.contains("OMP_NUM_THREADS")
+                                    ? config.script().environment.at("OMP_NUM_THREADS")
+                                    : options.omp_threads);
   static_cast<supervision_config&>(config) = read_supervision(root, defaults, options.cores, options.previous);
   config.seed = seed;
   config.resolved = reader.finish();

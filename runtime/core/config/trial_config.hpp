@@ -23,6 +23,7 @@ struct parse_options {
   key_catalogue* catalogue = nullptr;  // Receives every key that the parser knows.
   /// A script's evalers and decoders, once it has been inspected. They need no table in the config.
   std::optional<std::vector<job_id>> declared;
+  std::string omp_threads;  // The command's OMP_NUM_THREADS.
 };
 
 /// Throws one `input_error` with all that is wrong.

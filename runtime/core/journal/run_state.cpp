@@ -27,9 +27,24 @@ void run_state::apply(const event& fact) {
     for (auto& [id, trial] : trials) trial.losses.clear();
   } else if (const auto* origin = fact.as<events::forked>()) {
     fork = *origin;
+  } else if (const auto* pinned = fact.as<events::inputs_pinned>()) {
+    inputs = pinned->inputs;
+  } else if (const auto* added = fact.as<events::inputs_added>(); added != nullptr && inputs) {
+    inputs->files.insert(added->files.begin(), added->files.end());
+    for (const std::string& output : added->outputs) {
+      inputs->files.erase(output);
+      inputs->outputs.push_back(output);
+    }
+  } else if (fact.as<events::inputs_changed>() != nullptr) {
+    ++times_changed;
   } else if (fact.trial) {
     trials[*fact.trial].apply(fact.body, objective);
   }
+}
+
+bool run_state::is_over() const {
+  return ended &&
+         (ended->outcome == run_outcome::completed || (ended->outcome == run_outcome::failed && !ended->aborted));
 }
 
 trial_ends run_state::ends() const {

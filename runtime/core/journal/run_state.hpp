@@ -15,6 +15,11 @@ struct run_state {
   std::map<trial_id, trial_state> trials;
   std::optional<events::run_ended> ended;
   std::optional<events::forked> fork;
+  std::optional<run_inputs> inputs;
+  int times_changed = 0;  // How often changed inputs were accepted.
+
+  /// Whether it has ended in a way that a kill, a signal or the disk had no part in.
+  bool is_over() const;
 
   /// Takes the objective, and whether this is a sweep, from a resolved config.
   void take_config(const json& resolved);

@@ -1,5 +1,7 @@
 #include "runtime/core/journal/trial_state.hpp"
 
+#include <algorithm>
+
 #include "runtime/core/base/overloaded.hpp"
 
 namespace troupe {
@@ -68,6 +70,7 @@ void trial_state::apply(const event_body& fact, const std::optional<objective_co
           [&](const events::job_lost& e) { jobs[e.job].attempts = e.attempt; },
           [&](const events::checkpoint_saved& e) {
             checkpoint_record& record = checkpoints[e.step];
+            furthest_saved = std::max(furthest_saved.value_or(0), e.step);
             record.kind = e.kind;
             record.files = e.files;
             record.damaged = false;
@@ -126,10 +129,14 @@ std::optional<score> trial_state::best() const { return gains.empty() ? std::nul
 jump_map trial_state::jumps() const {
   jump_map map;
   for (const events::rolled_back& rollback : rollbacks) {
-    map.erase(map.upper_bound(rollback.to_step), map.end());
-    map[rollback.to_step] = rollback.next_batch;
+    map.erase(map.upper_bound(rollback.parts_at()), map.end());
+    map[rollback.parts_at()] = rollback.next_batch;
   }
   return map;
+}
+
+std::int64_t trial_state::rollbacks_counted() const {
+  return std::ranges::count(rollbacks, false, &events::rolled_back::widens);
 }
 
 step_number trial_state::last_result(const job_id& job) const {

@@ -30,6 +30,7 @@ struct trial_state {
 
   std::optional<events::trial_started> started;
   std::map<step_number, checkpoint_record> checkpoints;  // Those on disk.
+  std::optional<step_number> furthest_saved;             // Of all that there have been.
   std::map<job_id, job_record> jobs;
   std::vector<events::rolled_back> rollbacks;
   std::vector<score> results;  // Of the objective.
@@ -54,6 +55,8 @@ struct trial_state {
   /// The names of the files of all the checkpoints on disk.
   std::set<std::string_view> files_in_use() const;
   jump_map jumps() const;
+  /// A rollback that takes the place of a narrower one counts with that one.
+  std::int64_t rollbacks_counted() const;
   step_number last_result(const job_id& job) const;
 
   /// Whether `job` has yet to evaluate or skip the checkpoint at `step`.

@@ -54,6 +54,16 @@ std::vector<path> parts_beside(file_system& files, const path& file) try {
   return {};
 }
 
+bool is_checkpoint_file(file_system& files, const path& file) try {
+  const safetensors_reader stored{files, file};
+  const auto& metadata = stored.index().metadata;
+  if (metadata.contains(part_format.key)) return file.filename() == layout::part_name(stored.stored_checksum());
+  return metadata.contains(checkpoint_format.key) && metadata.contains("step") &&
+         file.filename() == layout::checkpoint_name(std::atoll(metadata.at("step").c_str()));
+} catch (const damaged_file&) {
+  return false;
+}
+
 checkpoint_reader open_checkpoint(file_system& files, const path& folder, step_number step, const checkpoint_use& use) {
   checkpoint_reader checkpoint{files, folder / layout::checkpoint_name(step), use};
   if (checkpoint.position().step != step)
@@ -85,15 +95,37 @@ void checkpoint_reader::open_parts(file_system& files, const checkpoint_use& use
   listed_ = {listed.begin(), listed.end()};
   if (use.fetch) use.fetch({needed.begin(), needed.end()});
   const std::set<std::string> own_parts{by_rank[own].begin(), by_rank[own].end()};
+  std::map<std::string, std::size_t> opened;
   for (const std::vector<std::string>& hashes : by_rank) {
     for (const std::string& hash : hashes) {
       if (needed.erase(hash) == 0) continue;
       const safetensors_reader& part = parts_.emplace_back(files, file().parent_path() / layout::part_name(hash));
       if (!part.verify_as(part_format) || part.stored_checksum() != hash)
         throw damaged_file{part.file().string() + ": it holds something else than that part"};
-      list_tensors(parts_.size(), own_parts.contains(hash));
+      list_tensors(opened[hash] = parts_.size(), own_parts.contains(hash));
     }
+    files_by_rank_.emplace_back();
+    for (const std::string& hash : hashes)
+      if (opened.contains(hash)) files_by_rank_.back().push_back(opened.at(hash));
   }
+}
+
+std::map<std::string, stored_tensor> checkpoint_reader::own_tensors(int rank) const {
+  std::map<std::string, stored_tensor> own;
+  if (rank == 0) return own;
+  for (const std::size_t file : files_by_rank_.at(static_cast<std::size_t>(rank))) {
+    const tensor_index& held = file_at(file).index();
+    const auto shards = nlohmann::json::parse(held.metadata.contains(shards_key) ? held.metadata.at(shards_key) : "{}");
+    for (const tensor_entry& entry : held.tensors)
+      if (!shards.contains(entry.name))
+        own[entry.name] = {entry.type, entry.sizes, {{file, &entry, shape(entry.sizes.size())}}};
+  }
+  return own;
+}
+
+const std::string& checkpoint_reader::metadata_of(int rank, const std::string& key) const {
+  const auto& own = file_at(rank == 0 ? 0 : files_by_rank_.at(static_cast<std::size_t>(rank)).back()).index().metadata;
+  return (own.contains(key) ? own : index().metadata).at(key);
 }
 
 std::vector<const safetensors_reader*> checkpoint_reader::files() const {

@@ -57,6 +57,14 @@ public:
 
   /// Where replicas differ in a tensor that is not sharded, this has the reader's own.
   const std::map<std::string, stored_tensor>& tensors() const { return tensors_; }
+  /// How many saved it.
+  int replicas() const { return std::max(1, static_cast<int>(files_by_rank_.size())); }
+  // These two are for a reader that has all the parts.
+  /// The tensors that are not sharded, and in which this replica differs from rank 0.
+  std::map<std::string, stored_tensor> own_tensors(int rank) const;
+  /// A replica's entry of the metadata, which is rank 0's unless it has another.
+  const std::string& metadata_of(int rank, const std::string& key) const;
+
   /// Hands over the whole tensor in order, without holding it.
   void stream_whole(const stored_tensor& tensor, const std::function<void(std::string_view)>& sink) const;
   void read_whole(const stored_tensor& tensor, std::span<char> into) const;
@@ -69,11 +77,15 @@ private:
   training_position position_;
   std::vector<std::string> listed_;
   std::vector<safetensors_reader> parts_;
+  std::vector<std::vector<std::size_t>> files_by_rank_;
   std::map<std::string, stored_tensor> tensors_;
 };
 
 /// The parts that lie beside this file, if it is a checkpoint that has some. Nothing is verified.
 std::vector<path> parts_beside(file_system& files, const path& file);
+
+/// Whether a file among a trial's checkpoints is, by its header, the step or the part that its name says.
+bool is_checkpoint_file(file_system& files, const path& file);
 
 /// The checkpoint of this step, among a trial's.
 checkpoint_reader open_checkpoint(file_system& files, const path& folder, step_number step,

@@ -12,6 +12,7 @@ namespace troupe::layout {
 
 inline constexpr const char* config = "config.toml";
 inline constexpr const char* journal = "events.jsonl";
+inline constexpr const char* secrets = "secrets.toml";
 inline constexpr const char* detached_log = "coordinator.log";
 inline constexpr const char* hook_log = "hooks.log";
 inline constexpr const char* join_file = "join.toml";
@@ -39,6 +40,9 @@ inline std::string checkpoints(trial_id id) { return trial(id) + "/checkpoints";
 inline std::string exports(trial_id id) { return trial(id) + "/exports"; }
 inline std::string logs(trial_id id) { return trial(id) + "/logs"; }
 inline std::string own_files(trial_id id) { return trial(id) + "/files"; }
+/// Where a job's writes go that must not reach the trainer's files.
+inline std::string scratch(trial_id id) { return trial(id) + "/scratch"; }
+inline std::string all_callbacks(trial_id id) { return trial(id) + "/callbacks"; }
 inline std::string all_decodes(trial_id id) { return trial(id) + "/decodes"; }
 
 /// The name of a checkpoint's own file, and that of a part, which several checkpoints may share.
@@ -65,11 +69,23 @@ inline std::string summaries(trial_id id, const job_id& job) {
 }
 
 inline std::string callbacks(trial_id id, const job_id& job) {
-  return fmt::format("{}/callbacks/{}", trial(id), job.trains() ? "train" : "eval");
+  return all_callbacks(id) + (job.trains() ? "/train" : "/eval");
+}
+
+/// The folders that the user's code writes to, and those in which a script's process keeps account of that.
+inline std::array<std::string, 5> own_folders(trial_id id) {
+  // The lengths come after the files that they are of, so that a copy made in this order accounts for all it holds.
+  return {own_files(id), all_callbacks(id), scratch(id), logs(id) + "/undone", logs(id) + "/lengths"};
+}
+
+/// Where a pinned file lies in a copy that mirrors `root`.
+inline path pinned(const path& root, const path& file) {
+  const path inside = file.lexically_relative(root);
+  return stays_inside(inside) ? inside : ".elsewhere" / file.relative_path();
 }
 
 inline std::string staging_suffix(const attempt_id& attempt) {
-  return fmt::format(".attempt-{}{}", attempt.number, partial_suffix);
+  return fmt::format(".attempt-{}.partial", attempt.number);
 }
 
 /// Where a worker writes `name`. Only the coordinator renames it, so a stale worker can publish nothing.

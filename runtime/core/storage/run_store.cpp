@@ -1,5 +1,8 @@
 #include "runtime/core/storage/run_store.hpp"
 
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/base/overloaded.hpp"
+#include "runtime/core/storage/exports.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
@@ -16,20 +19,88 @@ void note_log_length(event& fact, const path& directory) {
   if (auto* rollback = std::get_if<events::rolled_back>(&fact.body)) rollback->log_bytes = length_of(trainer_job);
 }
 
+void hide_secrets(event& fact, const secret_store& secrets) {
+  const auto hide = [&](json_text& value, const std::string& key) {
+    value.text = to_text(secrets.hidden(as_json(value), key));
+  };
+  const auto mask = [&](std::string& text) {
+    if (!text.empty()) text = secrets.masked(std::move(text));
+  };
+  std::visit(
+      overloaded{[&](events::config_settled& e) { hide(e.config, ""); },
+                 [&](events::config_changed& e) {
+                   hide(e.old, e.key);
+                   hide(e.new_, e.key);
+                 },
+                 [&](events::trial_started& e) { hide(e.params, ""); }, [&](events::job_warned& e) { mask(e.text); },
+                 [&](events::script_finished& e) { mask(e.output); },
+                 [&](auto& e) {
+                   if constexpr (requires { e.reason; }) mask(e.reason);
+                 }},
+      fact.body);
+}
+
 }  // namespace
 
-run_store::run_store(file_system& files, path directory, journal_end end)
-    : files_{files}, directory_{std::move(directory)}, journal_{files, directory_ / layout::journal, end} {}
+bool try_removing(const std::function<void()>& remove) try {
+  remove();
+  return true;
+} catch (const storage_error&) {
+  return false;
+}
+
+run_store::run_store(file_system& files, path directory, journal_end end, secret_store secrets, input_keeper keep)
+    : files_{files},
+      directory_{std::move(directory)},
+      journal_{files, directory_ / layout::journal, end},
+      secrets_{std::move(secrets)},
+      keep_{std::move(keep)} {}
 
 void run_store::apply(commit& change) {
   for (const std::string& name : change.directories) make_directories(files_, directory_ / name);
+  for (const std::string& name : change.private_files) files_.make_private(directory_ / name);
   for (const file_text& file : change.files) write_atomically(files_, directory_ / file.path, file.text);
   for (const file_move& copy : change.copies) copy_atomically(files_, directory_ / copy.from, directory_ / copy.to);
+  for (const file_move& move : change.moves) {
+    unremoved_.erase(move.to);
+    for (auto& [trial, names] : strays_) names.erase(move.to);
+    if (move.is_new && files_.exists(directory_ / move.to) && !is_checkpoint_file(files_, directory_ / move.to))
+      set_aside(files_, directory_ / move.to);
+  }
+  for (const file_move& copy : change.copies)
+    for (auto& [trial, names] : strays_) names.erase(copy.to);
   move_files(change.moves);
-  for (event& fact : change.events) note_log_length(fact, directory_);
+  for (const files_used& used : change.used)
+    if (auto added = keep_ ? keep_(used) : std::nullopt) change.events.push_back({std::move(*added)});
+  for (event& fact : change.events) {
+    note_log_length(fact, directory_);
+    hide_secrets(fact, secrets_);
+    remove_strays(fact);
+  }
   journal_.append(change.events);
-  for (const std::string& name : change.removals) files_.remove(directory_ / name);
-  for (const attempt_id& attempt : change.leftovers) remove_leftovers(attempt);
+  remove_files(change);
+  for (const attempt_id& attempt : change.leftovers) try_removing([&] { remove_leftovers(attempt); });
+}
+
+/// Before the end is journalled, since no later command would dare.
+void run_store::remove_strays(const event& fact) {
+  const auto* end = fact.as<events::trial_ended>();
+  if (end == nullptr || end->outcome == trial_outcome::failed || !strays_.contains(fact.trial.value())) return;
+  for (const std::string& name : take_entry(strays_, *fact.trial)) try_removing([&] { files_.remove(directory_ / name); });
+  files_.sync_directory(directory_ / layout::checkpoints(*fact.trial));
+}
+
+/// What is left over is tried again with the next removal, and when a command ends or begins.
+void run_store::remove_files(const commit& change) {
+  constexpr std::size_t most_retried = 1000;
+  // An export may be written again at any moment, by another thread, so it has to wait for the command's end.
+  for (const std::string& name : change.export_removals)
+    try_removing([&] { remove_export(files_, directory_ / name); });
+  if (change.removals.empty()) return;
+  unremoved_.insert(change.removals.begin(), change.removals.end());
+  for (const std::string& name : std::exchange(unremoved_, {}))
+    if (!try_removing([&] { files_.remove(directory_ / name); }) && unremoved_.size() < most_retried)
+      unremoved_.insert(name);
 }
 
 /// A folder's last file is named only once the others are durable, as a checkpoint's own file is after its parts.
@@ -56,7 +127,8 @@ void run_store::remove_leftovers(const attempt_id& attempt) {
 
 bool is_mere_progress(const commit& change) {
   return change.directories.empty() && change.files.empty() && change.copies.empty() && change.moves.empty() &&
-         change.removals.empty() && change.leftovers.empty() &&
+         change.removals.empty() && change.leftovers.empty() && change.private_files.empty() && change.used.empty() &&
+         change.export_removals.empty() &&
          std::ranges::all_of(change.events, [](const event& fact) { return fact.as<events::progress>() != nullptr; });
 }
 

@@ -7,7 +7,7 @@
 namespace troupe {
 
 /// Raised whenever the coordinator and a node of another release could misunderstand each other.
-inline constexpr int protocol_version = 2;
+inline constexpr int protocol_version = 3;
 inline constexpr int join_format = 1;
 
 /// join.toml, and the coordinator's own coordinator.toml. The certificates and the key are PEM.

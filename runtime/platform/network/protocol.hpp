@@ -1,5 +1,6 @@
 // What nodes and the coordinator say to each other besides CAF's messages. A node opens one connection for each
-// purpose, and starts it with a `greeting`. No frame holds a path for the other side to open.
+// purpose, and starts it with a `greeting`. No frame holds a path for the other side to open, but for names inside the
+// folders that are a trial's own.
 #pragma once
 
 #include "messages/json.hpp"
@@ -15,10 +16,15 @@ enum class purpose {
   checkpoint,  // `file_list`: the files of one of the checkpoints of the worker's trial.
   get,         // The bytes of a published file.
   put,         // The bytes of the worker's checkpoint or decodes, each piece behind a `piece`.
+  list_own,    // `own_files`: what the user's code has written in the trial's folders.
+  get_own,     // One of those: a `file_entry`, and its bytes.
+  put_own,     // As for `put`.
+  remove_own,
 };
 
 constexpr auto names_of(purpose /*tag*/) {
-  return std::array{"join", "link", "log", "manifest", "checkpoint", "get", "put"};
+  return std::array{"join", "link",     "log",     "manifest", "checkpoint", "get",
+                    "put",  "list_own", "get_own", "put_own",  "remove_own"};
 }
 
 struct greeting {
@@ -33,6 +39,8 @@ struct greeting {
   std::int64_t save = 0;      // To put.
   int rank = 0;               // To put.
   std::string hash;           // Of the file to get. To put, of the part, or empty for the step's own file.
+  std::string name;           // Of one of the trial's own files, in the run directory.
+  bool is_private = false;    // To put that.
 };
 
 /// Comes first in the answer to every greeting, and last in the answer to a put.
@@ -77,6 +85,9 @@ struct file_list {
   std::map<std::string, file_entry> files;  // By the name that the config or an import knows them by.
   std::vector<std::string> for_every_job;
 };
+
+/// From each name in the run directory to a stamp, which changes when the file does.
+using own_files = std::map<std::string, std::string>;
 
 /// With no bytes, it ends a put and has the hash of all that went before.
 struct piece {

@@ -13,15 +13,19 @@
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <future>
 #include <list>
 #include <thread>
 
+#include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/platform/network/credentials.hpp"
 #include "runtime/views/dashboard/page_files.hpp"
 #include "runtime/views/dashboard/page_source.hpp"
+#include "runtime/views/dashboard/peer_user.hpp"
 
 namespace troupe {
 namespace {
@@ -71,8 +75,9 @@ bool names_loopback(std::string_view host) {
 
 class dashboard_server::state {
 public:
-  explicit state(int port)
-      : acceptor_{context_, {asio::ip::address_v4::loopback(), static_cast<std::uint16_t>(port)}} {}
+  state(int port, bool shared)
+      : shared_folder_{shared ? "/" + random_token() : ""},
+        acceptor_{context_, {asio::ip::address_v4::loopback(), static_cast<std::uint16_t>(port)}} {}
   state(const state&) = delete;
   state& operator=(const state&) = delete;
 
@@ -96,7 +101,9 @@ public:
     }};
   }
 
-  int port() const { return acceptor_.local_endpoint().port(); }
+  std::string url() const {
+    return fmt::format("http://127.0.0.1:{}{}/", acceptor_.local_endpoint().port(), shared_folder_);
+  }
 
 private:
   asio::awaitable<void> accept_all() {
@@ -135,12 +142,20 @@ private:
     parser.header_limit(64 << 10);  // Other programs on localhost leave cookies.
     stream.expires_after(client_patience);
     co_await http::async_read_header(stream, buffer, parser, asio::use_awaitable);
-    const std::string_view target = parser.get().target();
+    std::string_view target = parser.get().target();
+    // By their hashes, so that the time that it takes tells nothing of the token.
+    const bool has_token =
+        !shared_folder_.empty() && hash_of(target.substr(0, shared_folder_.size())) == hash_of(shared_folder_);
+    if (has_token) target.remove_prefix(shared_folder_.size());
     const std::string_view route = target.substr(0, target.find('?'));
     const std::string_view query = target.substr(std::min(route.size() + 1, target.size()));
     http_response reply = response(http::status::not_found, "text/plain", "There is only the one page, at /\n");
     if (!names_loopback(parser.get()[http::field::host])) {
       reply = response(http::status::forbidden, "text/plain", "Use localhost or 127.0.0.1\n");
+    } else if (!has_token && peer_user(stream.socket().native_handle()) != ::geteuid()) {
+      reply = response(
+          http::status::forbidden, "text/plain",
+          "This dashboard answers only the user who started it. With --share, it prints an address for others.\n");
     } else if (parser.get().method() != http::verb::get) {
       reply = response(http::status::method_not_allowed, "text/plain", "The dashboard is read-only\n");
     } else if (const std::optional<page_file> file = page_file_at(route)) {
@@ -199,6 +214,8 @@ private:
     }
   }
 
+  std::string shared_folder_;  // The page's own addresses are relative, so they all get the token. A cookie would go to
+                               // other ports too.
   std::optional<page_source> source_;
   std::map<std::int64_t, instant> open_pages_;  // When each last asked.
   bool closing_ = false;
@@ -210,9 +227,9 @@ private:
   std::jthread thread_;
 };
 
-dashboard_server::dashboard_server(int port) {
+dashboard_server::dashboard_server(int port, bool shared) {
   try {
-    state_ = std::make_unique<state>(port);
+    state_ = std::make_unique<state>(port, shared);
   } catch (const boost::system::system_error& error) {
     throw input_error{"port " + std::to_string(port), "cannot serve the dashboard: " + error.code().message(),
                       "choose another port; 0 picks a free one"};
@@ -223,6 +240,6 @@ dashboard_server::~dashboard_server() = default;
 
 void dashboard_server::serve(const path& directory, bool in_the_run) { state_->serve(directory, in_the_run); }
 
-std::string dashboard_server::url() const { return fmt::format("http://127.0.0.1:{}/", state_->port()); }
+std::string dashboard_server::url() const { return state_->url(); }
 
 }  // namespace troupe

@@ -9,8 +9,9 @@ namespace troupe {
 /// Serves one read-only page on loopback, from a thread of its own, and tells it what is added to the journals.
 class dashboard_server {
 public:
-  /// Takes the port; 0 picks a free one. Throws `input_error`.
-  explicit dashboard_server(int port);
+  /// Takes the port; 0 picks a free one. It answers only this process's user, unless it is `shared`: its address then
+  /// has a token, with which it answers anyone. Throws `input_error`.
+  dashboard_server(int port, bool shared);
   dashboard_server(const dashboard_server&) = delete;
   dashboard_server& operator=(const dashboard_server&) = delete;
   /// Pages that are open get the last events first.

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/config/secrets.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/views/report/decode_samples.hpp"
 
@@ -68,7 +69,7 @@ json log_data(const run_overview& run, const incident& one) {
   std::string text(static_cast<std::size_t>(end - start), '\0');
   std::ifstream{run.directory / name, std::ios::binary}.seekg(start).read(text.data(), end - start);
 
-  std::vector<std::string> lines = split(text, '\n');
+  std::vector<std::string> lines = split(secret_store::of(real_file_system(), run.directory).masked(text), '\n');
   if (lines.back().empty()) lines.pop_back();
   if (start > 0 && lines.size() > 1) lines.erase(lines.begin());
   if (lines.size() > most_log_lines) lines.erase(lines.begin(), lines.end() - most_log_lines);

@@ -25,7 +25,7 @@ json trial_row(const run_overview& run, trial_id id) {
           {"last_step", as_json(run.last_step(id))},
           {"best", as_json(trial.best())},
           {"params", trial.started ? as_json(trial.started->params) : json::object()},
-          {"rollbacks", trial.rollbacks.size()},
+          {"rollbacks", trial.rollbacks_counted()},
           {"lost_jobs", activity.lost_jobs}};
 }
 

@@ -11,7 +11,7 @@ namespace troupe {
 namespace {
 
 /// Another version's file is passed over, so raise this when a digest or its meaning changes.
-constexpr int cache_format = 1;
+constexpr int cache_format = 2;
 
 struct stored_digests {
   int format = cache_format;

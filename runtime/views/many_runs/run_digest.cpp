@@ -20,8 +20,8 @@ run_digest digest_of(const run_overview& run, std::optional<trial_id> trial) {
   if (const auto& started = run.state.started) {
     digest.trials = started->trials;
     digest.code = started->code;
-    digest.code_copy = started->code_copy;
   }
+  for (const events::inputs_changed& change : run.accepted_changes) digest.changes.push_back(change_text(change));
   if (!trial) return digest;
   digest.step = run.step(*trial);
   digest.last_step = run.last_step(*trial);
@@ -44,6 +44,7 @@ json digest_json(const run_digest& run, const std::string& directory) {
           {"trials", run.trials},
           {"moved", run.moved > 0 ? json(run.moved) : json{}},
           {"incidents", run.incidents},
+          {"changes", run.changes},
           {"goodput", as_json(run.goodput)}};
 }
 

@@ -22,7 +22,7 @@ struct run_digest {
   std::optional<double> goodput;
   setting_texts settings;
   std::string code;
-  std::string code_copy;
+  std::vector<std::string> changes;  // To its inputs, while it was under way.
 };
 
 /// By default, the trial is the leader.

@@ -2,6 +2,7 @@
 
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/config/document.hpp"
+#include "runtime/core/config/secrets.hpp"
 
 namespace troupe {
 namespace {
@@ -54,9 +55,14 @@ void add_arguments(const json& given, setting_texts& settings) {
 
 }  // namespace
 
-setting_texts settings_of(const run_overview& run, std::optional<trial_id> trial) {
+setting_texts settings_of(const run_overview& run, std::optional<trial_id> trial, const secret_store* numbering) {
   setting_texts settings;
   json config = run.state.config ? as_json(*run.state.config) : json::object();
+  if (numbering != nullptr) config = secret_store::of(real_file_system(), run.directory).revealed(config);
+  // The journal of an earlier release has them in the open.
+  secret_store own;
+  if (numbering == nullptr) own.learn(config);
+  config = (numbering != nullptr ? *numbering : own).hidden(config);
   if (const json* arguments = find_key(config, {"task", "args"})) {
     add_arguments(*arguments, settings);
     config["task"].erase("args");

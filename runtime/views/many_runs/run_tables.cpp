@@ -1,9 +1,11 @@
 #include "runtime/views/many_runs/run_tables.hpp"
 
+#include <ranges>
 #include <set>
 
 #include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/views/many_runs/input_differences.hpp"
 #include "runtime/views/report/summary.hpp"
 
 namespace troupe {
@@ -24,25 +26,51 @@ std::string best_cell(const run_digest& run) {
   return run.best ? fmt::format("{:.4g} at step {}", run.best->value, run.best->step) : "-";
 }
 
-/// The files of the runs' copies of their code that are not the same in all. Empty unless each run has a copy.
-std::vector<std::string> differing_files(const digested_runs& runs) {
-  std::map<std::string, std::map<std::string, std::size_t>> counts;
-  for (std::size_t at = 0; at < runs.digests.size(); ++at) {
-    const path copy = runs.directories[at] / runs.digests[at].code_copy;
-    if (runs.digests[at].code_copy.empty() || !std::filesystem::is_directory(copy)) return {};
-    for (const auto& file : std::filesystem::recursive_directory_iterator{copy})
-      if (file.is_regular_file())
-        ++counts[file.path().lexically_relative(copy)][checksum_of(read_whole(real_file_system(), file.path()))];
+constexpr std::size_t longest_list = 400;
+
+/// The runs' secrets are numbered together, so that those that differ can be seen to.
+digested_runs digests_to_compare(const std::vector<run_overview>& overviews) {
+  secret_store secrets;
+  for (const run_overview& run : overviews)
+    if (run.state.config)
+      secrets.learn(secret_store::of(real_file_system(), run.directory).revealed(as_json(*run.state.config)));
+  digested_runs runs;
+  for (const run_overview& run : overviews) {
+    runs.directories.push_back(run.directory);
+    run_digest& digest = runs.digests.emplace_back(digest_of(run));
+    digest.settings = settings_of(run, digest.trial, &secrets);
   }
-  std::erase_if(counts, [&](const auto& file) { return file.second.begin()->second == runs.digests.size(); });
-  return keys_of(counts);
+  return runs;
 }
 
-std::string code_line(const digested_runs& runs) {
-  constexpr std::size_t longest_list = 400;
-  if (code_versions(runs.digests).empty()) return "the code is the same\n";
-  const std::string files = abridged(joined(differing_files(runs)), longest_list);
-  return files.empty() ? "the code differs\n" : fmt::format("the code differs, in {}\n", files);
+bool code_differs(const digested_runs& runs, const input_differences& inputs) {
+  return !inputs.code.empty() || !code_versions(runs.digests).empty();
+}
+
+std::string input_lines(const digested_runs& runs, const input_differences& inputs) {
+  std::string text = code_differs(runs, inputs) ? "the code differs" : "the code is the same";
+  text += inputs.code.empty() ? "\n" : fmt::format(", in {}\n", abridged(joined(inputs.code), longest_list));
+  if (!inputs.files.empty())
+    text += fmt::format("the files differ, in {}\n", abridged(joined(keys_of(inputs.files)), longest_list));
+  for (std::size_t at = 0; at < runs.digests.size(); ++at)
+    for (const std::string& change : runs.digests[at].changes)
+      text += fmt::format("in {}, {}\n", runs.directories[at].string(), change);
+  return text;
+}
+
+void add_input_rows(const input_differences& inputs, std::vector<text_row>& rows) {
+  constexpr std::size_t most_keys_shown = 30;
+  const auto add = [&](const std::string& label, const input_differences::values& values) {
+    rows.push_back({label});
+    for (const std::optional<std::string>& value : values) rows.back().push_back(value.value_or("-"));
+  };
+  for (const auto& [file, keys] : inputs.files) {
+    for (const auto& [key, values] : keys | std::views::take(most_keys_shown))
+      add(fmt::format("{}: {}", file, key), values);
+    if (keys.size() > most_keys_shown)
+      rows.push_back({fmt::format("{}: {} more", file, keys.size() - most_keys_shown)});
+  }
+  for (const auto& [name, values] : inputs.versions) add(name, values);
 }
 
 }  // namespace
@@ -67,7 +95,9 @@ json list_json(const digested_runs& runs) {
   return {{"format", 1}, {"runs", rows}};
 }
 
-std::string comparison_text(const digested_runs& runs) {
+std::string comparison_text(const std::vector<run_overview>& overviews) {
+  const digested_runs runs = digests_to_compare(overviews);
+  const input_differences inputs = compare_inputs(overviews);
   std::vector<text_row> rows{{""}};
   for (const path& directory : runs.directories) rows[0].push_back(directory.string());
   const auto add = [&](const std::string& label, const auto& cell) {
@@ -77,6 +107,7 @@ std::string comparison_text(const digested_runs& runs) {
   for (const std::string& key : differing_settings(runs.digests))
     add(key, [&](const run_digest& run) { return run.settings.contains(key) ? run.settings.at(key) : "-"; });
   const std::string settings_line = rows.size() == 1 ? "the settings are the same\n" : "";
+  add_input_rows(inputs, rows);
   add("outcome", outcome_cell);
   add("step", step_cell);
   add("best", best_cell);
@@ -90,19 +121,24 @@ std::string comparison_text(const digested_runs& runs) {
       if (found == run.metrics.end() || !found->second.contains(result.second)) return "-";
       return fmt::format("{:.4g}", found->second.at(result.second));
     });
-  return table_text(rows, "") + settings_line + code_line(runs);
+  return table_text(rows, "") + settings_line + input_lines(runs, inputs);
 }
 
-json comparison_json(const digested_runs& runs) {
+json comparison_json(const std::vector<run_overview>& overviews) {
+  const digested_runs runs = digests_to_compare(overviews);
+  const input_differences inputs = compare_inputs(overviews);
   json settings = json::object();
   for (const std::string& key : differing_settings(runs.digests))
     for (const run_digest& run : runs.digests)
       settings[key].push_back(run.settings.contains(key) ? json(run.settings.at(key)) : json{});
-  const bool code_differs = !code_versions(runs.digests).empty();
+  std::vector<std::string> files = inputs.code;
+  for (const auto& [file, keys] : inputs.files) files.push_back(file);
   json all = list_json(runs);
   all.update({{"settings", settings},
-              {"code_differs", code_differs},
-              {"differing_files", code_differs ? differing_files(runs) : std::vector<std::string>{}}});
+              {"code_differs", code_differs(runs, inputs)},
+              {"differing_files", files},
+              {"keys", as_json(inputs.files)},
+              {"versions", as_json(inputs.versions)}});
   return all;
 }
 

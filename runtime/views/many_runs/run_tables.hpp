@@ -13,7 +13,7 @@ struct digested_runs {
 std::string list_text(const digested_runs& runs);
 json list_json(const digested_runs& runs);
 
-std::string comparison_text(const digested_runs& runs);
-json comparison_json(const digested_runs& runs);
+std::string comparison_text(const std::vector<run_overview>& overviews);
+json comparison_json(const std::vector<run_overview>& overviews);
 
 }  // namespace troupe

@@ -5,6 +5,7 @@
 #include "messages/json.hpp"
 #include "runtime/core/base/overloaded.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/views/report/incidents.hpp"
 
 namespace troupe {
 namespace {
@@ -16,6 +17,13 @@ std::string at_scaled_rate(double scale) {
 constexpr double progress_interval_secs = 2;
 
 std::string indented(const std::string& text) { return joined(split(text, '\n'), "\n    "); }
+
+std::string first_metrics_text(const metric_map& metrics) {
+  constexpr std::ptrdiff_t most = 16;
+  if (std::ssize(metrics) <= most) return metrics_text(metrics);
+  return fmt::format("{}  and {} more", metrics_text({metrics.begin(), std::next(metrics.begin(), most)}),
+                     std::ssize(metrics) - most);
+}
 
 /// What the user should hear of in any run. Empty for the rest.
 std::string notable(const event& fact) {
@@ -36,9 +44,13 @@ std::string notable(const event& fact) {
                                e.reason);
           },
           [](const events::rolled_back& e) {
-            return fmt::format("rolled back from step {} to {}, because {}; going on after batch {}{}", e.from_step,
-                               e.to_step, e.reason, e.next_batch, at_scaled_rate(e.rate_scale));
+            return fmt::format(
+                "rolled back from step {} to {}, because {}; {}going on after batch {}{}", e.from_step, e.to_step,
+                e.reason,
+                e.good_through ? fmt::format("making the steps up to {} again, and then ", *e.good_through) : "",
+                e.next_batch, at_scaled_rate(e.rate_scale));
           },
+          [](const events::inputs_changed& e) { return change_text(e); },
           [](const events::queue_waiting& e) { return e.reason; },
           [](const events::slots_taken& e) { return "on " + joined(e.slots); },
           [](const events::forked& e) {
@@ -84,7 +96,7 @@ std::string event_lines::routine(const event& fact) {
             last_progress_at_ = fact.time;
             return fmt::format("step {}{}  epoch {}  loss {:.4g}  {}rate {:.3g}  {:.0f} steps/s", e.step,
                                e.last_step ? fmt::format("/{}", *e.last_step) : "", e.epoch, e.loss,
-                               e.metrics.empty() ? "" : metrics_text(e.metrics) + "  ", e.learning_rate,
+                               e.metrics.empty() ? "" : first_metrics_text(e.metrics) + "  ", e.learning_rate,
                                e.steps_per_sec);
           },
           [](const events::job_started& e) {

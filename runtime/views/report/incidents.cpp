@@ -62,6 +62,20 @@ std::string heading_of(const incident& one, bool sweep) {
 
 }  // namespace
 
+std::string action_of(const events::rolled_back& rollback) {
+  if (!rollback.good_through)
+    return fmt::format("went back to step {}, and skipped the batches since", rollback.to_step);
+  return fmt::format("went back to step {}, made the good steps again, and left out the bad {}", rollback.to_step,
+                     rollback.from_step - *rollback.good_through == 1 ? "batch" : "batches");
+}
+
+std::string change_text(const events::inputs_changed& change) {
+  constexpr std::size_t longest_list = 200;
+  return fmt::format(
+      "{} changed after {}", abridged(joined(change.files), longest_list),
+      change.step ? fmt::format("step {}", *change.step) : counted(change.trials_started, "trial") + " had started");
+}
+
 std::optional<incident> incident_in(const event& fact) {
   using found = std::optional<incident>;
   return std::visit(
@@ -75,11 +89,8 @@ std::optional<incident> incident_in(const event& fact) {
             return lost;
           },
           [&](const events::rolled_back& e) -> found {
-            return of_trainer(
-                incident_at(fact, "rolled back", e.reason,
-                            {.step = e.from_step,
-                             .action = fmt::format("went back to step {}, and skipped the batches since", e.to_step),
-                             .log_bytes = e.log_bytes}));
+            return of_trainer(incident_at(fact, "rolled back", e.reason,
+                                          {.step = e.from_step, .action = action_of(e), .log_bytes = e.log_bytes}));
           },
           [&](const events::halted& e) -> found {
             return of_trainer(incident_at(fact, "halted", e.reason, {.step = e.step, .action = "stopped training"}));
@@ -93,6 +104,10 @@ std::optional<incident> incident_in(const event& fact) {
           [&](const events::checkpoint_damaged& e) -> found {
             return incident_at(fact, "damaged checkpoint", e.reason,
                                {.step = e.step, .action = "turned to an earlier checkpoint"});
+          },
+          [&](const events::inputs_changed& e) -> found {
+            return incident_at(fact, "inputs changed", change_text(e),
+                               {.step = e.step, .action = "went on with the changes, as --accept-changes asked"});
           },
           [&](const events::node_lost& e) -> found {
             return incident_at(fact, "node lost", fmt::format("node {} was lost: {}", e.node, e.reason),

@@ -32,6 +32,11 @@ struct incident {
 /// What the event says went wrong, if anything.
 std::optional<incident> incident_in(const event& fact);
 
+/// "left out its batch", and what else a rollback has done.
+std::string action_of(const events::rolled_back& rollback);
+/// "goal.py changed after step 73".
+std::string change_text(const events::inputs_changed& change);
+
 /// A `run_started` shows this if the command before it wrote no `run_ended`.
 incident coordinator_killed(const event& next_start, double last_time);
 

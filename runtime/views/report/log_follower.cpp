@@ -8,8 +8,8 @@
 
 namespace troupe {
 
-log_follower::log_follower(path run_directory, const std::vector<trial_id>& earlier, bool sweep)
-    : run_{std::move(run_directory)}, sweep_{sweep} {
+log_follower::log_follower(path run_directory, const std::vector<trial_id>& earlier, bool sweep, secret_store secrets)
+    : run_{std::move(run_directory)}, sweep_{sweep}, secrets_{std::move(secrets)} {
   for (const trial_id trial : earlier) {
     std::error_code absent;
     const std::uintmax_t size = std::filesystem::file_size(run_ / layout::log(trial, trainer_job), absent);
@@ -34,8 +34,16 @@ void log_follower::on(const event& fact) {
 
 void log_follower::print_new_lines(trial_id trial) {
   constexpr std::size_t most = 256 << 10;
+  const path file = run_ / layout::log(trial, trainer_job);
+  std::error_code absent;
+  // It has printed more since the last look than anyone could read.
+  if (const std::uintmax_t size = std::filesystem::file_size(file, absent); !absent && size > printed_[trial] + most) {
+    print_line(fmt::format("... {} of output is left out here; all of it is in {}",
+                           byte_count(static_cast<std::int64_t>(size - most - printed_[trial])), file.string()));
+    printed_[trial] = size - most;
+  }
   std::string text(most, '\0');
-  std::ifstream log{run_ / layout::log(trial, trainer_job), std::ios::binary};
+  std::ifstream log{file, std::ios::binary};
   log.seekg(static_cast<std::streamoff>(printed_[trial])).read(text.data(), most);
   text.resize(static_cast<std::size_t>(log.gcount()));
   // A line that is still being written waits for its end.
@@ -44,7 +52,7 @@ void log_follower::print_new_lines(trial_id trial) {
   printed_[trial] += text.size();
   if (text.ends_with('\n')) text.pop_back();
   // Of a progress bar, which redraws its line, only the last state is worth showing.
-  for (const std::string& line : split(text, '\n'))
+  for (const std::string& line : split(secrets_.masked(text), '\n'))
     print_line((sweep_ ? fmt::format("trial {}: ", trial) : "") +
                line.substr(trimmed(line).empty() ? 0 : line.rfind('\r', line.size() - 2) + 1));
 }

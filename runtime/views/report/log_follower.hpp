@@ -8,6 +8,7 @@
 
 #include "messages/events.hpp"
 #include "runtime/core/base/file_system.hpp"
+#include "runtime/core/config/secrets.hpp"
 
 namespace troupe {
 
@@ -15,7 +16,7 @@ namespace troupe {
 class log_follower {
 public:
   /// What the logs of these trials hold already is left out.
-  log_follower(path run_directory, const std::vector<trial_id>& earlier, bool sweep);
+  log_follower(path run_directory, const std::vector<trial_id>& earlier, bool sweep, secret_store secrets);
 
   void on(const event& fact);
 
@@ -24,6 +25,7 @@ private:
 
   path run_;
   bool sweep_;
+  secret_store secrets_;
   std::map<trial_id, std::uintmax_t> printed_;
   std::set<trial_id> following_;
   std::mutex mutex_;

@@ -84,7 +84,7 @@ std::string plan_report(const run_plan& plan) {
                                                                                     rows);
   rows.push_back({"disk", disk_text(plan, trial) +
                               (first_inspection(plan).script ? "; more once the optimizers have state" : "")});
-  return to_toml(plan.resolved()) + "\n" + table_text(rows, "# ");
+  return to_toml(plan.secrets.hidden(plan.resolved())) + "\n" + table_text(rows, "# ");
 }
 
 std::string plan_headline(const run_plan& plan) {

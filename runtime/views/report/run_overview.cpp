@@ -73,6 +73,8 @@ void account_for(const event& fact, run_overview& run) {
     trial.scorer_setbacks.clear();
   }
   if (!found) return;
+  if (const auto* end = fact.as<events::run_ended>(); end != nullptr && !end->aborted)
+    if (const auto unsaved = run.unsaved()) found->occurrences.front().action = "stopped, but " + *unsaved;
   if (!run.state.sweep && run.activity.contains(0)) {
     found->trial = 0;
     found->occurrences.front().step = run.state.trials.at(0).newest_whole();
@@ -134,6 +136,15 @@ run_overview run_overview::before_events(const path& directory) {
   return overview;
 }
 
+std::optional<std::string> run_overview::unsaved() const {
+  for (const auto& [id, trial] : state.trials) {
+    const step_number saved = trial.newest_whole().value_or(0);
+    if (trial.ended || trial.halt || activity.at(id).reached <= saved) continue;
+    return fmt::format("did not save {}steps after {}", state.sweep ? fmt::format("trial {}'s ", id) : "the ", saved);
+  }
+  return std::nullopt;
+}
+
 void run_overview::apply(const event& fact) {
   if (!fact.trial) account_for(fact, *this);
   note_time(fact, *this);
@@ -142,8 +153,10 @@ void run_overview::apply(const event& fact) {
   if (fact.as<events::slots_taken>() != nullptr || fact.as<events::run_started>() != nullptr) waiting_for.clear();
   if (fact.as<events::run_started>() != nullptr)
     for (auto& [id, trial] : activity) trial.statuses.clear();
+  if (const auto* change = fact.as<events::inputs_changed>()) accepted_changes.push_back(*change);
   if (!fact.trial) return;
   trial_activity& trial = activity[*fact.trial];
+  if (const auto voided = voided_by(fact)) trial.reached = voided->after_step;
   account_for(fact, trial, incidents);
   if (const auto voided = voided_by(fact); voided && voided->results_too)
     keep_results_at(voided->after_step, state.trials.at(*fact.trial), trial);
@@ -151,6 +164,7 @@ void run_overview::apply(const event& fact) {
       overloaded{
           [&](const events::progress& e) {
             trial.progress = e;
+            trial.reached = e.step;
             // It is the time of a step that is averaged, since that is what the time left is made of.
             trial.steps_per_sec =
                 trial.steps_per_sec > 0 ? 1 / ((0.9 / trial.steps_per_sec) + (0.1 / e.steps_per_sec)) : e.steps_per_sec;
@@ -160,6 +174,9 @@ void run_overview::apply(const event& fact) {
           [&](const events::job_lost& e) {
             trial.statuses[e.job] = {e.action};
             ++trial.lost_jobs;
+            // A trainer that was lost as it saved may not have said how far it had come.
+            const bool was_saving = e.fate == job_fate::stopped || e.fate == job_fate::killed_unsaved;
+            if (e.job.trains()) trial.reached = std::max(e.step, trial.reached + (was_saving ? 1 : 0));
           },
           [&](const events::eval_done& e) {
             trial.latest[e.job] = e;

@@ -38,6 +38,7 @@ struct trial_activity {
   std::map<job_id, job_news> statuses;  // While the trial runs.
   std::map<job_id, events::eval_done> latest;
   int lost_jobs = 0;
+  step_number reached = 0;  // The last step that the trainer is known to have begun, and that no rollback has undone.
   std::optional<events::replay_differs> inexact_replay;  // The first.
   std::string final_fingerprint;
   double steps_per_sec = 0;  // Smoothed.
@@ -68,6 +69,7 @@ struct run_overview {
   double last_time = 0;
   double usual_silence = 0;  // The longest of the recent gaps between events.
   bool has_progressed = false;
+  std::vector<events::inputs_changed> accepted_changes;
   std::string waiting_for;  // In the machine's queue.
 
   /// Throws `input_error` if the directory holds no run. `also` sees each event after it has been applied.
@@ -81,6 +83,9 @@ struct run_overview {
 
   condition run_condition() const;
   bool is_stalled() const;
+  /// If a trial that has not ended has made steps that are in no checkpoint: "did not save the steps after 10".
+  std::optional<std::string> unsaved() const;
+
   /// Of all trials together.
   time_spent time() const;
   time_spent time(trial_id trial) const;

@@ -42,7 +42,7 @@ table_rows trial_details(const run_overview& run, trial_id id) {
   if (trial.halt && !trial.ended) rows.push_back({"halted", trial.halt->reason});
   if (!trial.rollbacks.empty() || activity.lost_jobs > 0)
     rows.push_back(
-        {"trouble", counted(std::ssize(trial.rollbacks), "rollback") + ", " + counted(activity.lost_jobs, "lost job")});
+        {"trouble", counted(trial.rollbacks_counted(), "rollback") + ", " + counted(activity.lost_jobs, "lost job")});
   if (const time_spent spent = run.time(id); spent.goodput()) rows.push_back({"time", time_text(spent)});
   const std::optional<script_facts>& script = run.state.started.value().script;
   if (script && !script->exact)
@@ -132,7 +132,7 @@ json trial_json(const run_overview& run, trial_id id) {
           {"latest", as_json(activity.latest)},
           {"progress", as_json(activity.progress)},
           {"jobs", std::move(jobs)},
-          {"rollbacks", trial.rollbacks.size()},
+          {"rollbacks", trial.rollbacks_counted()},
           {"lost_jobs", activity.lost_jobs},
           {"exports", as_json(trial.exports)},
           {"goodput", as_json(run.time(id).goodput())}};

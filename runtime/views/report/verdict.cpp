@@ -8,15 +8,6 @@ namespace {
 
 constexpr const char* same_command = "the same `troupe run` command continues it";
 
-std::string shell_word(const path& file) {
-  const std::string word = file.string().starts_with('-') ? "./" + file.string() : file.string();
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view{"/._-+,:@"}.find(static_cast<char>(letter)) != std::string::npos;
-  };
-  return std::ranges::all_of(word, is_plain) ? word : "'" + joined(split(word, '\''), R"('\'')") + "'";
-}
-
 std::string continuing_command(const run_overview& run) {
   const path directory = std::filesystem::absolute(run.directory).lexically_normal();
   return fmt::format("troupe run {} --dir {}", shell_word(directory / layout::config), shell_word(directory));
@@ -71,8 +62,10 @@ run_verdict verdict_of(const run_overview& run) {
                         clock_time(run.last_time)),
             same_command, continuing_command(run)};
   case condition::interrupted:
-    return {now, "it was asked to stop, and saved its state at " + clock_time(run.last_time), same_command,
-            continuing_command(run)};
+    return {now,
+            fmt::format("it was asked to stop at {}, and {}", clock_time(run.last_time),
+                        run.unsaved().value_or("saved its state")),
+            same_command, continuing_command(run)};
   case condition::partial:
     return {now, "only some of its jobs were run", "`troupe run` with the other jobs, or without --jobs, finishes it",
             continuing_command(run)};

@@ -50,8 +50,10 @@ std::string shortest_spelling(const std::string& text, char decimal) {
 
 std::vector<std::int64_t> places_in(const std::vector<std::string>& known, const std::vector<std::string>& texts) {
   text_places exact;
+  text_places one_form;
   text_places caseless;
   for (const std::string& text : known) {
+    one_form.emplace(composed(text), exact.size());
     caseless.emplace(lowercase(text), exact.size());
     exact.emplace(text, exact.size());
   }
@@ -61,6 +63,7 @@ std::vector<std::int64_t> places_in(const std::vector<std::string>& known, const
   places.reserve(texts.size());
   for (const std::string& text : texts) {
     std::int64_t place = place_of(exact, text);
+    if (place == no_place) place = place_of(one_form, composed(text));
     if (place == no_place) place = place_of(caseless, lowercase(text));
     if (const std::string number = shortest_spelling(text); place == no_place && own_numbers.at(number) != no_place)
       place = place_of(known_numbers, number);

@@ -18,8 +18,8 @@ std::string shortest_spelling(const std::string& text, char decimal = '.');
 
 inline constexpr std::int64_t no_place = -1;
 
-/// For each of one file's `texts`, its place in `known`, or `no_place`. Failing an exact match, another case will do.
-/// So will another spelling of a number, unless either side has two.
+/// For each of one file's `texts`, its place in `known`, or `no_place`. Failing an exact match, another Unicode form or
+/// case will do. So will another spelling of a number, unless either side has two.
 std::vector<std::int64_t> places_in(const std::vector<std::string>& known, const std::vector<std::string>& texts);
 
 struct look_alikes {

@@ -145,12 +145,12 @@ double table::read_cell(std::string_view cell, std::int64_t line, table_column& 
     return std::numeric_limits<double>::quiet_NaN();
   }
   column.text_cells.add(line, cell);
+  std::string text = request_.merge_spellings ? shortest_spelling(repaired_utf8(cell), style_.decimal)
+                                              : spelling_of(cell, style_.decimal);
   const auto [entry, added] =
-      known.try_emplace(request_.merge_spellings ? shortest_spelling(repaired_utf8(cell), style_.decimal)
-                                                 : spelling_of(cell, style_.decimal),
-                        column.texts.size());
+      known.try_emplace(request_.keep_unicode_forms ? text : composed(text), column.texts.size());
   if (added) {
-    column.texts.push_back(entry->first);
+    column.texts.push_back(std::move(text));
     column.text_lines.push_back(line);
     if (column.texts.size() > most_texts)
       throw input_error{where(line, column), fmt::format("it has over {} different texts", most_texts),

@@ -21,6 +21,8 @@ struct table_request {
   std::string decimal = "auto";
   std::optional<std::vector<std::string>> missing;  // In place of the usual words.
   bool merge_spellings = false;
+  bool allow_total_row = false;
+  bool keep_unicode_forms = false;
 };
 
 struct cell_sample {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/worker/data/cell_text.hpp"
 #include "runtime/worker/data/spellings.hpp"
@@ -63,13 +64,13 @@ bool ends_in_total(const table& cells, std::size_t index) {
   return terms >= fewest_terms && std::abs(sum - last) <= 1e-4 * column.largest;
 }
 
-void doubt_last_row(const table& cells, std::vector<std::string>& doubts) {
+void refuse_total_row(const table& cells) {
   for (std::size_t index = 0; index < cells.columns().size(); ++index) {
     if (!ends_in_total(cells, index)) continue;
     const table_column& column = cells.columns()[index];
-    doubts.push_back(cells.where(column.largest_line, column) +
-                     ": this is the sum of the rows above, and is read as data; if the row is a total, remove it");
-    return;
+    throw input_error{cells.where(column.largest_line, column),
+                      "this is the sum of the rows above, so the row looks like a total",
+                      "remove the row; if it is data like the others, set `allow_total_row = true`"};
   }
 }
 
@@ -81,7 +82,7 @@ std::vector<std::string> doubts_about(const table& cells) {
     doubts.push_back(cells.file().string() +
                      ": the first column has no name, so it is taken for row numbers and left out");
   if (!cells.request().target.empty()) doubt_target(cells, doubts);
-  doubt_last_row(cells, doubts);
+  if (!cells.request().allow_total_row) refuse_total_row(cells);
   for (const table_column& column : cells.columns()) {
     if (!column.forced_text && column.texts.size() > 2 && share_a_unit(column.texts))
       doubts.push_back(fmt::format(
@@ -93,7 +94,7 @@ std::vector<std::string> doubts_about(const table& cells) {
         "{}: {} differs from {} on line {} only in {}{}; if they mean the same, {}",
         cells.where(column.text_lines[alike->second], column), quoted_value(column.texts[alike->second]),
         quoted_value(column.texts[alike->first]), column.text_lines[alike->first],
-        alike->numbers ? "its spelling, and they are kept apart" : "case, spaces, a full stop or Unicode form",
+        alike->numbers ? "its spelling, and they are kept apart" : "case, spaces, a full stop or the style of its letters",
         alike->count > 1 ? fmt::format(" ({} such texts in all)", alike->count) : "",
         alike->numbers ? "set `merge_spellings = true`" : "spell them alike"));
   }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "runtime/core/base/encoding.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/worker/data/cell_text.hpp"
@@ -33,13 +34,14 @@ struct column_totals {
   }
 };
 
-/// Gives a number the spelling that the first training file has for it, unless some file has two for it.
+/// Gives a number or a text the spelling that the first training file has for it, unless some file has two for it.
 class spelling_book {
 public:
-  void learn(const table_column& column) {
+  void learn(const table_column& column, bool keeps_forms) {
+    keeps_forms_ = keeps_forms;
     std::set<std::string> in_this_file;
     for (const std::string& text : column.texts) {
-      const std::string shortest = shortest_spelling(text);
+      const std::string shortest = key_for(text);
       first_.emplace(shortest, text);
       if (!in_this_file.insert(shortest).second) apart_.insert(shortest);
     }
@@ -47,11 +49,14 @@ public:
 
   /// Its shortest spelling, which decides the order, and its own.
   std::pair<std::string, std::string> entry_for(const std::string& text) const {
-    const std::string shortest = shortest_spelling(text);
+    const std::string shortest = key_for(text);
     return {shortest, apart_.contains(shortest) ? text : first_.at(shortest)};
   }
 
 private:
+  std::string key_for(const std::string& text) const { return shortest_spelling(keeps_forms_ ? text : composed(text)); }
+
+  bool keeps_forms_ = false;
   std::map<std::string, std::string> first_;
   std::set<std::string> apart_;
 };
@@ -63,7 +68,8 @@ std::vector<spelling_book> spellings_in(const std::vector<table_rows>& training,
   for (const table_rows& part : training)
     for (std::size_t index = 0; index < books.size(); ++index)
       books[index].learn(
-          part.cells->columns()[part.cells->column_named(index < inputs.size() ? inputs[index] : part.target)]);
+          part.cells->columns()[part.cells->column_named(index < inputs.size() ? inputs[index] : part.target)],
+          part.cells->request().keep_unicode_forms);
   return books;
 }
 

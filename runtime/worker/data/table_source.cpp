@@ -199,7 +199,9 @@ std::unique_ptr<data_source> load_table(const data_config& data, const task_conf
                         .text = data.categorical,
                         .decimal = data.decimal,
                         .missing = data.missing,
-                        .merge_spellings = data.merge_spellings};
+                        .merge_spellings = data.merge_spellings,
+                        .allow_total_row = data.allow_total_row,
+                        .keep_unicode_forms = data.keep_unicode_forms};
   if (classifies(task)) request.text.push_back(data.target);
   return std::make_unique<table_source>(std::move(request));
 }
@@ -210,7 +212,10 @@ std::unique_ptr<data_source> load_table_to_predict(const data_config& data, cons
                         .only_needed = true,
                         .decimal = data.decimal,
                         .missing = data.missing ? data.missing : schema.missing,
-                        .merge_spellings = !schema.spellings_apart};
+                        .merge_spellings = !schema.spellings_apart,
+                        // A total gets a prediction like any row, and each form finds its place among the categories.
+                        .allow_total_row = true,
+                        .keep_unicode_forms = true};
   for (const column_schema& column : schema.columns) {
     request.needed.push_back(column.name);
     if (!column.categories.empty()) request.text.push_back(column.name);

@@ -134,8 +134,7 @@ class engine {
 public:
   virtual ~engine() = default;
 
-  /// Unless `all_local`, the config's devices need not be on this machine.
-  virtual task_inspected inspect(const trial_config& config, bool all_local) = 0;
+  virtual task_inspected inspect(const trial_config& config, const inspection_terms& terms) = 0;
   /// Unless `fresh`, a checkpoint is about to be restored.
   virtual std::unique_ptr<training_model> make_training_model(const job_setup& setup, bool fresh) = 0;
   virtual std::unique_ptr<scoring_model> make_scoring_model(const job_setup& setup) = 0;

@@ -15,6 +15,8 @@ public:
   virtual checkpoint_reader open(const job_setup& job, step_number step) = 0;
   /// Opens a file that only the coordinator can publish.
   virtual std::unique_ptr<writable_file> stage(const path& run, const layout::job_output& output) = 0;
+  /// Brings the run directory up to date with what the user's code has written, if the report relies on that.
+  virtual void before(const job_report& /*report*/) {}
 };
 
 inline checkpoint_use use_by(const job_setup& job) {

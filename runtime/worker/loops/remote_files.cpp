@@ -65,7 +65,14 @@ path remote_files::mirror_of(const std::string& name) const {
 }
 
 void remote_files::prepare_job_files(job_setup& setup) {
-  setup.run_directory = membership_.cache / "run";  // Only the task's callbacks write here.
+  // Beside the scratch folders of the workers, all of which belong to this node's stay in one run.
+  setup.run_directory = membership_.scratch.parent_path() / "run";
+  {
+    const std::scoped_lock lock{mutex_};
+    own_.emplace(setup.run_directory, setup.attempt,
+                 [this](protocol::greeting request) { return ask(std::move(request)); });
+  }
+  own().value().fetch();
   const auto manifest = json_as<protocol::file_list>(ask({.wants = purpose::manifest})->receive());
   real_file_system().remove(mirror_of(""));
   for (const std::string& name : manifest.for_every_job) fetch(manifest.files.at(name), mirror_of(name));
@@ -83,6 +90,7 @@ void remote_files::prepare_job_files(job_setup& setup) {
 void remote_files::point_at_mirror(script_config& script, script_context& context) const {
   context.code_copy = mirror_of(context.code_copy);
   if (script.files.empty() && real_file_system().exists(script.directory)) return;
+  context.mirror = membership_.scratch / "files";
   for (std::string* name : {&script.file, &script.directory, &context.code_root})
     if (!name->empty()) *name = mirror_of(*name);
   make_directories(real_file_system(), script.directory);
@@ -113,7 +121,27 @@ std::unique_ptr<writable_file> remote_files::stage(const path& /*run*/, const la
                                        .hash = output.part}));
 }
 
+std::optional<own_folders> remote_files::own() {
+  const std::scoped_lock lock{mutex_};
+  return own_;
+}
+
+void remote_files::before(const job_report& report) {
+  const auto is_one_of = [&]<class... Reports>() { return (std::holds_alternative<Reports>(report) || ...); };
+  const bool is_last = is_one_of.operator()<job_stopped, job_failed>();
+  if (!is_last && !is_one_of.operator()<checkpoint_written, share_written, eval_done, decode_done, training_finished>())
+    return;
+  try {
+    if (const std::optional<own_folders> folders = own()) folders->send();
+  } catch (const std::runtime_error&) {
+    // A job's end has to be heard of in any case.
+    if (!is_last) throw;
+  }
+}
+
 checkpoint_reader remote_files::open(const job_setup& job, step_number step) {
+  // An evaler may read what the trainer has written, and the code after the loop what the evalers have.
+  own().value().fetch();
   // The one before stays, since a script ends with both its best and its last.
   const path folder = membership_.scratch / fmt::format("checkpoint-{}", checkpoints_fetched_++ % 2);
   real_file_system().remove(folder);

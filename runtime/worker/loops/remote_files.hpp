@@ -1,8 +1,11 @@
 #pragma once
 
+#include <mutex>
+
 #include "runtime/platform/network/blob_cache.hpp"
 #include "runtime/platform/network/coordinator_link.hpp"
 #include "runtime/worker/loops/job_files.hpp"
+#include "runtime/worker/loops/own_folders.hpp"
 
 namespace troupe {
 
@@ -25,12 +28,14 @@ public:
   void prepare_job_files(job_setup& setup) override;
   checkpoint_reader open(const job_setup& job, step_number step) override;
   std::unique_ptr<writable_file> stage(const path& run, const layout::job_output& output) override;
+  void before(const job_report& report) override;
 
 private:
   std::unique_ptr<tls_stream> ask(protocol::greeting request) const;
   void fetch(const protocol::file_entry& entry, const path& name);
   void point_at_mirror(torch_config& config, const job_id& job, const protocol::file_list& manifest);
   void point_at_mirror(script_config& script, script_context& context) const;
+  std::optional<own_folders> own();
   path mirror_of(const std::string& name) const;
 
   node_membership membership_;
@@ -38,6 +43,8 @@ private:
   coordinator_link coordinator_;
   blob_cache cache_;
   int checkpoints_fetched_ = 0;
+  std::mutex mutex_;  // For the next.
+  std::optional<own_folders> own_;
 };
 
 }  // namespace troupe

@@ -75,7 +75,7 @@ void training_loop::on(const train_until& permit) {
 }
 
 void training_loop::on(const roll_back& order) {
-  if (!awaiting_roll_back_ || order.next_batch != bad_.value().next_batch) return;
+  if (!awaiting_roll_back_ || order.serial != bad_.value().serial) return;
   awaiting_roll_back_ = false;
   bad_.reset();
   error_ = nullptr;
@@ -298,6 +298,7 @@ void training_loop::report_trouble() {
   awaiting_roll_back_ = true;
   model_->take_outcomes(true);
   bad_->needs_restart = stepping_ || !model_->can_restore();
+  bad_->serial = ++bad_steps_;
   tools_.report(*bad_);
 }
 

@@ -81,6 +81,7 @@ private:
   bool resume_save_wanted_ = false;
 
   std::optional<loss_out_of_bounds> bad_;
+  std::int64_t bad_steps_ = 0;
   std::exception_ptr error_;
   bool awaiting_roll_back_ = false;
   bool stopping_ = false;

@@ -83,6 +83,7 @@ void describe_snapshot(const json& frame, snapshot& into) {
   }
   check_exports(captured.exports, names);
   into.own.index.metadata = {{state_key, std::move(captured.state)}, {modules_key, std::move(captured.exports)}};
+  if (captured.parameters) into.own.index.metadata[parameters_key] = to_text(*captured.parameters);
   into.frozen = std::move(captured.frozen);
   into.least_part_bytes = usual_part_bytes;
 }

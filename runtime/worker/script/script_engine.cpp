@@ -1,7 +1,6 @@
 #include "runtime/worker/script/script_engine.hpp"
 
 #include "runtime/core/base/temporary_folder.hpp"
-#include "runtime/core/storage/run_layout.hpp"
 #include "runtime/platform/process/descendants.hpp"
 #include "runtime/worker/script/script_launch.hpp"
 #include "runtime/worker/script/script_scoring.hpp"
@@ -28,38 +27,63 @@ void script_engine::warm_up(const interpreter_setup& interpreter) {
   }
 }
 
-task_inspected script_engine::inspect(const trial_config& config, bool all_local) {
+task_inspected script_engine::inspect(const trial_config& config, const inspection_terms& terms) {
+  inspected_.reset();
   task_inspected found;
   const auto note = [&](const job_report& report) {
     if (const auto* warning = std::get_if<job_warning>(&report)) found.notes.push_back(warning->text);
+    if (const auto* used = std::get_if<files_used>(&report)) {
+      found.files.read.insert(used->read.begin(), used->read.end());
+      found.files.written.insert(found.files.written.end(), used->written.begin(), used->written.end());
+    }
   };
-  job_setup setup{.config = config, .wake = [] {}, .report = note};
-  if (!all_local && setup.config.train.place.device != "cpu") setup.config.train.place.device = "auto";
+  const bool may_train = !terms.run_directory.empty();
+  std::optional<temporary_folder> scratch;
+  job_setup setup{.config = config,
+                  .run_directory = may_train ? path{terms.run_directory} : scratch.emplace().get(),
+                  .wake = [] {},
+                  .report = note,
+                  .script = terms.script};
+  if (!may_train) setup.script.run_id.clear();
+  if (!terms.all_local && setup.config.train.place.device != "cpu") setup.config.train.place.device = "auto";
   const std::int64_t replicas = replicas_to_inspect(setup.config);
   for (int rank = 0; replicas > 1 && rank < replicas; ++rank) setup.crew.push_back({local_node, rank});
-  const temporary_folder own_files;
-  const frames::ready declared = script_process{host_, setup, own_files.get(), true}.declared();
+  script_role role = role_in_run(setup, !terms.continues);
+  role.inspecting = true;
+  const auto process = std::make_shared<script_process>(host_, setup, role);
+  const frames::ready& declared = process->declared();
+  if (!terms.checkpoint.empty() && declared.last_step > terms.earlier_last_step) {
+    process->send({{"type", "foresee"}, {"file", terms.checkpoint}});
+    found.schedule_fault = frames::read<frames::foreseen>(process->await()).fault;
+  }
+  if (may_train) inspected_ = process;
+  found.import_folders = declared.import_folders;
+  found.packages = declared.packages;
+  found.early_variables = host_.early;
+  found.loop_seed = declared.seed;
   found.parameters = declared.parameters;
   found.checkpoint_bytes = declared.checkpoint_bytes;
   found.export_bytes = declared.export_bytes;
   found.imported_files = declared.imported;
   found.platform = declared.platform;
-  found.script = {declared.scorers, declared.last_step, declared.data_length, declared.state, declared.opened,
-                  declared.exact,   replicas,           declared.rates};
+  found.script = {declared.scorers, declared.last_step, declared.data_length, declared.state,        {}, declared.exact,
+                  replicas,         declared.rates,     declared.settings,    declared.own_last_step};
   return found;
 }
 
-std::shared_ptr<script_process> script_engine::start(const job_setup& setup) {
-  return std::make_shared<script_process>(host_, setup, setup.run_directory / layout::own_files(setup.attempt.trial),
-                                          false);
+std::shared_ptr<script_process> script_engine::start(const job_setup& setup, bool fresh) {
+  const script_role role = role_in_run(setup, fresh);
+  // Only one can run at a time.
+  if (auto waiting = std::exchange(inspected_, nullptr); waiting && waiting->go_on_as(setup, role)) return waiting;
+  return std::make_shared<script_process>(host_, setup, role);
 }
 
-std::unique_ptr<training_model> script_engine::make_training_model(const job_setup& setup, bool /*fresh*/) {
-  return std::make_unique<script_training>(start(setup));
+std::unique_ptr<training_model> script_engine::make_training_model(const job_setup& setup, bool fresh) {
+  return std::make_unique<script_training>(start(setup, fresh));
 }
 
 std::unique_ptr<scoring_model> script_engine::make_scoring_model(const job_setup& setup) {
-  return std::make_unique<script_scoring>(start(setup), setup.attempt.job);
+  return std::make_unique<script_scoring>(start(setup, false), setup.attempt.job);
 }
 
 child_vitals script_engine::child() const {

@@ -12,16 +12,17 @@ public:
   /// Has Python import PyTorch ahead of the first job. If that fails, it is the job that says so.
   void warm_up(const interpreter_setup& interpreter);
 
-  task_inspected inspect(const trial_config& config, bool all_local) override;
+  task_inspected inspect(const trial_config& config, const inspection_terms& terms) override;
   std::unique_ptr<training_model> make_training_model(const job_setup& setup, bool fresh) override;
   std::unique_ptr<scoring_model> make_scoring_model(const job_setup& setup) override;
   bool isolates_tasks() const override { return true; }
   child_vitals child() const override;
 
 private:
-  std::shared_ptr<script_process> start(const job_setup& setup);
+  std::shared_ptr<script_process> start(const job_setup& setup, bool fresh);
 
   script_host host_;
+  std::shared_ptr<script_process> inspected_;  // It waits at its loop, and may go on as the trainer.
 };
 
 }  // namespace troupe

@@ -20,9 +20,22 @@ struct ready {
   std::int64_t checkpoint_bytes = 0;
   std::int64_t export_bytes = 0;
   std::vector<std::string> imported;
-  std::map<std::string, std::string> opened;
+  std::vector<std::string> import_folders;
+  std::map<std::string, std::string> packages;
   std::string platform;
   std::map<std::string, double> rates;
+  std::map<std::string, std::string> settings;
+  std::optional<step_number> own_last_step;
+  std::string seed;
+};
+
+struct used {
+  std::map<std::string, std::int64_t> read;
+  std::vector<std::string> written;
+};
+
+struct foreseen {
+  std::string fault;
 };
 
 struct steps {
@@ -47,12 +60,14 @@ struct failed {
   std::optional<double> loss;
   std::string output;
   bool needs_new_process = false;
+  std::optional<std::map<std::string, std::string>> early_variables;
 };
 
 struct captured {
   std::string state;
   std::string exports;  // As JSON, like the state. The worker only checks it.
   std::vector<std::vector<std::string>> frozen;
+  std::optional<std::vector<std::string>> parameters;
 };
 
 struct held {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/storage/run_layout.hpp"
 #include "runtime/platform/process/gpus.hpp"
 #include "runtime/worker/script/replica_environment.hpp"
 
@@ -15,12 +16,6 @@ bool is_main(const job_setup& setup) {
 
 std::string lasting_id(const job_setup& setup) {
   return fmt::format("{}-{}", setup.script.run_id, setup.attempt.trial);
-}
-
-std::optional<std::string> variable(const script_config& script, const std::string& name) {
-  if (script.environment.contains(name)) return script.environment.at(name);
-  const char* value = std::getenv(name.c_str());
-  return value != nullptr ? std::optional<std::string>{value} : std::nullopt;
 }
 
 const std::string& device_of(const job_setup& setup) {
@@ -50,13 +45,27 @@ std::optional<std::string> gpus_to_show(const job_setup& setup) {
 
 }  // namespace
 
-interpreter_setup interpreter_for(const script_config& script) {
-  return {script.python, script.environment, script.preload};
+script_role role_in_run(const job_setup& setup, bool fresh) {
+  const auto& [trial, job, attempt] = setup.attempt;
+  script_role role{.own_folder = setup.run_directory / layout::own_files(trial)};
+  // What an evaler leaves there is kept, and a trainer clears its own.
+  role.scratch = setup.run_directory / layout::scratch(trial) /
+                 fmt::format("{}.{}", job, job.trains() ? setup.place.rank : attempt);
+  if (setup.script.run_id.empty()) return role;
+  role.rights = !job.trains() ? file_rights::once_scoring : fresh ? file_rights::all : file_rights::once_restored;
+  if (job.trains()) role.logs = setup.run_directory / layout::logs(trial);
+  return role;
+}
+
+interpreter_setup interpreter_for(const script_config& script, const variable_map& early) {
+  interpreter_setup interpreter{script.python, early, script.preload};
+  interpreter.environment.merge(script.variables());
+  return interpreter;
 }
 
 std::vector<std::string> gpus_for(const script_config& script) {
-  const auto listed = script.environment.find("CUDA_VISIBLE_DEVICES");
-  return gpu_ids(listed == script.environment.end() ? nullptr : &listed->second);
+  const std::optional<std::string> listed = script.variable("CUDA_VISIBLE_DEVICES");
+  return gpu_ids(listed ? &*listed : nullptr);
 }
 
 std::map<std::string, std::string> job_environment(const job_setup& setup, const std::optional<endpoint>& store) {
@@ -68,13 +77,22 @@ std::map<std::string, std::string> job_environment(const job_setup& setup, const
     return environment;
   }
   const script_config& script = setup.config.script();
-  environment["WANDB_RUN_ID"] = variable(script, "WANDB_RUN_ID").value_or(lasting_id(setup));
-  environment["WANDB_RESUME"] = variable(script, "WANDB_RESUME").value_or("allow");
+  environment["WANDB_RUN_ID"] = script.variable("WANDB_RUN_ID").value_or(lasting_id(setup));
+  environment["WANDB_RESUME"] = script.variable("WANDB_RESUME").value_or("allow");
   return environment;
 }
 
-json start_frame(const job_setup& setup, const path& own_folder, bool inspecting,
-                 const std::optional<endpoint>& store) {
+bool starts_alike(const job_setup& one, const job_setup& other) {
+  const auto start_of = [](const job_setup& setup) {
+    json frame = start_frame(setup, {.own_folder = setup.run_directory}, std::nullopt);
+    // These take effect only from the loop on.
+    for (const char* key : {"code_root", "code_copy", "fork_step", "inline"}) frame.erase(key);
+    return std::tuple{frame, job_environment(setup, std::nullopt), interpreter_for(setup.config.script(), {})};
+  };
+  return start_of(one) == start_of(other);
+}
+
+json start_frame(const job_setup& setup, const script_role& role, const std::optional<endpoint>& store) {
   const trial_config& config = setup.config;
   const script_config& script = config.script();
   const job_id& job = setup.attempt.job;
@@ -83,14 +101,20 @@ json start_frame(const job_setup& setup, const path& own_folder, bool inspecting
     if (own.in_trainer) inline_jobs.push_back(scorer);
   return {{"type", "start"},
           {"job", job.text()},
-          {"inspecting", inspecting},
+          {"inspecting", role.inspecting},
           {"trial", setup.attempt.trial},
           {"rank", setup.place.rank},
           {"replicas", std::max<std::size_t>(1, setup.crew.size())},
           {"store", as_json(store)},
           {"is_main", is_main(setup)},
           {"id", lasting_id(setup)},
-          {"dir", own_folder.string()},
+          {"dir", role.own_folder.string()},
+          {"rights", name_of(role.rights)},
+          {"scratch", role.scratch.string()},
+          {"logs", role.logs.string()},
+          {"mirror", setup.script.mirror},
+          {"false_flags", script.false_flags},
+          {"swept_flags", setup.script.swept_flags},
           {"file", script.file},
           {"module", script.module},
           {"args", script.arguments},

@@ -1,7 +1,9 @@
 #include "runtime/worker/script/script_process.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <fstream>
@@ -42,10 +44,19 @@ std::string log_ending(off_t start) {
 script_failure::script_failure(frames::failed account)
     : job_error{kind_in(account), account.text}, account_{std::make_shared<frames::failed>(std::move(account))} {}
 
-script_process::script_process(script_host& host, job_setup setup, const path& own_folder, bool inspecting)
-    : host_{host}, setup_{std::move(setup)} {
+script_process::script_process(script_host& host, job_setup setup, script_role role)
+    : host_{host}, setup_{std::move(setup)}, role_{std::move(role)} {
   try {
-    start(own_folder, inspecting);
+    try {
+      start();
+    } catch (const script_failure& failure) {
+      if (!failure.account().early_variables) throw;
+      host_.early = *failure.account().early_variables;
+      host_.early_is_for = setup_.config.script().arguments;
+      // A run's job has told others of its process, so its supervisor has to start it again.
+      if (!role_.inspecting && !setup_.script.run_id.empty()) throw;
+      start();
+    }
   } catch (const std::exception&) {
     end();
     throw;
@@ -60,8 +71,11 @@ script_process::~script_process() {
   }
 }
 
-void script_process::start(const path& own_folder, bool inspecting) {
-  const interpreter_setup interpreter = interpreter_for(setup_.config.script());
+void script_process::start() {
+  const script_config& script = setup_.config.script();
+  const bool knows_early = host_.early_is_for == script.arguments;
+  if (!host_.early_is_for) host_.early = setup_.script.early_variables;
+  const interpreter_setup interpreter = interpreter_for(script, host_.early);
   if (!host_.server || !host_.server->serves(interpreter)) host_.server.emplace(interpreter);
   control_page& control = host_.control();
   control.step = control.pause = control.loading = control.position = control.pulse = 0;
@@ -71,20 +85,58 @@ void script_process::start(const path& own_folder, bool inspecting) {
   log_start_ = ::lseek(STDERR_FILENO, 0, SEEK_END);
   auto [ours, theirs] = socket_pair();
   socket_ = frame_socket{std::move(ours)};
-  const pid_t pid =
-      host_.server->fork(job_environment(setup_, store),
-                         std::array{theirs.get(), host_.control_memory.get(), snapshot_->get(), STDERR_FILENO});
+  if (role_.inspecting && !role_.logs.empty() && !output_) {
+    output_ = descriptor{::memfd_create("output", MFD_CLOEXEC)};
+    ::fcntl(output_.get(), F_SETFL, O_APPEND);
+  }
+  pid_ = host_.server->fork(
+      job_environment(setup_, store),
+      std::array{theirs.get(), host_.control_memory.get(), snapshot_->get(), output_ ? output_.get() : STDERR_FILENO});
   alive_ = true;
   theirs = descriptor{};
   // Its threads come later, and inherit this.
-  if (!inspecting && !setup_.attempt.job.trains()) ::setpriority(PRIO_PROCESS, static_cast<id_t>(pid), scorer_niceness);
+  if (!setup_.attempt.job.trains()) ::setpriority(PRIO_PROCESS, static_cast<id_t>(pid_), scorer_niceness);
   setup_.report(
-      job_spawned{setup_.attempt, pid, 0, setup_.held ? std::optional{setup_.held->position.step} : std::nullopt});
-  send(start_frame(setup_, own_folder, inspecting, store));
+      job_spawned{setup_.attempt, pid_, 0, setup_.held ? std::optional{setup_.held->position.step} : std::nullopt});
+  json frame = start_frame(setup_, role_, store);
+  frame["knows_early"] = knows_early;
+  frame["before_early"] = json::object();
+  for (const auto& [name, value] : host_.early) frame["before_early"][name] = as_json(script.variable(name));
+  send(frame);
   if (store && setup_.place.rank == 0) announce_store(setup_, frames::read<frames::store>(await()).port);
   declared_ = frames::read<frames::ready>(await());
   check_declared();
+  if (!role_.inspecting) watcher_.emplace(std::vector{socket_.get(), host_.server->socket()}, setup_.wake);
+}
+
+bool script_process::go_on_as(const job_setup& trainer, const script_role& role) {
+  if (!trainer.script.may_reuse_inspection || trainer.held || !starts_alike(setup_, trainer)) return false;
+  setup_.report = [](const job_report& /*heard already*/) {};
+  try {
+    if (next(false)) return false;
+  } catch (const job_error&) {
+    return false;
+  }
+  setup_ = trainer;
+  role_ = role;
+  // This worker's standard error is the trainer's log by now.
+  log_start_ = ::lseek(STDERR_FILENO, 0, SEEK_END);
+  output_shown_ = 0;
+  pass_on_output();
+  output_ = descriptor{};
+  setup_.report(job_spawned{setup_.attempt, pid_});
+  for (const json& note : std::exchange(early_notes_, {})) take_note(note);
+  check_declared();
+  socket_.send(start_frame(setup_, role_, std::nullopt), std::array{STDERR_FILENO});
   watcher_.emplace(std::vector{socket_.get(), host_.server->socket()}, setup_.wake);
+  return true;
+}
+
+void script_process::pass_on_output() {
+  std::array<char, 1 << 14> chunk{};
+  for (ssize_t got = 0; output_ && (got = ::pread(output_.get(), chunk.data(), chunk.size(), output_shown_)) > 0;
+       output_shown_ += got)
+    if (::write(STDERR_FILENO, chunk.data(), static_cast<std::size_t>(got)) < 0) return;
 }
 
 void script_process::check_declared() const {
@@ -92,8 +144,8 @@ void script_process::check_declared() const {
     return !job.trains() && !job.name.empty() && job.name.size() <= 64 && key_text({job.name}) == job.name;
   };
   if (declared_.scorers.size() > most_scorers || !std::ranges::all_of(declared_.scorers, is_scorer) ||
-      declared_.state.size() + declared_.opened.size() + declared_.imported.size() > most_declared ||
-      declared_.last_step.value_or(1) < 1 || declared_.checkpoint_every.value_or(1) < 1)
+      declared_.state.size() + declared_.imported.size() > most_declared || declared_.last_step.value_or(1) < 1 ||
+      declared_.checkpoint_every.value_or(1) < 1)
     refuse_frame("what it says of its loop is out of bounds");
   for (const auto& [job, scorer] : setup_.config.scorers) {
     const bool runs_here = job == setup_.attempt.job ||
@@ -105,10 +157,6 @@ void script_process::check_declared() const {
               "the script has not defined {} this time\n  fix: define it whatever the arguments and troupe.job are",
               job)};
   }
-  for (const auto& [file, hash] : declared_.opened)
-    if (setup_.script.opened.contains(file) && setup_.script.opened.at(file) != hash)
-      setup_.report(job_warning{
-          setup_.attempt, file + " has changed since the command began, so this job may differ from those before it"});
 }
 
 std::string script_process::end() {
@@ -128,9 +176,11 @@ std::optional<json> script_process::next(bool wait) {
   while (true) {
     std::array watched{pollfd{.fd = socket_.get(), .events = POLLIN},
                        pollfd{.fd = host_.server->socket(), .events = POLLIN}};
-    const int ready = ::poll(watched.data(), watched.size(), wait ? -1 : 0);
-    if (ready == 0) return std::nullopt;
-    if (ready < 0) continue;
+    constexpr int output_interval_ms = 100;
+    const int ready = ::poll(watched.data(), watched.size(), !wait ? 0 : output_ ? output_interval_ms : -1);
+    pass_on_output();
+    if (ready == 0 && !wait) return std::nullopt;
+    if (ready <= 0) continue;
     // Its last words come before the news of its end.
     std::optional<json> frame = watched[0].revents != 0 ? socket_.receive() : std::nullopt;
     if (!frame) report_death();
@@ -138,13 +188,24 @@ std::optional<json> script_process::next(bool wait) {
       end();
       throw script_failure{frames::read<frames::failed>(*frame)};
     }
-    const bool warns = frames::is<frames::warning>(*frame);
-    if (!warns && !frames::is<frames::status>(*frame)) return frame;
-    const std::string text = abridged(
-        warns ? frames::read<frames::warning>(*frame).text : frames::read<frames::status>(*frame).text, longest_note);
-    notes_ += text.empty() ? 0 : 1;
-    if (notes_ > most_notes && !text.empty()) continue;
-    setup_.report(warns ? job_report{job_warning{setup_.attempt, text}} : job_busy{setup_.attempt, text});
+    if (!frames::is<frames::warning>(*frame) && !frames::is<frames::status>(*frame) &&
+        !frames::is<frames::used>(*frame))
+      return frame;
+    take_note(*frame);
+  }
+}
+
+void script_process::take_note(const json& frame) {
+  const bool ends_status = frames::is<frames::status>(frame) && frames::read<frames::status>(frame).text.empty();
+  if (!ends_status && ++notes_ > most_notes) return;
+  if (output_) early_notes_.push_back(frame);
+  if (frames::is<frames::used>(frame)) {
+    auto [read, written] = frames::read<frames::used>(frame);
+    setup_.report(files_used{setup_.attempt, std::move(read), std::move(written)});
+  } else if (frames::is<frames::warning>(frame)) {
+    setup_.report(job_warning{setup_.attempt, abridged(frames::read<frames::warning>(frame).text, longest_note)});
+  } else {
+    setup_.report(job_busy{setup_.attempt, abridged(frames::read<frames::status>(frame).text, longest_note)});
   }
 }
 

@@ -3,6 +3,7 @@
 #include "runtime/worker/loops/engine.hpp"
 #include "runtime/worker/script/fork_server.hpp"
 #include "runtime/worker/script/script_frames.hpp"
+#include "runtime/worker/script/script_launch.hpp"
 #include "runtime/worker/script/shared_memory.hpp"
 #include "runtime/worker/script/socket_watcher.hpp"
 
@@ -11,6 +12,8 @@ namespace troupe {
 /// What a worker keeps from one script's job to the next.
 struct script_host {
   std::optional<fork_server> server;
+  variable_map early;  // What the script sets above `import torch`, which the server has to be started with.
+  std::optional<std::vector<std::string>> early_is_for;  // The arguments with which that was found.
   shared_memory control_memory{"troupe-control", 4096};
   shared_memory::mapping control_mapping = control_memory.map(4096).value();
   std::atomic<bool> in_long_call = false;  // The script runs the user's code outside a step.
@@ -32,10 +35,14 @@ private:
 class script_process {
 public:
   /// Returns once the script has reached its loop. Whatever goes wrong, here or later, is a `job_error`.
-  script_process(script_host& host, job_setup setup, const path& own_folder, bool inspecting);
+  script_process(script_host& host, job_setup setup, script_role role);
   script_process(const script_process&) = delete;
   script_process& operator=(const script_process&) = delete;
   ~script_process();
+
+  /// Makes an inspected script that waits at its loop the trainer of that job, if it is still there and was started as
+  /// that would be. Returns whether it did.
+  bool go_on_as(const job_setup& trainer, const script_role& role);
 
   const job_setup& setup() const { return setup_; }
   const frames::ready& declared() const { return declared_; }
@@ -52,7 +59,9 @@ public:
   void check_idle();
 
 private:
-  void start(const path& own_folder, bool inspecting);
+  void start();
+  void take_note(const json& frame);
+  void pass_on_output();
   void check_declared() const;
   std::optional<json> next(bool wait);
   [[noreturn]] void report_death();
@@ -60,11 +69,17 @@ private:
 
   script_host& host_;
   job_setup setup_;
+  script_role role_;
   std::shared_ptr<shared_memory> snapshot_ =
       setup_.held ? setup_.held->copy.memory : std::make_shared<shared_memory>("troupe-snapshot", 0);
   frame_socket socket_;
   std::optional<socket_watcher> watcher_;
   frames::ready declared_;
+  pid_t pid_ = 0;
+  // What an inspection has printed and said, which belongs to the trainer's record if it goes on as that.
+  descriptor output_;
+  off_t output_shown_ = 0;
+  std::vector<json> early_notes_;
   off_t log_start_ = 0;
   int notes_ = 0;
   bool alive_ = false;

@@ -9,7 +9,7 @@
 namespace troupe {
 namespace {
 
-constexpr std::size_t most_logged = 64;
+constexpr std::size_t most_logged = 4096;
 
 double secs_since(instant start) { return to_seconds(std::chrono::steady_clock::now() - start); }
 

@@ -79,9 +79,14 @@ void inspect_code(const task_config& task, task_inspected& found) {
     found.notes.push_back(python().interpreter_doubt());
   if (task.kind == "plugin") files.push_back(task.library);
   checksum sum;
-  for (const std::string& file : files) sum.add(content_fingerprint(file));
+  for (const std::string& file : files) sum.add(content_fingerprint(pinned_copy(file)));
   if (!files.empty()) found.code_fingerprint = sum.hex();
   found.imported_files = files;
+  if (python_if_started() != nullptr) {
+    const json used = json::parse(python().inputs_used());
+    found.files = json_as<files_used>(used);
+    used.at("packages").get_to(found.packages);
+  }
   if (task.built_in()) return;
   const path main = task.kind == "python" ? task.file : task.library;
   found.code_files = {main};
@@ -98,8 +103,9 @@ data_configs training_sources(const trial_config& config) {
 
 class torch_engine final : public engine {
 public:
-  task_inspected inspect(const trial_config& config, bool all_local) override {
-    begin_job({});
+  task_inspected inspect(const trial_config& config, const inspection_terms& terms) override {
+    const bool all_local = terms.all_local;
+    begin_job(terms.script);
     task_inspected found;
     if (all_local) find_device(config.train.place.device, "train.device");
     found.platform = platform_description(at::Device{config.train.place.device});

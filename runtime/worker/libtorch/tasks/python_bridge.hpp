@@ -98,6 +98,8 @@ public:
 
   /// The user's files that have been imported.
   virtual std::vector<std::string> code_files() = 0;
+  /// Since the job began: the user's files that were read and written, and the packages in use, as JSON.
+  virtual std::string inputs_used() = 0;
 };
 
 /// The type of the library's `troupe_python_bridge`, which starts the interpreter.

@@ -10,6 +10,12 @@ class troubled_trial {
 public:
   explicit troubled_trial(const recovery_config& recovery) : recovery_{recovery} { save(0); }
 
+  /// It goes bad there again if only the bad batches are left out.
+  std::optional<events::rolled_back> stays_bad(step_number step, std::optional<step_number> spike_from = {}) {
+    const auto first = goes_bad(step, spike_from);
+    return first && first->good_through ? goes_bad(step, spike_from) : first;
+  }
+
   std::optional<events::rolled_back> goes_bad(step_number step, std::optional<step_number> spike_from = {}) {
     for (step_number next = state.checkpoints.rbegin()->first + 10; next < step; next += 10) save(next);
     bad_ = {.step = step, .next_batch = 1000 + step, .reason = "it went bad", .spike_from = spike_from};
@@ -33,6 +39,34 @@ private:
   loss_out_of_bounds bad_;
 };
 
+TEST_CASE("a bad batch is left out alone, and if that does not help the stretch is skipped at no further cost") {
+  using steps = std::vector<step_number>;
+  const auto [name, allowed, bad, jumps, counted] =
+      GENERATE(table<const char*, std::int64_t, steps, jump_map, std::int64_t>({
+          {"one bad batch", 3, {55}, {{54, 1055}}, 1},
+          {"the first after a checkpoint has no good steps before it", 3, {51}, {{50, 1051}}, 1},
+          {"two in different stretches", 3, {25, 55}, {{24, 1025}, {54, 1055}}, 2},
+          {"the same step again", 3, {55, 55}, {{50, 1055}}, 1},
+          {"soon after", 3, {55, 58}, {{50, 1058}}, 1},
+          {"even with no rollback left", 1, {55, 55}, {{50, 1055}}, 1},
+          {"a good step that goes bad when it is made again", 3, {55, 53}, {{50, 1055}}, 1},
+          {"a bad batch after a skipped stretch", 3, {55, 55, 53}, {{50, 1055}, {52, 1053}}, 2},
+      }));
+  INFO(name);
+  troubled_trial trial{{.max_trials = allowed}};
+  for (const step_number step : bad) REQUIRE(trial.goes_bad(step));
+  CHECK(trial.state.jumps() == jumps);
+  CHECK(trial.state.rollbacks_counted() == counted);
+}
+
+TEST_CASE("the good steps are made again at the rate that they had") {
+  troubled_trial trial{{.rate_factor = 0.5}};
+  trial.goes_bad(55);
+  CHECK(trial.rule().rates() == rate_scales{{0, 1}, {54, 0.5}});
+  trial.goes_bad(55);
+  CHECK(trial.rule().rates() == rate_scales{{0, 1}, {50, 0.5}});
+}
+
 TEST_CASE("max_depth takes a trial one checkpoint further back each time that it gets no further") {
   using steps = std::vector<step_number>;
   const auto [name, depth, bad, targets] = GENERATE(table<const char*, std::int64_t, steps, steps>({
@@ -48,7 +82,7 @@ TEST_CASE("max_depth takes a trial one checkpoint further back each time that it
   INFO(name);
   troubled_trial trial{{.max_trials = 9, .max_depth = depth}};
   steps found;
-  for (const step_number step : bad) found.push_back(trial.goes_bad(step).value().to_step);
+  for (const step_number step : bad) found.push_back(trial.stays_bad(step).value().to_step);
   CHECK(found == targets);
 }
 
@@ -64,8 +98,8 @@ TEST_CASE("a spike goes back to before its first step, and voids a checkpoint wi
 
 TEST_CASE("skip_batches and rate_factor add up over rollbacks, and a deeper one replaces the jumps after it") {
   troubled_trial trial{{.max_trials = 9, .skip_batches = 7, .rate_factor = 0.5, .max_depth = 2}};
-  trial.goes_bad(25);
-  trial.goes_bad(55);
+  trial.stays_bad(25);
+  trial.stays_bad(55);
   CHECK(trial.state.jumps() == jump_map{{20, 1032}, {50, 1062}});
   CHECK(trial.rule().rates() == rate_scales{{0, 1}, {20, 0.5}, {50, 0.25}});
   trial.goes_bad(54);
@@ -84,7 +118,7 @@ TEST_CASE("a halt names the keys that might have saved the trial") {
        "a lower rate_factor, a higher max_trials"},
   }));
   troubled_trial trial{recovery};
-  CHECK(trial.goes_bad(55));
+  CHECK(trial.stays_bad(55));
   CHECK(!trial.goes_bad(second));
   CHECK_THAT(trial.halt_reason(), Catch::Matchers::EndsWith("in [recovery]: " + advice));
 }

@@ -86,7 +86,7 @@ TEST_CASE("the journal's reader ignores events and fields that it does not know,
 {"seq":3,"event":"progress","time":3,"trial":0,"loss":"-inf"}
 )");
   CHECK_THAT(read_back(disk).at(2), ContainsSubstring(R"("loss":"-inf")"));
-  disk.contents(file) += R"({"seq":4,"event":"run_started","time":4,"format":2})"
+  disk.contents(file) += R"({"seq":4,"event":"run_started","time":4,"format":3})"
                          "\n";
   CHECK_THROWS_WITH(read_back(disk), ContainsSubstring("upgrade troupe"));
 }

@@ -125,12 +125,32 @@ TEST_CASE_METHOD(tables, "texts that look alike stay apart, with a warning that 
   const auto [one, other] = GENERATE(table<std::string, std::string>({{"Oslo", "oslo"},
                                                                       {"dark red", "dark  red"},
                                                                       {"a b", "a\u00a0b"},
-                                                                      {"Ärger", "ärger"},
-                                                                      {"caf\u00e9", "cafe\u0301"}}));
+                                                                      {"Ärger", "ärger"}}));
   const gathered got = read("a,label\n" + one + ",x\nBern,x\n" + other + ",y\n");
   CHECK(got.schema.columns.at(0).categories.size() == 3);
   REQUIRE(got.notes.size() == 1);
   CHECK_THAT(got.notes[0], ContainsSubstring(":4: column `a`: `" + other + "` differs from `" + one + "` on line 2"));
+}
+
+TEST_CASE_METHOD(tables, "two Unicode forms of one text are one category and one class, in one file or in two") {
+  const std::string one = "caf\u00e9";
+  const std::string other = "cafe\u0301";
+  const std::string both = "a,label\n" + one + "," + other + "\nBern,x\n" + other + "," + one + "\n";
+  const gathered got = read(both);
+  CHECK(got.schema.columns.at(0).categories == labels{"Bern", one});
+  CHECK(got.inputs == numbers{0, 1, 1, 0, 0, 1});
+  CHECK(got.schema.labels.size() == 2);
+  CHECK(got.notes.empty());
+  CHECK(read(both, "a,label\n" + other + ",x\n").inputs == numbers{0, 1});
+  data.keep_unicode_forms = true;
+  CHECK(read(both).schema.columns.at(0).categories.size() == 3);
+}
+
+TEST_CASE_METHOD(tables, "a row of totals is refused by its line, unless it is said to be data") {
+  const std::string text = "a,label\n1,x\n2,y\n3,x\n4,y\n5,x\n15,y\n";
+  CHECK_THAT(error(text), ContainsSubstring(":7: column `a`") && ContainsSubstring("allow_total_row"));
+  data.allow_total_row = true;
+  CHECK(read(text).inputs.size() == 6);
 }
 
 /// The line that each line of a refusal names.

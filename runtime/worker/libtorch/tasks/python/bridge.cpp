@@ -279,6 +279,10 @@ public:
     return in_python([&] { return std::make_unique<data_set_adapter>(helpers().attr("DataSet")(function)); });
   }
 
+  std::string inputs_used() override {
+    return in_python([] { return helpers().attr("inputs_used")().cast<std::string>(); });
+  }
+
   std::vector<std::string> code_files() override {
     return in_python([] { return helpers().attr("code_files")().cast<std::vector<std::string>>(); });
   }

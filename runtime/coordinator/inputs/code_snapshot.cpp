@@ -1,8 +1,9 @@
-#include "runtime/coordinator/control/code_snapshot.hpp"
+#include "runtime/coordinator/inputs/code_snapshot.hpp"
 
 #include <deque>
 #include <set>
 
+#include "runtime/coordinator/inputs/input_files.hpp"
 #include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
@@ -14,7 +15,7 @@ namespace {
 constexpr std::size_t most_source_files = 2000;
 constexpr std::size_t most_source_bytes = 32 << 20;
 // Data may lie beside the code, in a million files.
-constexpr int most_source_folders = 2000;
+constexpr std::size_t most_source_folders = 2000;
 constexpr int most_folder_entries = 1000;
 
 /// Not an environment, a run, or a folder that no import can name.
@@ -39,14 +40,16 @@ std::set<path> python_files_in(const trial_config& config) {
 
 }  // namespace
 
-code_snapshot::code_snapshot(const trial_config& config) {
-  std::deque<path> folders;
-  for (const path& file : python_files_in(config)) {
-    add(file);
-    if (std::ranges::count(folders, file.parent_path()) == 0) folders.push_back(file.parent_path());
-  }
-  if (config.engine() == engine_kind::script && folders.empty()) folders.emplace_back(config.script().directory);
-  for (int seen = 0; !folders.empty() && seen < most_source_folders; ++seen, folders.pop_front()) {
+code_snapshot::code_snapshot(const trial_config& config) : home_{home_of(config)} {
+  const std::set<path> files = python_files_in(config);
+  for (const path& file : files) add(file, input_kind::code);
+  for (const path& file : files) add_folder(file.parent_path());
+  if (config.engine() == engine_kind::script && files.empty()) add_folder(config.script().directory);
+}
+
+void code_snapshot::add_folder(const path& top) {
+  for (std::deque<path> folders{top}; !folders.empty() && searched_.size() < most_source_folders; folders.pop_front()) {
+    if (!searched_.insert(folders.front()).second) continue;
     std::error_code unreadable;
     std::filesystem::directory_iterator entry{folders.front(), unreadable};
     for (int left = most_folder_entries; entry != std::filesystem::directory_iterator{} && left > 0;
@@ -55,36 +58,29 @@ code_snapshot::code_snapshot(const trial_config& config) {
       if (entry->is_directory(unreadable)) {
         if (!entry->is_symlink(unreadable) && may_hold_source(*entry)) folders.push_back(entry->path());
       } else if (entry->path().extension() == ".py" && entry->file_size(unreadable) < most_source_bytes) {
-        add(entry->path());
+        add(entry->path(), input_kind::code);
       }
     }
   }
 }
 
-void code_snapshot::add(const path& file) {
+const std::string* code_snapshot::add(const path& file, input_kind kind) try {
   const path name = file.lexically_normal();
-  if (sources_.contains(name) || !name.is_absolute()) return;
-  try {
+  if (!sources_.contains(name)) {
+    if (!name.is_absolute() || !last_change_of(name) || is_off_limits(name, home_)) return nullptr;
     bytes_ += sources_.emplace(name, read_whole(real_file_system(), file)).first->second.size();
-  } catch (const storage_error&) {
-    return;  // If it matters, the script's import says so.
+    if (kind == input_kind::code) code_folders_.insert(name.parent_path());
   }
-}
-
-std::string code_snapshot::add_imported(const std::vector<std::string>& files) {
-  checksum sum;
-  for (const path file : std::set(files.begin(), files.end())) {
-    add(file);
-    if (const auto source = sources_.find(file.lexically_normal()); source != sources_.end()) sum.add(source->second);
-  }
-  return sum.hex();
+  return &sources_.at(name);
+} catch (const storage_error&) {
+  return nullptr;  // If it matters, the script's import says so.
 }
 
 path code_snapshot::root() const {
-  if (sources_.empty()) return "/";
-  // The files are sorted, so what the first and the last have in common, all have.
-  const path first = sources_.begin()->first.parent_path();
-  const path last = sources_.rbegin()->first.parent_path();
+  if (code_folders_.empty()) return "/";
+  // They are sorted, so what the first and the last have in common, all have.
+  const path& first = *code_folders_.begin();
+  const path& last = *code_folders_.rbegin();
   path common;
   for (auto one = first.begin(), other = last.begin(); one != first.end() && other != last.end() && *one == *other;
        ++one, ++other)
@@ -92,25 +88,22 @@ path code_snapshot::root() const {
   return common;
 }
 
-std::string code_snapshot::folder() const {
+std::string code_snapshot::fingerprint() const {
   const path top = root();
   checksum sum;
   for (const auto& [file, text] : sources_) {
-    sum.add(fmt::format("{} {} ", file.lexically_relative(top).string(), text.size()));
+    sum.add(fmt::format("{} {} ", layout::pinned(top, file).string(), text.size()));
     sum.add(text);
   }
-  return fmt::format("{}/{}", layout::code, sum.hex());
+  return sum.hex();
 }
 
-void code_snapshot::write(file_system& files, const path& run_directory) const {
+void code_snapshot::write(file_system& files, const path& copy) const {
   const path top = root();
-  const path copy = run_directory / folder();
   make_directories(files, copy);
   for (const auto& [file, text] : sources_) {
-    const path target = copy / file.lexically_relative(top);
-    if (files.exists(target) && read_whole(files, target) == text) continue;
-    make_directories(files, target.parent_path());
-    write_atomically(files, target, text);
+    const path target = copy / layout::pinned(top, file);
+    if (!files.exists(target) || read_whole(files, target) != text) write_pinned(files, file, target, text);
   }
 }
 

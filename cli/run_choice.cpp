@@ -1,0 +1,77 @@
+#include "cli/run_choice.hpp"
+
+#include "cli/config_source.hpp"
+#include "runtime/core/base/encoding.hpp"
+#include "runtime/core/base/errors.hpp"
+#include "runtime/core/base/text.hpp"
+#include "runtime/platform/process/console.hpp"
+
+namespace troupe {
+namespace {
+
+path numbered(const path& first, int number) {
+  return number == 1 ? first : path{fmt::format("{}-{}", first.string(), number)};
+}
+
+/// In order, with 1 for the first itself.
+std::set<int> numbers_taken(const path& first) {
+  const std::string prefix = first.filename().string() + "-";
+  std::set<int> numbers;
+  for (const std::string& name : real_file_system().list(first.parent_path())) {
+    const int number = name.starts_with(prefix) ? std::atoi(name.c_str() + prefix.size()) : 1;
+    if (number >= 1 && number < 1'000'000 && numbered(first, number).filename() == name) numbers.insert(number);
+  }
+  return numbers;
+}
+
+path default_directory(const run_arguments& arguments) {
+  using likeness = earlier_run::likeness;
+  path first = path{"runs"} / run_name(arguments.config);
+  const std::set<int> taken = numbers_taken(first);
+  std::optional<path> continuable;
+  std::optional<path> unfinished;
+  std::optional<path> unstarted;
+  std::optional<path> latest;
+  for (const int number : taken) {
+    path directory = numbered(first, number);
+    std::optional<earlier_run> run;
+    try {
+      run = earlier_run::in(directory);
+    } catch (const input_error&) {
+      if (number == 1) throw;
+      continue;  // A folder of the user's.
+    }
+    if (!run) {
+      unstarted = unstarted.value_or(directory);
+      continue;
+    }
+    const likeness found = run->likeness_to(load_config(arguments.config, run->stored()));
+    if (found == likeness::same) return directory;
+    if (found == likeness::continuable) continuable = directory;
+    if (!run->is_finished()) unfinished = directory;
+    latest = directory;
+  }
+  if (continuable || unfinished) return continuable ? *continuable : *unfinished;
+  // Either option speaks of a run that exists.
+  if (latest && arguments.if_changed != on_changes::refuse) return *latest;
+  path fresh = unstarted.value_or(taken.empty() ? first : numbered(first, *taken.rbegin() + 1));
+  if (latest)
+    print_line(fmt::format("{} has finished, with other code, files, arguments or config, so this is a new run: {}",
+                           latest->string(), fresh.string()));
+  return fresh;
+}
+
+}  // namespace
+
+path directory_for(const run_arguments& arguments) {
+  const path chosen = arguments.directory.empty() ? default_directory(arguments) : path{arguments.directory};
+  if (const path whole = std::filesystem::absolute(chosen); !is_utf8(whole.native()))
+    throw input_error{"--dir",
+                      printable(repaired_utf8(whole.native())) + " is not in UTF-8, so the run could not record it",
+                      "choose another directory, or rename the folder"};
+  if (std::filesystem::exists(chosen) && !std::filesystem::is_directory(chosen))
+    throw input_error{chosen.string(), "this is a file", "choose a directory with --dir"};
+  return chosen.has_filename() ? chosen : chosen.parent_path();
+}
+
+}  // namespace troupe
