@@ -2,12 +2,18 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 sys.path[:0] = [str(Path(__file__).parents[1]), str(Path(__file__).parent)]
-torch.set_num_threads(1)
 
+from troupe._files import intercept
+
+# As in the fork server, before NumPy keeps a reference to `open`.
+intercept.install()
+
+import torch  # noqa: E402
 from fake_worker import Project, Server  # noqa: E402
+
+torch.set_num_threads(1)
 
 
 def pytest_configure(config):

@@ -17,10 +17,9 @@ from troupe._files.job_files import JobFiles
 
 
 @pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch):
+def in_a_project(tmp_path, monkeypatch):
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
-    intercept.install()
     yield
     intercept.hand_to(None)
     JobFiles(".").read_pinned("", "")
@@ -124,8 +123,8 @@ def test_the_functions_still_pass_for_built_in_ones():
         assert file.name == "a"
     assert os.stat in os.supports_fd
     assert pickle.loads(pickle.dumps(open))("a").read() == ""
-    with pytest.raises(FileNotFoundError, match="'absent'"):
-        open("absent").read()
+    with pytest.raises(FileNotFoundError, match="'absent'"), open("absent"):
+        pass
 
 
 class Trainer:

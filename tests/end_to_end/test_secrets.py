@@ -16,7 +16,8 @@ SCRIPT = """
 
     @troupe.evaler
     def valid():
-        return {**toy.score(), **{name: len(os.environ[name]) for name in ("HF_TOKEN", "RENEWED")}, "key": len(sys.argv[2])}
+        lengths = {name: len(os.environ[name]) for name in ("HF_TOKEN", "RENEWED")}
+        return {**toy.score(), **lengths, "key": len(sys.argv[2])}
 
     for step, (x, y) in troupe.steps(toy.batches, state=toy.state, max_steps=4, checkpoint_every=2):
         if step.number == 3 and puppet.once("raised"):

@@ -3,6 +3,9 @@
 import sys
 
 from .._collector import keeping_for_good
+from .._files import intercept
+
+intercept.install()
 
 with keeping_for_good():
     from .._misuse import Misuse

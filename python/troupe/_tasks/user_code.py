@@ -60,7 +60,6 @@ def forget_user_modules() -> None:
 def pin_code(root: str, copy: str) -> None:
     """At the start of each job."""
     global _files
-    intercept.install()
     _files = JobFiles(os.curdir)
     _files.read_pinned(root, copy)
     intercept.hand_to(_files)
