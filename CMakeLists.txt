@@ -1,18 +1,19 @@
 cmake_minimum_required(VERSION 3.25)
-project(troupe VERSION 0.2.0 LANGUAGES CXX)
-
 option(TROUPE_WITH_TORCH "Build the worker and everything else that needs LibTorch" ON)
 option(TROUPE_WERROR "Treat warnings in troupe's own source as errors" OFF)
-option(TROUPE_FETCH "Fetch the libraries that scripts need into .deps/, as pip's build does" OFF)
+option(TROUPE_FETCH "Fetch the compiler and the libraries that scripts need into .deps/, as pip's build does" OFF)
 set(TROUPE_PREBUILT "" CACHE PATH "Compile nothing, and make the wheel from the programs in this folder")
-include(CTest)
 
 include(cmake/wheel.cmake)
+# Before the project, since the compiler is among what it fetches.
+if(TROUPE_FETCH AND NOT TROUPE_PREBUILT)
+  troupe_fetch_libraries()
+endif()
+project(troupe VERSION 0.2.0 LANGUAGES CXX)
+include(CTest)
 if(TROUPE_PREBUILT)
   troupe_add_to_wheel(${TROUPE_PREBUILT})
   return()
-elseif(TROUPE_FETCH)
-  troupe_fetch_libraries()
 endif()
 
 include(cmake/settings.cmake)

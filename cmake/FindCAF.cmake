@@ -1,7 +1,7 @@
-# Debian's CAF 0.17 has no CMake config. Set CAF_ROOT or CMAKE_PREFIX_PATH if it is not in a standard place.
+# CAF 0.17 has no CMake config. Set CAF_ROOT or CMAKE_PREFIX_PATH if it is not in a standard place.
 find_path(CAF_INCLUDE_DIR caf/all.hpp)
-find_library(CAF_CORE_LIBRARY caf_core)
-find_library(CAF_IO_LIBRARY caf_io)
+find_library(CAF_CORE_LIBRARY NAMES caf_core_static caf_core NAMES_PER_DIR)
+find_library(CAF_IO_LIBRARY NAMES caf_io_static caf_io NAMES_PER_DIR)
 
 if(CAF_INCLUDE_DIR)
   file(STRINGS ${CAF_INCLUDE_DIR}/caf/config.hpp caf_version_line REGEX "^#define CAF_VERSION [0-9]+")
@@ -19,5 +19,5 @@ find_package_handle_standard_args(
 if(CAF_FOUND AND NOT TARGET CAF::io)
   add_library(CAF::io INTERFACE IMPORTED)
   target_include_directories(CAF::io INTERFACE ${CAF_INCLUDE_DIR})
-  target_link_libraries(CAF::io INTERFACE ${CAF_IO_LIBRARY} ${CAF_CORE_LIBRARY})
+  target_link_libraries(CAF::io INTERFACE ${CAF_IO_LIBRARY} ${CAF_CORE_LIBRARY} ${CMAKE_DL_LIBS})
 endif()

@@ -11,12 +11,13 @@ find_package(ftxui 6 REQUIRED)
 find_package(simdjson REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(ZLIB REQUIRED)
-find_package(ICU REQUIRED COMPONENTS i18n uc)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 # Only headers are used from these two, and neither always comes with a CMake config.
 find_path(BOOST_INCLUDE_DIR boost/pfr/core_name.hpp REQUIRED DOC "Boost 1.87 or later")
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
+# conda's iconv.h hides the C library's, and belongs to this.
+find_library(ICONV_LIBRARY iconv)
 include_directories(SYSTEM ${BOOST_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 
 # A conda environment's libraries need its libstdc++, which is newer than the compiler's.

@@ -14,13 +14,16 @@ if(TARGET troupe-python)
   install(TARGETS troupe-python LIBRARY DESTINATION lib/troupe)
 endif()
 
-# CAF is not on conda-forge, so it comes along.
-foreach(library ${CAF_CORE_LIBRARY} ${CAF_IO_LIBRARY})
+# CAF is not on conda-forge, so it comes along unless it is linked in.
+set(caf_libraries ${CAF_CORE_LIBRARY} ${CAF_IO_LIBRARY})
+list(FILTER caf_libraries EXCLUDE REGEX "\\.a$")
+foreach(library ${caf_libraries})
   file(REAL_PATH ${library} real_library)
   install(FILES ${real_library} DESTINATION lib/troupe)
 endforeach()
 install(DIRECTORY third_party/licences DESTINATION share/troupe)
 install(FILES third_party/uplot/LICENSE DESTINATION share/troupe/licences RENAME uPlot.txt)
+install(FILES third_party/preact/LICENSE DESTINATION share/troupe/licences RENAME Preact.txt)
 file(READ tools/envs/runtime.txt packages)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tools/envs/runtime.txt)
 if(TARGET torch_cuda)

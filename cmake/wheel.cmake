@@ -9,8 +9,10 @@ endfunction()
 
 # pip builds from a bare clone, without ./dev.
 function(troupe_fetch_libraries)
-  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/dev libraries OUTPUT_VARIABLE prefixes OUTPUT_STRIP_TRAILING_WHITESPACE
+  execute_process(COMMAND ${CMAKE_SOURCE_DIR}/dev libraries OUTPUT_VARIABLE prefixes OUTPUT_STRIP_TRAILING_WHITESPACE
                   COMMAND_ERROR_IS_FATAL ANY)
   string(REPLACE ":" ";" prefixes ${prefixes})
+  list(POP_FRONT prefixes compiler)
+  set(CMAKE_CXX_COMPILER ${compiler} CACHE FILEPATH "")
   set(CMAKE_PREFIX_PATH ${prefixes} ${CMAKE_PREFIX_PATH} PARENT_SCOPE)
 endfunction()

@@ -1,4 +1,7 @@
-"""The direction of includes, clang-format, clang-tidy, ruff and mypy. clang-tidy skips what has not changed."""
+"""The direction of includes and imports, clang-format, clang-tidy, ruff, mypy, Biome and tsc.
+
+clang-tidy skips what has not changed.
+"""
 
 import argparse
 import hashlib
@@ -11,10 +14,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tools.layers import wrong_includes
+from tools.layers import wrong_imports, wrong_includes
 
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = ROOT / "build" / "lint"
+PAGE = ROOT / "runtime/views/dashboard/page"
 INCLUDE = re.compile(r'^#include [<"]([^">]+)[">]', re.MULTILINE)
 INCLUDE_ROOTS = [ROOT, ROOT / "runtime/worker/libtorch/tasks/include"]
 
@@ -84,7 +88,7 @@ def all_are_built(batches: list[Path]) -> bool:
 
 
 def includes_point_one_way() -> bool:
-    found = wrong_includes(ROOT, tracked("*.cpp", "*.hpp", "*.h"))
+    found = wrong_includes(ROOT, tracked("*.cpp", "*.hpp", "*.h")) + wrong_imports(ROOT / "python/troupe")
     print("".join(f"{line}\n" for line in found), end="", flush=True)
     return not found
 
@@ -117,6 +121,8 @@ def main() -> int:
         passes(tools / "clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"]), *tracked("*.cpp", "*.hpp")),
         passes(tools / "ruff", "check", *(["--fix"] if fix else [])),
         passes(tools / "ruff", "format", *([] if fix else ["--diff"])),
+        passes(tools / "biome", "check", "--error-on-warnings", *(["--write"] if fix else []), cwd=PAGE),
+        passes(tools / "node", tools.parent / "lib/node_modules/typescript/bin/tsc", "--project", PAGE),
     ]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         checks = [pool.submit(type_check), *(pool.submit(tidy, tools, *batch) for batch in batches.items())]

@@ -51,7 +51,7 @@ def repair(wheel: Path, folder: Path) -> None:
         self._policies = [narrowed(each) for each in self]
 
     def strip_and_rename(self: Any, library: Path, name: str) -> None:
-        # Its own --strip comes after patchelf, and leaves ICU's data in a state that cannot be loaded.
+        # Its own --strip comes after patchelf, which can leave a library in a state that cannot be loaded.
         subprocess.run(["strip", library], check=True)
         rename(self, library, name)
 
