@@ -2,7 +2,7 @@
 
 #include "runtime/core/base/text.hpp"
 #include "runtime/views/dashboard/file_excerpts.hpp"
-#include "runtime/views/report/summary.hpp"
+#include "runtime/views/report/status_json.hpp"
 #include "runtime/views/report/verdict.hpp"
 
 namespace troupe {

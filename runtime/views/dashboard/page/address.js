@@ -1,34 +1,50 @@
 // All that the reader has chosen is in the address, after the #, so a view can be reloaded and shared.
 
 /** Its keys: run, trial, pick (any number), x, log, smooth, from, to, find, sort, incident and decodes. */
-export function view() {
-  const text = location.hash.slice(1);
-  return new URLSearchParams(/^\d+$/.test(text) ? { trial: text } : text);
+export const view = () => new URLSearchParams(location.hash.slice(1));
+
+const watchers = new EventTarget();
+
+/** @param {() => void} hear */
+export function onNewView(hear) {
+  addEventListener("hashchange", hear);
+  watchers.addEventListener("change", hear);
 }
 
-export const redraw = () => dispatchEvent(new HashChangeEvent("hashchange"));
+export const redraw = () => watchers.dispatchEvent(new Event("change"));
 
-/** The address with these keys changed. A null removes one, and a list gives it several values. */
+/**
+ * The address with these keys changed.
+ * @param {Changes} changes
+ */
 export function addressWith(changes) {
   const next = view();
   for (const [key, value] of Object.entries(changes)) {
     next.delete(key);
-    for (const each of [value ?? []].flat()) next.append(key, each);
+    for (const each of [value ?? []].flat()) next.append(key, String(each));
   }
   return `#${next}`;
 }
 
-/** Changes the view in place. The Back button passes over it. */
+/**
+ * Changes the view in place. The Back button passes over it.
+ * @param {Changes} changes
+ */
 export function choose(changes) {
   history.replaceState(null, "", addressWith(changes));
   redraw();
 }
 
+/** @type {Changes} */
 const forgotten = { trial: null, from: null, to: null, sort: null, incident: null, decodes: null };
 
-/** Of a run in the folder, or with null, of the folder. */
+/**
+ * Of a run in the folder, or with null, of the folder.
+ * @param {string | null} run
+ */
 export const addressOfRun = (run) => addressWith({ ...forgotten, run });
 
+/** @param {string} address */
 export function visit(address) {
   history.pushState(null, "", address);
   redraw();
@@ -36,13 +52,16 @@ export function visit(address) {
 
 /** What is ticked, each as TRIAL:RUN. A folder shows them all, and a run only its own trials. */
 export function picks() {
-  const all = view().getAll("pick").filter((pick) => pick.includes(":"));
+  const all = view()
+    .getAll("pick")
+    .filter((pick) => pick.includes(":"));
   const run = view().get("run");
   return run === null ? all : all.filter((pick) => /^\d/.test(pick) && pick.slice(pick.indexOf(":") + 1) === run);
 }
 
 export const MOST_PICKS = 24;
 
+/** @param {string} pick */
 export function togglePick(pick) {
   const all = view().getAll("pick");
   choose({ pick: all.includes(pick) ? all.filter((each) => each !== pick) : [...all, pick] });
@@ -50,7 +69,9 @@ export function togglePick(pick) {
 
 /** The part of the view that the server's answer depends on. */
 export function question() {
-  const asked = new URLSearchParams([...view()].filter(([key]) => ["run", "x", "from", "to"].includes(key) || key in forgotten));
+  const asked = new URLSearchParams(
+    [...view()].filter(([key]) => ["run", "x", "from", "to"].includes(key) || key in forgotten),
+  );
   asked.delete("sort");
   for (const pick of picks()) asked.append("pick", pick);
   return String(asked);

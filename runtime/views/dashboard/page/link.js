@@ -1,14 +1,20 @@
 // Asks the server for the state, twice a second and whenever the view changes.
-import { question } from "./address.js";
+import { onNewView, question } from "./address.js";
 
 const PATIENCE_MS = 5000;
 const [PAGE] = crypto.getRandomValues(new Uint32Array(1)); // By which a run that ends knows that this page has heard.
 
-/** `page` is the last state seen. `silentSince` is the Unix time since which the server has not answered, or null. */
+/**
+ * @type {{ page: Page | null, silentSince: number | null, error: string }}
+ * `page` is the last state seen. `silentSince` is the Unix time since which the server has not answered, or null.
+ */
 export const link = { page: null, silentSince: null, error: "" };
 
+/** @param {() => void} onNews */
 export function keepAsking(onNews) {
+  /** @type {string | null} */
   let answered = null;
+  /** @type {number | null} */
   let waitingSince = null;
   let heard = Date.now();
 
@@ -27,7 +33,7 @@ export function keepAsking(onNews) {
     }
     waitingSince = null;
     if (asked !== question()) ask();
-    if (Object.keys(link).some((key) => link[key] !== before[key])) onNews();
+    if (link.page !== before.page || link.silentSince !== before.silentSince || link.error !== before.error) onNews();
   }
 
   function tick() {
@@ -39,6 +45,6 @@ export function keepAsking(onNews) {
   }
 
   new Worker("ticker.js").onmessage = tick;
-  addEventListener("hashchange", () => question() !== answered && tick());
+  onNewView(() => question() !== answered && tick());
   tick();
 }

@@ -1,11 +1,11 @@
 // Draws the server's state as the address asks to see it.
-import { addressOfRun } from "./address.js";
+import { addressOfRun, onNewView } from "./address.js";
 import { dropUnusedCharts } from "./chart.js";
-import { h, render } from "./dom.js";
 import { folderView } from "./folder_view.js";
 import { clock, spoken } from "./format.js";
 import { keepAsking, link } from "./link.js";
 import { pill } from "./parts.js";
+import { h, render } from "./preact.js";
 import { runView } from "./run_view.js";
 import { verdictOf } from "./verdict.js";
 
@@ -16,17 +16,34 @@ function draw() {
   const name = isInFolder ? page.name.slice(page.folder.length).replace(/^\//, "") : (page?.folder ?? page?.name ?? "");
   const problem = error || page?.problem;
   document.title = [verdict && spoken(verdict.word), name, "troupe"].filter(Boolean).join(" · ");
-  render(document.body, [
-    h("header", { id: "top" },
-      h("span", { class: "brand" }, "troupe"),
-      isInFolder && h("a", { id: "folder", href: addressOfRun(null) }, page.folder),
-      h("h1", { id: "name" }, name),
-      verdict && pill(verdict.word, { id: "outcome" }),
-      h("span", { id: "link", role: "status" }, silentSince && `No answer from the server since ${clock(silentSince)}. This is the last state seen.`)),
-    h("main", null,
-      problem && h("pre", { id: "problem", class: "card problem" }, problem),
-      page && (page.runs ? folderView(page) : runView(page, verdict))),
-  ]);
+  const focused = document.activeElement;
+  render(
+    [
+      h(
+        "header",
+        { id: "top" },
+        h("span", { class: "brand" }, "troupe"),
+        isInFolder && h("a", { id: "folder", href: addressOfRun(null) }, page.folder),
+        h("h1", { id: "name" }, name),
+        verdict && pill(verdict.word, { id: "outcome" }),
+        h(
+          "span",
+          { id: "link", role: "status" },
+          silentSince && `No answer from the server since ${clock(silentSince)}. This is the last state seen.`,
+        ),
+      ),
+      h(
+        "main",
+        null,
+        problem && h("pre", { id: "problem", class: "card problem" }, problem),
+        page && (page.runs ? folderView(page) : runView(page, verdict)),
+      ),
+    ],
+    document.body,
+  );
+  // A row that has moved in its table has lost the focus.
+  if (focused instanceof HTMLElement && focused.isConnected && document.activeElement === document.body)
+    focused.focus({ preventScroll: true });
   dropUnusedCharts();
 }
 
@@ -36,7 +53,7 @@ function drawUnlessPressed() {
   else draw();
 }
 
-addEventListener("hashchange", draw);
+onNewView(draw);
 addEventListener("resize", draw);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 draw();

@@ -1,7 +1,12 @@
 // What a chart paints on its canvas besides uPlot's lines and axes.
 
+/** @param {string} name */
 export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
+/**
+ * @param {uPlot} uplot
+ * @param {(ctx: CanvasRenderingContext2D) => void} paint
+ */
 function clipped({ ctx, bbox }, paint) {
   ctx.save();
   ctx.beginPath();
@@ -11,16 +16,25 @@ function clipped({ ctx, bbox }, paint) {
   ctx.restore();
 }
 
-/** Behind a line that stands for more: the band between the extremes that were averaged, or the values before smoothing. */
+/**
+ * Behind a line that stands for more: the band between the extremes that were averaged, or the values before smoothing.
+ * @param {uPlot} plot
+ * @param {Plan} plan
+ */
 export function paintSpread(plot, { lines, scale }) {
   clipped(plot, (ctx) => {
     for (const { xs, raw, lows, highs, stride, isSmoothed, tint } of lines) {
       if (stride === 1 && !isSmoothed) continue;
+      /** @type {(values: number[]) => number[][]} */
       const corners = (values) =>
         values.flatMap((value, index) =>
-          scale.place(value) === null ? [] : [[plot.valToPos(xs[index], "x", true), plot.valToPos(scale.place(value), "y", true)]]);
+          scale.place(value) === null
+            ? []
+            : [[plot.valToPos(xs[index], "x", true), plot.valToPos(scale.place(value), "y", true)]],
+        );
       ctx.beginPath();
-      for (const [x, y] of stride > 1 ? [...corners(highs), ...corners(lows).reverse()] : corners(raw)) ctx.lineTo(x, y);
+      for (const [x, y] of stride > 1 ? [...corners(highs), ...corners(lows).reverse()] : corners(raw))
+        ctx.lineTo(x, y);
       ctx.fillStyle = ctx.strokeStyle = colour(tint);
       ctx.lineWidth = devicePixelRatio;
       ctx.globalAlpha = lines.length > 4 ? 0.12 : 0.25;
@@ -30,10 +44,15 @@ export function paintSpread(plot, { lines, scale }) {
   });
 }
 
-/** Dashed uprights, each with its label where that covers no other. */
+/**
+ * Dashed uprights, each with its label where that covers no other.
+ * @param {uPlot} plot
+ * @param {Mark[]} marks
+ */
 export function paintMarks(plot, marks) {
   const { ctx, bbox } = plot;
   const unit = devicePixelRatio;
+  /** @type {number[][]} */
   const taken = [];
   ctx.save();
   ctx.lineWidth = unit;

@@ -2,16 +2,17 @@
 import { addressWith, view, visit } from "./address.js";
 import { rivalsChart, trialCharts } from "./charts.js";
 import { decodes } from "./decodes.js";
-import { h } from "./dom.js";
 import { figures, whereTimeWent } from "./figures.js";
 import { short, whole } from "./format.js";
 import { incidentList } from "./incidents.js";
 import { overlayView } from "./overlay.js";
 import { card, cells, pill, plainTable, seriesTint } from "./parts.js";
+import { h } from "./preact.js";
 import { choiceTable } from "./table.js";
 import { timeline } from "./timeline.js";
 import { verdictBanner } from "./verdict.js";
 
+/** @param {Page} page */
 function trialTable(page) {
   const swept = new Set(page.trials.flatMap((trial) => Object.keys(trial.params)));
   const chosen = page.trials.find((trial) => String(trial.trial) === view().get("trial")) ?? page.shown;
@@ -23,42 +24,90 @@ function trialTable(page) {
       { name: "best", value: (trial) => trial.best?.value },
       { name: "outcome", value: (trial) => trial.outcome, cell: (trial) => pill(trial.outcome) },
       { name: "steps", value: (trial) => trial.step, cell: (trial) => whole(trial.step) },
-      ...[...swept].map((name) => ({ name, value: (trial) => trial.params[name] })),
+      ...[...swept].map((name) => ({ name, value: (/** @type {TrialRow} */ trial) => trial.params[name] })),
     ],
     pickOf: (trial) => `${trial.trial}:${page.folder === null ? "" : view().get("run")}`,
     isChosen: (trial) => trial.trial === chosen.trial,
     open: (trial) => visit(addressWith({ trial: trial.trial, decodes: null })),
   });
-  return card("trials-card", "Trials", page.trials.length < page.started_trials && `the best ${whole(page.trials.length)}`, table);
+  return card(
+    "trials-card",
+    "Trials",
+    page.trials.length < page.started_trials && `the best ${whole(page.trials.length)}`,
+    table,
+  );
 }
 
+/** @param {Group[]} groups */
 function groupTable(groups) {
   if (groups.length === 0) return false;
   const swept = Object.keys(groups[0].params);
+  /** @type {(group: Group, index: number) => Child} */
   const row = ({ params, trials, mean, std, clean }, index) =>
-    h("tr", { key: trials[0] }, cells(index + 1, short(mean), short(std), trials.join(", ") + (clean ? "" : " (some went bad)"), ...swept.map((name) => short(params[name]))));
-  return card("groups", "Points", "ranked by their mean over seeds", plainTable("Points", ["rank", "mean", "std", "trials", ...swept], groups.map(row)));
+    h(
+      "tr",
+      { key: trials[0] },
+      cells(
+        index + 1,
+        short(mean),
+        short(std),
+        trials.join(", ") + (clean ? "" : " (some went bad)"),
+        ...swept.map((name) => short(params[name])),
+      ),
+    );
+  return card(
+    "groups",
+    "Points",
+    "ranked by their mean over seeds",
+    plainTable("Points", ["rank", "mean", "std", "trials", ...swept], groups.map(row)),
+  );
 }
 
+/** @param {NodeRow[]} nodes */
 function nodeTable(nodes) {
+  /** @type {(node: NodeRow) => Child} */
   const row = ({ name, labels, slots, state }) => h("tr", { key: name }, cells(name, labels.join(", "), slots, state));
-  return nodes.length > 0 && card("nodes", "Nodes", null, plainTable("Nodes", ["node", "labels", "slots", "state"], nodes.map(row)));
+  return (
+    nodes.length > 0 &&
+    card("nodes", "Nodes", null, plainTable("Nodes", ["node", "labels", "slots", "state"], nodes.map(row)))
+  );
 }
 
+/**
+ * @param {Page} page
+ * @param {Verdict} verdict
+ */
 export function runView(page, verdict) {
   const trial = page.shown;
   if (!trial) return page.started > 0 && [verdictBanner(page, verdict), nodeTable(page.nodes)];
-  const jobs = trial.lanes.toSorted((one, other) => one.job.startsWith("decoder") - other.job.startsWith("decoder"));
-  const tintOf = (job) => seriesTint(Math.max(0, jobs.findIndex((lane) => lane.job === job)));
-  const night = h("div", { id: "night" }, incidentList(page), whereTimeWent(page.time, page.sweep));
+  const jobs = trial.lanes.toSorted(
+    (one, other) => Number(one.job.startsWith("decoder")) - Number(other.job.startsWith("decoder")),
+  );
+  /** @type {(job: string) => string} */
+  const tintOf = (job) =>
+    seriesTint(
+      Math.max(
+        0,
+        jobs.findIndex((lane) => lane.job === job),
+      ),
+    );
+  const night = h("div", { id: "night", key: "night" }, incidentList(page), whereTimeWent(page.time, page.sweep));
   const numbers = figures(trial, page.objective, verdict.word === "running");
   const lanes = timeline(jobs, page.incidents, tintOf);
   if (!page.sweep)
-    return [verdictBanner(page, verdict), numbers, night, lanes, trialCharts(trial, page.objective, tintOf), decodes(trial), nodeTable(page.nodes)];
+    return [
+      verdictBanner(page, verdict),
+      numbers,
+      night,
+      lanes,
+      trialCharts(trial, page.objective, tintOf),
+      decodes(trial),
+      nodeTable(page.nodes),
+    ];
   const overlay = overlayView(page);
   return [
     verdictBanner(page, verdict),
-    h("div", { id: "sweep" }, page.objective && rivalsChart(page), trialTable(page)),
+    h("div", { id: "sweep", key: "sweep" }, page.objective && rivalsChart(page), trialTable(page)),
     groupTable(page.groups),
     overlay,
     h("h2", { id: "shown" }, `Trial ${trial.trial} `, pill(trial.outcome), h("span", { class: "muted" }, trial.why)),
