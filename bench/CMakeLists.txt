@@ -8,7 +8,7 @@ function(troupe_benchmark name source)
   add_dependencies(benchmarks bench-${name})
 endfunction()
 
-troupe_benchmark(table table.cpp troupe_worker)
+troupe_benchmark(table table.cpp troupe_data)
 troupe_benchmark(transfer transfer.cpp troupe_coordinator)
 troupe_benchmark(trials trials.cpp troupe_test_support)
 if(TROUPE_WITH_TORCH)

@@ -79,7 +79,7 @@ def _watched(directory: Path, *arguments: float) -> tuple[Figures, Figures]:
 def _kind_of(pid: int, coordinator: int) -> str:
     if pid == coordinator:
         return "coordinator"
-    return "script" if b"_server.py" in Path(f"/proc/{pid}/cmdline").read_bytes() else "worker"
+    return "script" if b"bootstrap.py" in Path(f"/proc/{pid}/cmdline").read_bytes() else "worker"
 
 
 def _family(root: int) -> list[int]:

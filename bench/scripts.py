@@ -53,10 +53,12 @@ def memory(folder: Path) -> Figures:
     script = WORKLOADS / "wide.py"
     with endless_run(script, folder / "run") as running:
         running.wait_for("checkpoint_saved", 20)
-        # The script, the process that forked it, the worker and its keeper.
+        # The script, its keeper and the fork server, and the worker with its keeper.
+        worker = journal(folder / "run", "job_started")[-1]["worker_pid"]
         family = [running.trainer_pid()]
         while (parent := _field(family[-1], "status", "PPid")) != running.coordinator.pid:
             family.append(parent)
+        family += [worker, _field(worker, "status", "PPid")]
         ours, our_peak = _most_held(family), peak_megabytes(family[0])
     snapshot = sum(file["bytes"] for file in journal(folder / "run", "checkpoint_saved")[-1]["files"]) / 1e6
     with subprocess.Popen(_plainly(script, THREAD_COUNTS[-1]), stdout=subprocess.PIPE) as loop:

@@ -5,15 +5,16 @@ import itertools
 import json
 import mmap
 import os
-import signal
 import socket
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
-from troupe._tensor_file import TensorFile
-from troupe._tensors import SPELLINGS
+from frame_types import checked
+
+from troupe._checkpoint_io.tensor_file import TensorFile
+from troupe._state.tensors import SPELLINGS
 
 PACKAGE = Path(__file__).parents[1] / "troupe"
 SIZES = {spelling: dtype.itemsize for dtype, spelling in SPELLINGS.items()}
@@ -39,12 +40,12 @@ class End:
         self.socket.settimeout(TIMEOUT_SECS)
 
     def send(self, kind, descriptors=(), **fields):
-        body = json.dumps({"type": kind, **fields}).encode()
+        body = json.dumps(checked({"type": kind, **fields})).encode()
         socket.send_fds(self.socket, [len(body).to_bytes(4, "little") + body], descriptors)
 
     def receive(self):
         size = int.from_bytes(self._read(4), "little")
-        return json.loads(self._read(size), parse_constant=lambda text: 1 / 0)
+        return checked(json.loads(self._read(size), parse_constant=lambda text: 1 / 0))
 
     def _read(self, size):
         data = b""
@@ -60,7 +61,7 @@ class Server(End):
     def __init__(self, *preloads, command=(sys.executable,), env=None):
         super().__init__()
         self.process = subprocess.Popen(
-            ["sh", "-c", 'exec "$@" 3<&0 </dev/null', "sh", *command, PACKAGE / "_server.py", *preloads],
+            ["sh", "-c", 'exec "$@" 3<&0 </dev/null', "sh", *command, PACKAGE / "_programs/bootstrap.py", "fork_server", *preloads],
             stdin=self.other,
             env=os.environ | {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"} | (env or {}),
         )
@@ -86,9 +87,13 @@ class Job(End):
             page.truncate(4096)
             self.control = memoryview(mmap.mmap(page.fileno(), 4096)).cast("q")
             self.memory = os.open(folder / "snapshot", os.O_RDWR | os.O_CREAT)
-            server.send("fork", [self.other.fileno(), page.fileno(), self.memory, log.fileno()], env=env)
+            self.keeper = End()
+            server.send("serve", [self.keeper.other.fileno()])
+            self.keeper.other.close()
+            self.keeper.send("fork", [self.other.fileno(), page.fileno(), self.memory, log.fileno()], env=env)
         self.other.close()
-        self.pid = server.receive()["pid"]
+        self.forked = self.keeper.receive()
+        self.pid = self.forked["pid"]
         self.send("start", **start)
         self.ready = self.answer()
 
@@ -140,9 +145,9 @@ class Job(End):
 
     def end(self):
         if self.code is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
-            self.code = self.server.receive()["code"]
+            self.keeper.socket.shutdown(socket.SHUT_WR)
+            self.code = self.keeper.receive()["code"]
+            self.keeper.socket.close()
             self.socket.close()
             os.close(self.memory)
 
@@ -160,11 +165,11 @@ class Project:
         return self
 
     def start(self, env=None, **changes):
-        """Ends the last job, since a server has one at a time."""
+        """Ends the last job, since they would share their files."""
         self.end_job()
         start = {"job": "trainer", "inspecting": False, "trial": 0, "rank": 0, "is_main": True, "id": "some-id"}
         start |= {"dir": str(self.folder / "own"), "file": str(self.source / "train.py"), "module": "", "args": []}
-        start |= {"directory": str(self.source), "seed": 7, "threads": 1, "deterministic": True, "inline": []}
+        start |= {"directory": str(self.source), "seed": 7, "threads": 1, "deterministic": True}
         start |= {"replicas": 1, "store": None}
         start |= {"fork_step": None, "rights": "all", "scratch": str(self.folder / "scratch" / "job"), "logs": ""}
         start |= {"mirror": "", "false_flags": [], "swept_flags": [], "knows_early": True, "before_early": {}}

@@ -73,7 +73,7 @@ def test_a_rollback_skips_the_same_batches_whenever_it_is_noticed(project, kind)
             job.run(noticed)
         job.restore(saved)
         if kind == "iterator" and noticed == 8:
-            assert job.run(7, next_batch=6, expected="failed")["needs_new_process"]
+            assert job.run(7, next_batch=6, expected="failed")["kind"] == "needs_new_process"
             continue
         steps = job.run(7, next_batch=6)
         assert (steps["first"], steps["next_batches"]) == (3, [7, 8, 9, 10, 11])

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 import torch
 
-from troupe._files import intercept
-from troupe._files.job_files import JobFiles
+from troupe._script_files import intercept
+from troupe._script_files.job_files import JobFiles
 
 
 @pytest.fixture(autouse=True)

@@ -33,7 +33,7 @@ def test_a_snapshot_stays_pinned_as_it_grows_and_waits_for_every_stream(project)
     project.write("""
         carry, side = state.setdefault("carry", {}), torch.cuda.Stream()
         for step, _ in troupe.steps(state=state):
-            step.log(loss=0, pinned=troupe._loop.supervisor._snapshot._memory.is_pinned())
+            step.log(loss=0, pinned=step._training._host._snapshot._memory.is_pinned())
             carry["values"] = torch.zeros(step.number << 18, device="cuda").fill_(0)
             side.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(side):

@@ -39,13 +39,13 @@ def test_a_leak_is_warned_of_once_and_named_for_verify(project, name):
         job.run(until)
         job.capture()
     assert [name in warning for warning in job.warnings] == [True]
-    assert job.ask("leaks")["found"] == [{"name": name, "is_module": name.startswith("average")}]
+    assert job.ask("find_leaks")["found"] == [{"name": name, "is_module": name.startswith("average")}]
 
 
 def test_verify_also_names_a_variable_that_the_loop_itself_made(project):
     job = write(project, "", "last = loss if step.number == 1 else last + 1").start()
     job.run(2)
-    assert [leak["name"] for leak in job.ask("leaks")["found"]] == ["last (a local of main)"]
+    assert [leak["name"] for leak in job.ask("find_leaks")["found"]] == ["last (a local of main)"]
 
 
 def test_a_clean_script_draws_no_warning(project):
@@ -61,7 +61,7 @@ def test_a_clean_script_draws_no_warning(project):
     job = write(project, "; ".join(before), inside, "loader").start()
     job.run(5)
     job.capture()
-    assert (job.warnings, job.ask("leaks")["found"]) == ([], [])
+    assert (job.warnings, job.ask("find_leaks")["found"]) == ([], [])
 
 
 def test_gradients_that_are_carried_over_a_checkpoint_are_warned_of(project):

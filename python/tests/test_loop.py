@@ -10,6 +10,8 @@ import pytest
 import torch
 from fake_worker import tensors_of
 
+import troupe
+
 ROOT = Path(__file__).parents[2]
 SCORED = """
     class Merging(nn.Linear):
@@ -61,6 +63,27 @@ def test_plain_python_ends_as_a_supervised_run_does(project, capsys):
     printed = capsys.readouterr().out
     assert printed.endswith(output)
     assert "step 6  evaler.valid  loss 3" in printed
+
+
+def test_plain_python_leaves_the_kernels_settings_alone(project, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    project.write("""
+        for step, _ in troupe.steps(state=state, max_steps=1):
+            train(step)
+            seen = torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark""")
+    assert runpy.run_path(str(project.source / "train.py"), run_name="__main__")["seen"] == (False, True)
+
+
+def test_plain_python_guesses_no_direction_for_the_best(project):
+    project.write("""
+        @troupe.evaler
+        def valid():
+            return {"reward": 1}
+        for step, _ in troupe.steps(state=state, max_steps=1):
+            train(step)
+        troupe.load("best")""")
+    with pytest.raises(troupe.Misuse, match="returns only reward"):
+        runpy.run_path(str(project.source / "train.py"), run_name="__main__")
 
 
 def test_a_result_does_not_depend_on_the_checkpoints_seen_before(project):
@@ -173,7 +196,7 @@ def test_an_example_is_exact_and_draws_no_warning(project, monkeypatch, capsys, 
     if variable not in os.environ:
         pytest.skip(f"{variable} is not set")
     project.assert_exact(6, [3], file=str(ROOT / path), args=arguments.split())
-    assert (project.job.warnings, project.job.ask("leaks")["found"]) == ([], [])
+    assert (project.job.warnings, project.job.ask("find_leaks")["found"]) == ([], [])
     monkeypatch.setattr(sys, "argv", [path, *arguments.split()])
     monkeypatch.chdir(project.source)
     runpy.run_path(str(ROOT / path), run_name="__main__")

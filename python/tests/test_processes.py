@@ -30,7 +30,7 @@ def test_an_environment_that_will_not_do_is_named(tmp_path, name, text, words):
     (tmp_path / name).write_text(text)
     with Server(env={"PYTHONPATH": str(tmp_path)}) as server:
         failure = server.receive()
-    assert (failure["kind"], words in failure["text"], "fix: " in failure["text"]) == ("misuse", True, True)
+    assert (failure["type"], words in failure["text"], "fix: " in failure["text"]) == ("unusable", True, True)
 
 
 def test_a_preload_that_starts_a_thread_gives_each_job_a_fresh_interpreter(tmp_path):
@@ -41,7 +41,9 @@ def test_a_preload_that_starts_a_thread_gives_each_job_a_fresh_interpreter(tmp_p
         assert server.receive() == {"type": "started"}
         job = Project(server, tmp_path).write(f"assert sys.modules['busy'].thread.is_alive()\n{LOOP}").start()
         assert job.run(2)["next_batches"] == [1, 2]
-    assert job.socket.recv(1) == b""
+    # It outlives its server.
+    assert job.run(3)["next_batches"] == [3]
+    job.end()
 
 
 def test_an_unseeded_script_is_the_same_in_every_job(project):
@@ -66,19 +68,28 @@ def test_the_job_survives_stop_signals_and_its_children_do_not(project):
     job = project.start()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         os.kill(job.pid, number)
+        os.kill(job.forked["keeper"], number)
         os.kill(project.server.process.pid, number)
     assert job.run(2)["next_batches"] == [1, 2]
 
 
-def test_what_a_job_started_ends_with_it(project):
+@pytest.mark.parametrize("victim", ["nobody", "pid", "keeper", "worker"])
+@pytest.mark.parametrize("launcher", ["", "setsid --fork"])
+def test_what_a_job_started_ends_with_it(project, victim, launcher):
     os.mkfifo(path := project.source / "held")
     held = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    job = project.write(
-        f"import subprocess; subprocess.Popen(['sleep', '60'], stdout=open('held', 'w'))\n{LOOP}"
-    ).start()
+    start = f"subprocess.Popen('{launcher} sleep 600'.split(), stdout=open('held', 'w'))"
+    job = project.write(f"import subprocess; {start}\n{LOOP}").start()
     assert select.select([held], [], [], 0)[0] == []
-    job.end()
-    assert (job.code, select.select([held], [], [], 30)[0]) == (-signal.SIGKILL, [held])
+    if victim in job.forked:
+        os.kill(job.forked[victim], signal.SIGKILL)
+    if victim in ("keeper", "worker"):
+        project.job = None
+        job.keeper.socket.close()
+    else:
+        job.end()
+        assert job.code == -signal.SIGKILL
+    assert select.select([held], [], [], 30)[0] == [held]
     os.close(held)
 
 
@@ -124,14 +135,37 @@ def test_a_spawned_loader_worker_runs_the_snapshot(project):
     assert project.start(trial=100, **code).run(1)["logged"]["loss"] == [111]
 
 
-def test_small_text_files_that_are_read_before_the_loop_are_hashed(project):
-    (project.source / "binary").write_bytes(b"\0\1")
-    (project.source / "large").write_text("x" * (2 << 20))
-    project.write("", "helper.py", "").write(f"""
-        import helper, pathlib
-        pathlib.Path("config.yaml").read_text(); open("binary").close(); open("large").close()
+def test_the_files_that_are_read_and_written_before_the_loop_are_told(project):
+    project.write("a: 1", "config.yaml", "").write(f"""
+        import pathlib
+        pathlib.Path("config.yaml").read_text()
         open("written", "w").close(); open("written").close()
         {LOOP}""")
-    opened = [project.write(text, "config.yaml", "").start().ready["opened"] for text in ("a: 1", "a: 1", "a: 2")]
-    assert list(opened[0]) == [f"{project.source}/config.yaml"]
-    assert opened[0] == opened[1] != opened[2]
+    job = project.start()
+    assert {os.path.basename(path) for path in job.read} == {"config.yaml", "train.py"}
+    assert job.written == [f"{project.source}/written"]
+
+
+BUG = "troupe._training.logbook._means = None"
+
+
+@pytest.mark.parametrize(
+    ("top", "data", "kind"),
+    [
+        (BUG, "None", "internal"),
+        ("troupe._training.training.Training._note_learning_rate = None", "None", "internal"),
+        ("", "map(int, 'x')", "error"),
+        ("", "DataLoader([1, 2], sampler=[5])", "error"),
+        ("", "(open(None) for _ in 'x')", "error"),
+    ],
+)
+def test_a_bug_in_the_package_is_troupes_even_if_the_script_would_catch_it(project, top, data, kind):
+    project.write(f"""
+        {top}
+        try:
+            for step, _ in troupe.steps({data}, state=state): train(step)
+        except TypeError:
+            if {kind!r} != "internal": raise""")
+    failure = project.start().run(2, expected="failed")
+    assert failure["kind"] == kind
+    assert ("troupe/_training" in failure["text"]) == (kind == "internal")

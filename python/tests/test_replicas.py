@@ -16,17 +16,17 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import Replicate, Shard, zeros
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from troupe._checkpoint_files import CheckpointFiles
-from troupe._feed import Feed
-from troupe._limits import Limits, Request
-from troupe._misuse import Misuse
-from troupe._rescaling import rescaled
-from troupe._state import State
+from troupe._checkpoint_io.reader import CheckpointFiles
+from troupe._data_position.feed import Feed
+from troupe._training.limits import Limits, Request
+from troupe._base.errors import Misuse
+from troupe._data_position.rescaling import rescaled
+from troupe._state.state import State
 
 BUCKETS = """
 import os, sys, torch, torch.distributed as dist
 from torch import nn
-from troupe import _ddp
+from troupe._private_apis import ddp
 
 rank = next((rank for rank in (1, 2) if os.fork() == 0), 0)
 dist.init_process_group("gloo", init_method=f"file://{sys.argv[1]}", rank=rank, world_size=3)
@@ -42,7 +42,7 @@ def first_steps_are_alike(**options):
     return len(found) == 1
 
 found = [first_steps_are_alike()]
-_ddp.fix_buckets()
+ddp.fix_buckets()
 for flags in ([], ["static_graph"], ["find_unused_parameters"], ["static_graph", "find_unused_parameters"]):
     found.append(first_steps_are_alike(**dict.fromkeys(flags, True), gradient_as_bucket_view=bool(flags)))
 dist.barrier()
@@ -118,17 +118,19 @@ def moved_on(position, replicas, data, **limits):
     feed.prepare()
     request = Request(data, {}, limits.get("max_steps"), limits.get("max_epochs"), None, None, True)
     limits = Limits(request, feed.length)
-    position = rescaled(position, replicas, feed, limits, warnings.append)
+    counts, number = (position["replicas"], replicas), position["number"]
+    moved, steps = rescaled(position["data"], feed, counts, number + position["shift"], 1, warnings.append)
+    position = {**position, "data": moved, "shift": steps - number}
     feed.restore(position["data"])
     feed.move(0)
-    limits.set_shift(position.get("shift", 0))
+    limits.set_shift(position["shift"])
     return feed.take(), feed.epoch, limits.last_step, len(warnings)
 
 
 def position_at(number, length, mark=None):
     epoch, offset = divmod(number, length or 1000)
     data = {"behind": number, "epoch": epoch, "offset": offset, "is_over": False, "length": length, "mark": mark}
-    return {"number": number, "replicas": 2, "data": data | {"first_seeds": {"": 0}}}
+    return {"number": number, "replicas": 2, "shift": 0, "data": data | {"first_seeds": {"": 0}, "shift": 0}}
 
 
 class Counting:

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 from torch.utils.data import DataLoader, DistributedSampler
 
-from troupe._feed import Feed
-from troupe._limits import Limits, Request
-from troupe._rescaling import rescaled
+from troupe._data_position.feed import Feed
+from troupe._training.limits import Limits, Request
+from troupe._data_position.rescaling import rescaled
 
 
 def go_on(position, rows, replicas, size, batches=None):
@@ -20,11 +20,10 @@ def go_on(position, rows, replicas, size, batches=None):
         limits = Limits(Request(loader, {}, None, 1, None, None, True), feed.length)
         own = position or {"number": 0, "shift": 0}
         if position:
-            own = (
-                position
-                if position["replicas"] == replicas
-                else rescaled(position, replicas, feed, limits, pytest.fail)
-            )
+            if position["replicas"] != replicas:
+                counts, done = (position["replicas"], replicas), own["number"] + own["shift"]
+                data, done = rescaled(own["data"], feed, counts, done, 1, pytest.fail)
+                own = {**own, "data": data, "shift": done - own["number"]}
             feed.restore(own["data"])
             feed.move(0)
             limits.set_shift(own["shift"])

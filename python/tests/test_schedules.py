@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch.optim import lr_scheduler as lr
 
-from troupe._first_values import FirstValues
-from troupe._schedules import Schedules
+from troupe._state.hyperparameters import FirstValues
+from troupe._state.schedules import Schedules
 
 
 def linear_decay(step, *, num_training_steps):

@@ -11,15 +11,15 @@ from torch import nn
 from torch.optim import lr_scheduler
 
 from troupe import Misuse
-from troupe._state import State
-from troupe._tensors import Copies
+from troupe._state.state import State
+from troupe._state.tensors import Copies
 
 Pair = collections.namedtuple("Pair", "left right")
 
 
 def checkpoint(state):
     saved = state.save()
-    return json.loads(json.dumps(saved.tree, allow_nan=False)), Copies(saved.tensors)
+    return json.loads(json.dumps(saved.tree, allow_nan=False)), Copies.of(saved.tensors)
 
 
 class Habits(nn.Module):

@@ -6,7 +6,7 @@ import sys
 import pytest
 from torch import nn
 
-from troupe._tasks import Task, forget_user_modules
+from troupe._module_tasks import Task, forget_user_modules
 
 MODEL = """
 import weakref

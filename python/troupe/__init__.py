@@ -8,12 +8,13 @@ The script runs under `troupe run train.py`, and in one process under `python tr
 afterwards. Importing this package does not import PyTorch.
 """
 
-from ._job import Job, job
-from ._loop import load, steps
-from ._misuse import Misuse
-from ._runs import Run
-from ._runs import open as open  # Not in __all__, where a * would hide the built-in.
-from ._scorers import Checkpoint, decoder, evaler
-from ._step import Batches, Step
+from ._api.job import Job, job
+from ._api.loop import load, steps
+from ._api.runs import Run
+from ._api.runs import open as open  # Not in __all__, where a * would hide the built-in.
+from ._api.scorers import decoder, evaler
+from ._base.errors import Misuse
+from ._training.scorers import Checkpoint
+from ._training.step import Batches, Step
 
 __all__ = ["Batches", "Checkpoint", "Job", "Misuse", "Run", "Step", "decoder", "evaler", "job", "load", "steps"]

@@ -1,0 +1,1 @@
+"""What a script calls. Importing it does not import PyTorch."""

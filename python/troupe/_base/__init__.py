@@ -1,0 +1,1 @@
+"""What every other folder uses: errors, and which files are the project's own."""

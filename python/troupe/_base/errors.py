@@ -1,0 +1,66 @@
+"""Why a job fails. Code raises these, and each call from the script into troupe hands them to its host."""
+
+from typing import ClassVar, Literal
+
+FailureKind = Literal["error", "misuse", "lost_peer", "needs_new_process", "internal"]
+_MAX_CHARACTERS = 16_000
+
+
+class Failure(Exception):
+    """As it is, it is the script's own error, which another attempt may not meet."""
+
+    kind: ClassVar[FailureKind] = "error"
+
+
+class Misuse(Failure):
+    """Names a mistake, and on a second line its fix."""
+
+    kind = "misuse"
+
+    def __init__(self, what: str, fix: str) -> None:
+        super().__init__(what, fix)
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}\n  fix: {self.args[1]}"
+
+
+class LostPeer(Failure):
+    """It only follows from another replica's end."""
+
+    kind = "lost_peer"
+
+
+class NeedsNewProcess(Failure):
+    """Nobody's fault. With `early_variables`, the new one has to come from a server that was started with those."""
+
+    kind = "needs_new_process"
+
+    def __init__(self, why: str, early_variables: dict[str, str] | None = None) -> None:
+        super().__init__(why)
+        self.early_variables = early_variables
+
+
+class Bug(Failure):
+    """One of troupe's own, which ends the command."""
+
+    kind = "internal"
+
+
+def shortened(text: str) -> str:
+    half = _MAX_CHARACTERS // 2
+    return text if len(text) <= _MAX_CHARACTERS else f"{text[:half]}\n...\n{text[-half:]}"
+
+
+def does_not_fit(what: str) -> Misuse:
+    fix = "undo that change to the script, or start a new run in another directory"
+    return Misuse(f"the checkpoint does not fit the script: {what}", fix)
+
+
+def in_child_process() -> Misuse:
+    fix = "run the loop in the script's own process; for several trainers, set train.replicas and let troupe start them"
+    return Misuse("troupe.steps is used in a process that the script started or forked", fix)
+
+
+def left_early() -> Misuse:
+    fix = "call step.stop() to make a step the last, and let the loop end by itself"
+    return Misuse("the loop over troupe.steps was left by `break`, `return` or an exception that was caught", fix)

@@ -1,0 +1,53 @@
+"""What a loop needs from whoever runs it: a worker, or plain `python`."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar, cast
+
+from .blame import acts_for_script
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class JobFacts:
+    """What `troupe.job` shows."""
+
+    name: str
+    trial: int
+    rank: int
+    is_main: bool
+    id: str
+    seed: int
+    dir: str
+
+
+class Host(Protocol):
+    # The control page, as 64-bit integers.
+    control: memoryview
+
+    def warn(self, text: str) -> None: ...
+
+    def status(self, text: str) -> None: ...
+
+    def result(self, job: str, step: int) -> dict[str, float]:
+        """Waits for a scorer's metrics for a checkpoint."""
+
+    def escalate(self, error: Exception) -> None:
+        """Under a worker, it ends the job unless the error is the script's own to handle."""
+
+
+def called_by_script(method: Method) -> Method:
+    """For a method of an object with `escalate`. The script could catch what it raises, and go on unaware."""
+
+    @functools.wraps(method)
+    @acts_for_script
+    def guarded(self: Any, /, *arguments: Any, **options: Any) -> Any:
+        try:
+            return method(self, *arguments, **options)
+        except Exception as error:
+            self.escalate(error)
+            raise
+
+    return cast(Method, guarded)

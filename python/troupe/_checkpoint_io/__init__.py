@@ -1,0 +1,1 @@
+"""Reads checkpoint files, and hands tensors to the worker, which writes them."""

@@ -1,0 +1,1 @@
+"""Seeds, random generators and kernels that give the same bits every time."""

@@ -1,0 +1,1 @@
+"""What the replicas of one trainer tell each other."""

@@ -1,0 +1,163 @@
+"""The private parts of PyTorch and NumPy that troupe uses, and what differs between their versions.
+
+probes.py checks each. ddp.py has those for DistributedDataParallel.
+"""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.utils.data import DataLoader, get_worker_info
+
+# What nn.Module itself keeps in every instance.
+MODULE_ATTRIBUTES = frozenset(vars(nn.Module())) | {"_compiled_call_impl"}
+# The name under which torch.compile's wrapper holds its module.
+COMPILED_CHILD = "_orig_mod"
+# Where a scheduler keeps the rates that it last set.
+LAST_RATES = "_last_lr"
+
+
+def import_compiler() -> None:
+    """The first optimizer imports it, which takes almost as long as PyTorch does."""
+    with contextlib.suppress(Exception):
+        importlib.import_module("torch._dynamo")
+
+
+def numpy_global_generator(numpy: Any) -> Any:
+    return numpy.random.mtrand._rand
+
+
+# CUDA
+
+
+def is_in_bad_fork() -> bool:
+    return bool(torch.cuda._is_in_bad_fork())
+
+
+def seed_when_cuda_starts(seed: Callable[[], None]) -> None:
+    """In place of whatever seeding was waiting for that."""
+    torch.cuda._lazy_call(seed, seed_all=True)
+
+
+def is_about_determinism(warning: str) -> bool:
+    return "use_deterministic_algorithms" in warning
+
+
+# Tensors
+
+
+def copy_each(targets: list[Tensor], sources: list[Tensor], non_blocking: bool) -> None:
+    torch._foreach_copy_(targets, sources, non_blocking=non_blocking)  # type: ignore[attr-defined, unused-ignore]
+
+
+def count_of_writes(tensor: Tensor) -> int:
+    return tensor._version
+
+
+def storage_identity(tensor: Tensor) -> int:
+    """Unlike an address, an empty storage has one too."""
+    return int(tensor.untyped_storage()._cdata)
+
+
+def sparse_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
+    """Its indices and values as they are. The public methods want it coalesced, which changes the order of a sum."""
+    return tensor.detach()._indices(), tensor.detach()._values()
+
+
+def block_of(dtensor: Any) -> Tensor:
+    block: Tensor = dtensor._local_tensor
+    return block
+
+
+def sharded_module_class() -> Any:
+    """None if the script has not imported `fully_shard`, which was private before PyTorch 2.6."""
+    names = ("torch.distributed.fsdp", "torch.distributed._composable.fsdp")
+    return next((kind for name in names if (kind := getattr(sys.modules.get(name), "FSDPModule", None))), None)
+
+
+# Modules
+
+
+def children_of(module: nn.Module) -> dict[str, Any]:
+    """This and the next three are the module's own tables, to be changed in place."""
+    return module._modules
+
+
+def parameters_of(module: nn.Module) -> dict[str, Any]:
+    return module._parameters
+
+
+def buffers_of(module: nn.Module) -> dict[str, Any]:
+    return module._buffers
+
+
+def transient_buffers_of(module: nn.Module) -> set[str]:
+    return module._non_persistent_buffers_set
+
+
+def inside_compiled(module: nn.Module) -> nn.Module | None:
+    """None unless it is torch.compile's wrapper."""
+    kind = getattr(sys.modules.get("torch._dynamo.eval_frame"), "OptimizedModule", ())
+    return vars(module)["_modules"][COMPILED_CHILD] if isinstance(module, kind) else None
+
+
+# Optimizers and schedulers
+
+
+def has_state_dict_hooks(optimizer: Optimizer) -> bool:
+    return any(hooks for name, hooks in vars(optimizer).items() if "state_dict" in name)
+
+
+def last_rates(scheduler: object) -> list[float]:
+    return [float(rate) for rate in getattr(scheduler, LAST_RATES, ())]
+
+
+def stages_of(scheduler: object) -> tuple[list[Any], list[int]]:
+    """The schedulers inside a sequential or a chained one, and the steps at which a sequential one moves on."""
+    return list(getattr(scheduler, "_schedulers", ())), list(getattr(scheduler, "_milestones", ()))
+
+
+# Data
+
+
+def iterates_as_usual(kind: type[DataLoader[Any]]) -> bool:
+    return kind.__iter__ is DataLoader.__iter__ and kind._get_iterator is DataLoader._get_iterator
+
+
+def end_persistent_workers(loader: Any) -> None:
+    if loader._iterator is not None:
+        loader._iterator._shutdown_workers()
+        loader._iterator = None
+
+
+def show_in_worker_info(dataset: object) -> None:
+    """The worker's info is frozen."""
+    object.__setattr__(get_worker_info(), "dataset", dataset)
+
+
+def pinned(batch: Any) -> Any:
+    return torch.utils.data._utils.pin_memory.pin_memory(batch)
+
+
+def batches_yielded(iterator: object) -> int | None:
+    """None unless it is a DataLoader's."""
+    count: int | None = getattr(iterator, "__dict__", {}).get("_num_yielded")
+    return count
+
+
+# Replicas
+
+
+def count_collectives() -> int:
+    """How many the script has begun, on all its groups."""
+    total = 0
+    for group in list(torch.distributed.distributed_c10d._world.pg_map):
+        # Not every backend counts them.
+        with contextlib.suppress(RuntimeError):
+            total += group._get_sequence_number_for_group()  # type: ignore[attr-defined, unused-ignore]
+    return total

@@ -1,0 +1,1 @@
+"""A job's process: how it runs the script, what it starts, and how it ends."""

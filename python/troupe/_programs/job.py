@@ -1,0 +1,108 @@
+"""A job's process, from the fork to its end."""
+
+import io
+import os
+import socket
+import sys
+import traceback
+from typing import NoReturn
+
+import torch
+
+from .._base import errors
+from .._base.errors import Failure, Misuse
+from .._base.host import JobFacts
+from .._base.leaving import leave
+from .._determinism import kernels
+from .._determinism.seeds import seed_script
+from .._distributed.rendezvous import open_store
+from .._private_apis import ddp, probes
+from .._process import children, early_variables, failures, script
+from .._process.shutdown import wind_up
+from .._protocol.link import Link
+from .._session import accounts
+from .._session import session as sessions
+from .._session.session import Session
+from .._session.supervised import Supervised
+from . import spawned
+
+
+def run_job(worker: int, control: int, snapshot: int, tell_server: socket.socket | None) -> NoReturn:
+    children.shield_from_stop_signals()
+    for descriptor in (control, snapshot):
+        os.set_inheritable(descriptor, False)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True)
+    link = Link(worker)
+    start = link.receive()
+    if start is None or start["type"] != "start":
+        leave(1)
+    try:
+        store = open_store(start["store"], start, link) if start["store"] else None
+    except Misuse as mistake:
+        link.send(accounts.failed(mistake))
+        leave(2)
+    supervised = Supervised(link, start, control, snapshot)
+    job = JobFacts(
+        start["job"], start["trial"], start["rank"], start["is_main"], start["id"], start["seed"], start["dir"]
+    )
+    session = sessions.start(job, supervised)
+    alarm = children.Alarm()
+    error = None
+    try:
+        spawned.prepare(start)
+        early = early_variables.take_back(start["before_early"])
+        if start["deterministic"]:
+            kernels.prepare_libraries()
+        if not early_variables.sets_threads(early):
+            torch.set_num_threads(start["threads"])
+        seed_script(start["seed"])
+        if store is not None and start["replicas"] > 1:
+            supervised.meet_replicas(store)
+            ddp.fix_buckets()
+        if not probes.allows(probes.Feature.SHARED_IMPORTS, supervised.warn):
+            tell_server = None
+        os.chdir(start["directory"])
+        os.environ["PWD"] = start["directory"]
+        supervised.watch_top(early)
+        if start["module"]:
+            script.run_module(start["module"], start["args"])
+        else:
+            script.run_file(start["file"], start["args"], tell_server, has_replicas=store is not None)
+    except BaseException as raised:
+        error = raised
+    if supervised.is_forked:
+        _end_forked_child(error)
+    if (
+        failure := errors.in_child_process() if alarm.has_rung() else _failure_of(session, supervised, error)
+    ) is not None:
+        supervised.fail(failure)
+    supervised.finish()
+
+
+def _failure_of(session: Session, supervised: Supervised, error: BaseException | None) -> BaseException | None:
+    """None if the script has ended as it should."""
+    if isinstance(error, SystemExit):
+        error = failures.cause_of_exit(error) or error
+    if error is not None and not isinstance(error, SystemExit):
+        return error
+    if session.has_ended:
+        wind_up()
+        is_bad = error is not None and error.code not in (None, 0)
+        return Failure(failures.exit_mistake(error, "after the loop").args[0]) if error and is_bad else None
+    if not session.has_begun:
+        return failures.exit_mistake(error, "before the loop") if error else failures.no_loop_mistake()
+    mistake = failures.exit_mistake(error, "inside the loop") if error else errors.left_early()
+    # A script that gives up on a NaN has met a bad step, and so has one that caught what the NaN raised.
+    return Failure(str(mistake)) if supervised.non_finite() else mistake
+
+
+def _end_forked_child(error: BaseException | None) -> NoReturn:
+    """A child of os.fork() that has run to the script's end is no news for the worker."""
+    status = 0 if error is None else 1
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        status = error.code or 0
+    elif error is not None:
+        traceback.print_exception(error)
+    leave(status)

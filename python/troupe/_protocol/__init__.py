@@ -1,0 +1,1 @@
+"""The frames and the shared memory by which Python talks to troupe's C++ programs."""

@@ -1,0 +1,309 @@
+"""Every frame that Python sends or receives. docs/script-protocol.md says what each means.
+
+The C++ has a struct for each, and tests/frames.json holds the two together.
+A `float` that is not finite travels as text.
+"""
+
+from typing import Any, Literal, TypedDict
+
+from .._base.errors import FailureKind
+
+Metrics = dict[str, float]
+
+# A program of the package, to the C++ that has started it
+
+
+class Started(TypedDict):
+    type: Literal["started"]
+
+
+class Unusable(TypedDict):
+    type: Literal["unusable"]
+    text: str
+    was_killed: bool
+
+
+# The fork server, and a job's keeper
+
+
+class Serve(TypedDict):
+    type: Literal["serve"]
+
+
+class Fork(TypedDict):
+    type: Literal["fork"]
+    env: dict[str, str]
+
+
+class Forked(TypedDict):
+    type: Literal["forked"]
+    pid: int
+    keeper: int
+
+
+class Exited(TypedDict):
+    type: Literal["exited"]
+    code: int
+
+
+# The search
+
+
+class TriedPoint(TypedDict):
+    values: dict[str, Any]
+    running: bool
+    result: float | None
+
+
+class Search(TypedDict):
+    type: Literal["search"]
+    seed: int
+    maximise: bool
+    space: dict[str, Any]
+    tried: list[TriedPoint]
+
+
+class Chosen(TypedDict):
+    type: Literal["chosen"]
+    values: dict[str, Any]
+
+
+# From a worker to its job
+
+
+class Address(TypedDict):
+    host: str
+    port: int
+
+
+class Start(TypedDict):
+    type: Literal["start"]
+    job: str
+    inspecting: bool
+    trial: int
+    rank: int
+    replicas: int
+    store: Address | None
+    is_main: bool
+    id: str
+    dir: str
+    rights: Literal["all", "once_restored", "new_files", "once_scoring"]
+    scratch: str
+    logs: str
+    mirror: str
+    false_flags: list[str]
+    swept_flags: list[str]
+    file: str
+    module: str
+    args: list[str]
+    directory: str
+    seed: int
+    threads: int
+    deterministic: bool
+    code_root: str
+    code_copy: str
+    fork_step: int | None
+    max_steps: int | None
+    max_epochs: float | None
+    checkpoint_every: int | None
+    knows_early: bool
+    before_early: dict[str, str | None]
+
+
+class Run(TypedDict):
+    type: Literal["run"]
+    until: int
+    next_batch: int | None
+    rate_scale: float
+    alarm_above: float
+    careful: bool
+
+
+class Foresee(TypedDict):
+    type: Literal["foresee"]
+    file: str
+
+
+class Capture(TypedDict):
+    type: Literal["capture"]
+
+
+class Restore(TypedDict):
+    type: Literal["restore"]
+    file: str
+    resumed: bool
+
+
+class Hold(TypedDict):
+    type: Literal["hold"]
+
+
+class RestoreHeld(TypedDict):
+    type: Literal["restore_held"]
+    description: str
+
+
+class Score(TypedDict):
+    type: Literal["score"]
+    job: str
+    file: str
+
+
+class FindLeaks(TypedDict):
+    type: Literal["find_leaks"]
+
+
+class Finish(TypedDict):
+    type: Literal["finish"]
+    file: str
+    best: str
+    results: dict[str, Metrics]
+
+
+class Result(TypedDict):
+    type: Literal["result"]
+    metrics: Metrics
+
+
+class Refused(TypedDict):
+    type: Literal["refused"]
+    text: str
+    fix: str
+
+
+# From a job to its worker
+
+
+class Store(TypedDict):
+    type: Literal["store"]
+    port: int
+
+
+class Ready(TypedDict):
+    type: Literal["ready"]
+    scorers: list[str]
+    last_step: int | None
+    checkpoint_every: int | None
+    checkpoint_at_epochs: bool
+    data_length: int | None
+    exact: bool
+    state: dict[str, str]
+    parameters: int
+    checkpoint_bytes: int
+    export_bytes: int
+    imported: list[str]
+    import_folders: list[str]
+    packages: dict[str, str]
+    platform: str
+    rates: dict[str, float]
+    settings: dict[str, str]
+    own_last_step: int | None
+    seed: str
+
+
+class StepsMade(TypedDict):
+    first: int
+    next_batches: list[int]
+    logged: dict[str, list[float | None]]
+    epoch: int
+    learning_rate: float | None
+    last: bool
+    ends_epoch: bool
+    non_finite: str
+    dwell: dict[str, int]
+
+
+class Steps(StepsMade):
+    type: Literal["steps"]
+
+
+class Foreseen(TypedDict):
+    type: Literal["foreseen"]
+    fault: str
+
+
+class Captured(TypedDict):
+    type: Literal["captured"]
+    tensors: list[list[Any]]
+    state: str
+    exports: str
+    frozen: list[list[str]]
+    parameters: list[str] | None
+
+
+class Restored(TypedDict):
+    type: Literal["restored"]
+    last_step: int | None
+
+
+class Held(TypedDict):
+    type: Literal["held"]
+    description: str | None
+
+
+class Rows(TypedDict):
+    type: Literal["rows"]
+    lines: str
+
+
+class Scored(TypedDict):
+    type: Literal["scored"]
+    metrics: Metrics
+    examples: int
+
+
+class Leak(TypedDict):
+    name: str
+    is_module: bool
+
+
+class Leaks(TypedDict):
+    type: Literal["leaks"]
+    found: list[Leak]
+
+
+class Finished(TypedDict):
+    type: Literal["finished"]
+    output: str
+
+
+class Warned(TypedDict):
+    type: Literal["warning"]
+    text: str
+
+
+class Status(TypedDict):
+    type: Literal["status"]
+    text: str
+
+
+class Used(TypedDict):
+    type: Literal["used"]
+    read: dict[str, int]
+    written: list[str]
+
+
+class WantResult(TypedDict):
+    type: Literal["want_result"]
+    job: str
+    step: int
+
+
+class Failed(TypedDict):
+    type: Literal["failed"]
+    kind: FailureKind
+    text: str
+    steps: StepsMade | None
+    step: int
+    next_batch: int
+    non_finite: str
+    loss: float | None
+    output: str
+    early_variables: dict[str, str] | None
+
+
+Command = Start | Run | Foresee | Capture | Restore | Hold | RestoreHeld | Score | FindLeaks | Finish
+Received = Command | Result | Refused | Serve | Fork | Search
+Answer = Ready | Steps | Foreseen | Captured | Restored | Held | Rows | Scored | Leaks | Finished
+News = Store | Warned | Status | Used | WantResult | Failed
+Sent = Answer | News | Started | Unusable | Forked | Exited | Chosen

@@ -1,0 +1,69 @@
+"""What a job tells its worker when it has reached its loop, and when it fails."""
+
+import contextlib
+
+from .._base.errors import Failure, Misuse, NeedsNewProcess, shortened
+from .._base.project_files import import_folders, own_imports, package_versions
+from .._determinism import kernels
+from .._protocol.frames import Failed, Ready
+from .._state.state import Saved
+from .._training.limits import Limits, Request
+from .._training.training import Training
+
+
+def ready(training: Training, saved: Saved, own_request: Request, seed: int, is_inspecting: bool) -> Ready:
+    """`own_request` is the script's, without the config's limits."""
+    limits, sizes, own_last_step = training.limits, saved.whole_bytes(), None
+    # The config may override limits that make no sense.
+    with contextlib.suppress(Misuse):
+        own_last_step = Limits(own_request, training.feed.length).last_step
+    return {
+        "type": "ready",
+        "scorers": list(training.scorers),
+        "last_step": limits.last_step,
+        "own_last_step": own_last_step,
+        "checkpoint_every": limits.checkpoint_every,
+        "checkpoint_at_epochs": limits.at_epochs,
+        "data_length": training.feed.length,
+        "exact": own_request.exact,
+        "state": training.state.description,
+        "parameters": training.state.count_parameters(),
+        "checkpoint_bytes": sum(sizes.values()),
+        "export_bytes": sum(sizes[name] for names in saved.exports.values() for name in names.values()),
+        "imported": own_imports(),
+        "seed": str(seed),
+        "rates": training.first_values.rates(),
+        "platform": kernels.describe_platform(),
+        "settings": training.first_values.settings() if is_inspecting else {},
+        "import_folders": import_folders() if is_inspecting else [],
+        "packages": package_versions() if is_inspecting else {},
+    }
+
+
+def failed(failure: Failure, training: Training | None = None, output: str = "") -> Failed:
+    """With as much of a training that is under way as can still be read. After a device-side assert, little can."""
+    frame: Failed = {
+        "type": "failed",
+        "kind": failure.kind,
+        "text": shortened(str(failure)),
+        "steps": None,
+        "step": 0,
+        "next_batch": 0,
+        "non_finite": "",
+        "loss": None,
+        "output": output,
+        "early_variables": failure.early_variables if isinstance(failure, NeedsNewProcess) else None,
+    }
+    if training is None:
+        return frame
+    frame["step"], frame["next_batch"] = training.number + 1 if training.is_in_step else 0, training.behind_after_step()
+    if training.is_unread_anywhere:
+        # Another replica may have had an earlier bad step. The next attempt checks each one, and finds out.
+        return frame
+    with contextlib.suppress(Exception):
+        # A second loss of the step under way is in no other field.
+        pending = training.logbook.first_non_finite(only_under_way=True)
+        frame["steps"], frame["loss"] = training.report(is_whole=False)
+        if failure.kind in ("error", "needs_new_process"):
+            frame["non_finite"] = training.state.first_non_finite() or pending
+    return frame

@@ -1,0 +1,129 @@
+"""One process's run of a script. Whatever drives a training loop calls this, and `troupe.steps` is one such thing."""
+
+from __future__ import annotations
+
+import os
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Protocol
+
+from .._base.errors import Misuse
+from .._base.host import Host, JobFacts, called_by_script
+from .._process import children
+from .._training.limits import Request
+from .._training.scorers import Scorer, scorer_for
+from .._training.step import Step
+
+if TYPE_CHECKING:
+    from .._training.training import Training
+
+# Metrics, by job.
+Scores = dict[str, dict[str, float]]
+
+
+class Driver(Host, Protocol):
+    """Decides what happens between steps: a worker does, or under plain `python` troupe's defaults."""
+
+    def begin(self, request: Request, scorers: dict[str, Scorer], job: JobFacts, caller: FrameType) -> Training: ...
+
+    def attend(self, training: Training) -> bool:
+        """Takes the report of the steps that are made, and does what is due. Returns whether it has granted more."""
+
+    def left_early(self) -> None: ...
+
+    def load(self, which: str) -> Scores | None:
+        """None if there is no such checkpoint."""
+
+
+class Session:
+    def __init__(self, job: JobFacts, supervisor: Driver | None, scorers: dict[str, Scorer]) -> None:
+        self.job = job
+        self.has_begun = self.has_ended = False
+        self._supervisor = self._driver = supervisor
+        # In order of definition, until a loop takes them.
+        self.scorers = scorers
+        self._training: Training | None = None
+        self._pid = os.getpid()
+
+    def escalate(self, error: Exception) -> None:
+        if self._supervisor is not None:
+            self._supervisor.escalate(error)
+
+    @called_by_script
+    def add_scorer(self, kind: str, function: Any, optimizers: bool) -> None:
+        scorer = scorer_for(kind, function, optimizers)
+        if self._supervisor is not None and self.has_begun:
+            what = f"{scorer.job} is defined after the loop has begun, so it would never run"
+            raise Misuse(what, "define it above troupe.steps")
+        if self.scorers.setdefault(scorer.job, scorer) is not scorer:
+            raise Misuse(f"the script defines {scorer.job} twice", "give each function its own name")
+
+    def for_new_loop(self) -> Session:
+        """Plain `python` may run one loop after another, as a notebook does."""
+        return start(self.job) if self.has_begun and self._supervisor is None else self
+
+    @called_by_script
+    def begin(self, request: Request, caller: FrameType) -> None:
+        """`caller` is the script's frame, whose variables are checked against `state`."""
+        if self._driver is None:
+            children.refuse_loop_if_under_job()
+            # Only now, since it imports PyTorch.
+            from .plain import Plain
+
+            self._driver = Plain()
+        self.has_begun, self._pid = True, os.getpid()
+        scorers, self.scorers = self.scorers, {}
+        self._training = self._driver.begin(request, scorers, self.job, caller)
+
+    @called_by_script
+    def boundary(self) -> tuple[Step, Any] | None:
+        """Ends the step under way, obeys the driver, and begins the next. Returns that and its batch.
+
+        Checkpoints, rollbacks and inline evalers all happen in here, where the state is whole. None ends the loop.
+        """
+        training, driver = self._training, self._driver
+        assert training is not None
+        assert driver is not None
+        training.end_step()
+        while (turn := training.begin_step()) is None:
+            if not driver.attend(training):
+                training.end()
+                self.has_ended = True
+                break
+        return turn
+
+    def abandon(self, by_break: bool) -> None:
+        """The script has left the loop before its end."""
+        if os.getpid() == self._pid and self._training is not None and self._driver is not None:
+            self._training.stop_watching()
+            if by_break:
+                self._driver.left_early()
+
+    @called_by_script
+    def load(self, which: str) -> Scores:
+        if which not in ("best", "final"):
+            raise Misuse(f"troupe.load was asked for {which!r:.40}", 'ask for "best" or "final"')
+        if self._driver is None or not self.has_ended:
+            raise Misuse("troupe.load was called before the loop had ended", "call it in the code after the loop")
+        scores = self._driver.load(which)
+        if scores is None:
+            what = 'troupe.load("best") has nothing to load: no checkpoint was scored'
+            raise Misuse(what, "define a @troupe.evaler")
+        return {job.removeprefix("evaler."): dict(metrics) for job, metrics in scores.items()}
+
+
+_current: Session | None = None
+
+
+def start(job: JobFacts, supervisor: Driver | None = None) -> Session:
+    """Makes a new session the current one. It takes the scorers that no loop has taken."""
+    global _current
+    _current = Session(job, supervisor, _current.scorers if _current else {})
+    return _current
+
+
+def current() -> Session:
+    """A process that no worker has started is the trainer of trial 0."""
+    if _current is not None:
+        return _current
+    rank = int(os.environ.get("RANK", "0")) if "TORCHELASTIC_RUN_ID" in os.environ else 0
+    return start(JobFacts("trainer", 0, rank, rank == 0, os.urandom(8).hex(), 0, "."))

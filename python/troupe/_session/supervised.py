@@ -1,0 +1,292 @@
+"""The driver of a job's loop: it obeys the worker, one command at a time."""
+
+import contextlib
+import os
+import threading
+from types import FrameType
+from typing import Any, NoReturn
+
+import torch
+
+from .._base.blame import is_own_bug
+from .._base.errors import Bug, Failure, LostPeer, Misuse, in_child_process, left_early, shortened
+from .._base.host import JobFacts
+from .._base.leaving import flush_output, leave
+from .._checkpoint_io.snapshot import Snapshot
+from .._determinism import kernels
+from .._distributed.replicas import Replicas, is_lost_peer
+from .._private_apis import probes
+from .._process.failures import as_failure
+from .._process.shutdown import OutputTail
+from .._protocol.control_page import open_page
+from .._protocol.frames import Finish, Metrics, Received, Run, Start
+from .._protocol.link import Link, finite_json
+from .._script_files import intercept
+from .._script_files.job_files import JobFiles
+from .._training.limits import Request
+from .._training.scorers import Scorer
+from .._training.scoring import score
+from .._training.training import Training
+from . import accounts
+from .saving import Saving
+from .session import Scores
+from .top import Top
+
+# With the largest row after it, this is still under 1 MiB even if JSON escapes every byte.
+_ROWS_BYTES = 64 << 10
+
+
+class Supervised:
+    _top: Top
+    _saving: Saving
+
+    def __init__(self, link: Link, start: Start, control: int, snapshot: int) -> None:
+        self._link = link
+        self._start = start
+        self._pid = os.getpid()
+        self.control = open_page(control)
+        self._snapshot = Snapshot(snapshot, self.warn)
+        self._files = JobFiles(start["directory"], start["dir"], start["scratch"], start["mirror"])
+        self._training: Training | None = None
+        self._replicas: Replicas | None = None
+        # The ranks that an inspection forks share its link, and speak only to say why they failed.
+        self._is_mute = start["inspecting"] and start["rank"] > 0
+        self._first_output = os.dup(1)
+        self._has_begun = self._notices_break = self._owes_report = self._has_reported = False
+        # Once the loop is over.
+        self._finish: Finish | None = None
+        self._output: OutputTail | None = None
+        os.register_at_fork(after_in_child=self._note_fork)
+
+    @property
+    def is_forked(self) -> bool:
+        return os.getpid() != self._pid
+
+    def meet_replicas(self, store: Any) -> None:
+        self._replicas = Replicas(store, self._start["rank"], self._start["replicas"], self)
+
+    def watch_top(self, early_variables: dict[str, str]) -> None:
+        """Call it just before the script."""
+        self._top = Top(self._start, self._files, early_variables, self, self.fail)
+
+    def begin(self, request: Request, scorers: dict[str, Scorer], job: JobFacts, caller: FrameType) -> Training:
+        if self.is_forked:
+            raise in_child_process()
+        if self._has_begun:
+            place = f"{caller.f_code.co_filename}:{caller.f_lineno}"
+            fix = "keep one loop, and choose the phase by step.number; to score a checkpoint, define a @troupe.evaler"
+            raise Misuse(f"the script has a second loop over troupe.steps, at {place}", fix)
+        self._has_begun = True
+        self._top.end()
+        self._notices_break = probes.allows(probes.Feature.EARLY_BREAK, self.warn)
+        start, seed = self._start, torch.initial_seed()
+        if start["deterministic"]:
+            kernels.make_deterministic(self.warn)
+        limited = request.overridden(start["max_steps"], start["max_epochs"], start["checkpoint_every"])
+        training = self._training = Training(limited, scorers, job, self, caller, self._replicas)
+        self._saving = Saving(training, self._snapshot, self._files, start, self._step_under_way)
+        if self._is_mute:
+            threading.Event().wait()
+        saved = training.save()
+        if start["job"] == "trainer" and not start["inspecting"]:
+            self._snapshot.reserve(saved.tensors)
+        if start["rights"] == "once_scoring":
+            self._files.overlay.stop_hiding()
+        with intercept.direct:
+            if start["inspecting"]:
+                self._files.inputs.note_files_in_use()
+            self._files.inputs.report_to(self._tell_of_files)
+            self._link.send(accounts.ready(training, saved, request, seed, start["inspecting"]))
+        return training
+
+    def attend(self, training: Training) -> bool:
+        if self._owes_report:
+            self._report(training)
+        while True:
+            command = self._next_command()
+            if command["type"] == "run":
+                self._grant(training, command)
+                return True
+            if command["type"] == "finish":
+                self._saving.restore(command["file"], is_resumed=True)
+                self._finish, self._output = command, OutputTail()
+                return False
+            self._obey(training, command)
+
+    def left_early(self) -> None:
+        if self._notices_break:
+            self.fail(left_early())
+
+    def load(self, which: str) -> Scores | None:
+        assert self._training is not None
+        assert self._finish is not None
+        path = self._finish["best"] if which == "best" else self._finish["file"]
+        if not path:
+            return None
+        with self._saving.open(path) as checkpoint:
+            self._training.state.restore_modules(checkpoint.tree, checkpoint)
+        return {job: _numbers(metrics) for job, metrics in self._finish["results"].items()} if which == "best" else {}
+
+    def warn(self, text: str) -> None:
+        if not (self.is_forked or self._is_mute):
+            self._link.send({"type": "warning", "text": shortened(text)})
+
+    def status(self, text: str) -> None:
+        self._link.send({"type": "status", "text": text})
+
+    def result(self, job: str, step: int) -> Metrics:
+        if self.is_forked:
+            raise in_child_process()
+        self._link.send({"type": "want_result", "job": job, "step": step})
+        answer = self._receive()
+        if answer["type"] == "refused":
+            raise Misuse(answer["text"], answer["fix"])
+        assert answer["type"] == "result"
+        return _numbers(answer["metrics"])
+
+    def escalate(self, error: Exception) -> None:
+        if isinstance(error, Failure) or is_own_bug(error):
+            self.fail(error)
+
+    def fail(self, error: BaseException) -> NoReturn:
+        """The one way in which a job ends badly."""
+        failure, start = as_failure(error), self._start
+        if failure.kind == "error" and self._replicas and is_lost_peer(str(failure)):
+            failure = LostPeer(str(failure))
+        if failure.kind == "error" and start["rights"] == "once_scoring" and self._files.overlay.is_used:
+            failure = Failure(
+                f"{failure}\nthe files that this job made above the loop are in {start['scratch']}, where only Python"
+                " finds them under their own names; make them only `if troupe.job.is_main`"
+            )
+        is_training = start["job"] == "trainer" and self._finish is None and not self.is_forked
+        output = self._output.stop() if self._output is not None and not self.is_forked else ""
+        self._link.send(finite_json(accounts.failed(failure, self._training if is_training else None, output)))
+        leave(2 if failure.kind == "misuse" else 1)
+
+    def non_finite(self) -> str:
+        """The name of what has gone bad in a loop that is under way, if anything has."""
+        with contextlib.suppress(Exception):
+            if self._training is not None and self._training.is_in_step:
+                return self._training.state.first_non_finite() or self._training.logbook.first_non_finite()
+        return ""
+
+    def finish(self) -> NoReturn:
+        assert self._output is not None
+        self._link.send({"type": "finished", "output": self._output.stop()})
+        if self._replicas:
+            # The others may yet need its store and its connections.
+            self._next_command()
+        leave(0)
+
+    def _grant(self, training: Training, command: Run) -> None:
+        self._files.begin_training(self._step_under_way)
+        if self._replicas:
+            self._replicas.start_sampling()
+        training.grant(command)
+        self._owes_report = True
+
+    def _report(self, training: Training) -> None:
+        made, _ = training.report()
+        if self._replicas:
+            made["dwell"] = self._replicas.take_samples()
+        if not self._has_reported:
+            # The optimizers have their state by now.
+            self._snapshot.reserve(training.save().tensors)
+        self._owes_report, self._has_reported = False, True
+        self._link.send(finite_json({"type": "steps", **made}))
+
+    def _obey(self, training: Training, command: Received) -> None:
+        send, saving = self._link.send, self._saving
+        if command["type"] == "capture":
+            send(saving.capture(has_replicas=self._replicas is not None))
+        elif command["type"] == "start":
+            self._go_on_as_trainer(training, command)
+        elif command["type"] == "foresee":
+            with saving.open(command["file"]) as checkpoint:
+                send({"type": "foreseen", "fault": training.foresee(checkpoint.tree, checkpoint)})
+        elif command["type"] == "restore":
+            saving.restore(command["file"], command["resumed"])
+            send({"type": "restored", "last_step": training.limits.last_step})
+        elif command["type"] == "hold":
+            send({"type": "held", "description": saving.hold()})
+        elif command["type"] == "restore_held":
+            saving.restore_held(command["description"])
+            send({"type": "restored", "last_step": training.limits.last_step})
+        elif command["type"] == "score":
+            self._score(training, command["job"], command["file"])
+        elif command["type"] == "find_leaks":
+            send({"type": "leaks", "found": training.checks.find_leaks(with_new=True)})
+        else:
+            raise Bug(f"the worker sent `{command['type']}`, which is no command")
+
+    def _go_on_as_trainer(self, training: Training, start: Start) -> None:
+        """After an inspection. The trainer's log has come with the frame."""
+        (log,) = self._link.descriptors
+        flush_output()
+        for descriptor in (1, 2):
+            if os.path.sameopenfile(descriptor, self._first_output):
+                os.dup2(log, descriptor)
+        os.close(log)
+        self._start.update(start)
+        self._files.read_pinned(start["code_root"], start["code_copy"])
+        self._snapshot.reserve(training.save().tensors)
+
+    def _score(self, training: Training, job: str, path: str) -> None:
+        if job not in training.scorers:
+            raise Misuse(f"the script did not define {job} in this job", "define it whatever troupe.job says")
+        rows = _Rows(self._link)
+        try:
+            with self._saving.open(path) as checkpoint:
+                sink = None if self._start["rank"] else rows.add
+                metrics, count = score(training.scorers[job], training.state, checkpoint.tree, checkpoint, sink)
+        except (Exception, SystemExit) as error:
+            fix = f"mend {job}, and go on with --accept-changes; under plain `python` it runs inline, for pdb"
+            self._training = None
+            raise as_failure(error, f"\n{job} raised this\n  fix: {fix}") from None
+        self._files.note_scored(training.number)
+        rows.send()
+        self._link.send({"type": "scored", "metrics": finite_json(metrics), "examples": count})
+
+    def _tell_of_files(self, read: dict[str, int], written: list[str]) -> None:
+        self._link.send({"type": "used", "read": read, "written": written})
+
+    def _step_under_way(self) -> int:
+        """Between two steps it is the last, and after the loop one more."""
+        training = self._training
+        return training.number + (training.is_in_step or self._finish is not None) if training else 0
+
+    def _next_command(self) -> Received:
+        if self._replicas:
+            self._replicas.mark()
+        return self._receive()
+
+    def _receive(self) -> Received:
+        return self._link.receive() or leave(1)
+
+    def _note_fork(self) -> None:
+        if self._training is not None:
+            self._training.is_forked = True
+
+
+class _Rows:
+    """A decoder's, which go to the worker many at a time."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._lines: list[str] = []
+        self._size = 0
+
+    def add(self, line: str) -> None:
+        self._lines.append(f"{line}\n")
+        self._size += len(line.encode())
+        if self._size >= _ROWS_BYTES:
+            self.send()
+
+    def send(self) -> None:
+        if self._lines:
+            self._link.send({"type": "rows", "lines": "".join(self._lines)})
+        self._lines, self._size = [], 0
+
+
+def _numbers(metrics: Metrics) -> Metrics:
+    return {name: float(value) for name, value in metrics.items()}

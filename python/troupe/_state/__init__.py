@@ -1,0 +1,1 @@
+"""Saves and restores a script's `state`: modules, optimizers, schedulers and plain values."""

@@ -1,0 +1,90 @@
+"""How long the loop runs, and where its regular checkpoints are."""
+
+import dataclasses
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+from .._base.errors import Misuse
+
+_USUAL_CHECKPOINT_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of troupe.steps."""
+
+    data: Any
+    state: dict[str, Any]
+    max_steps: Any
+    max_epochs: Any
+    update_frequency: Any
+    checkpoint_every: Any
+    exact: bool
+
+    def overridden(self, max_steps: int | None, max_epochs: float | None, checkpoint_every: int | None) -> "Request":
+        changes: dict[str, Any] = {} if checkpoint_every is None else {"checkpoint_every": checkpoint_every}
+        if max_steps is not None or max_epochs is not None:
+            changes.update(max_steps=max_steps, max_epochs=max_epochs)
+        return dataclasses.replace(self, **changes)
+
+
+class Limits:
+    def __init__(self, request: Request, length: int | None) -> None:
+        data, epochs, every = request.data, request.max_epochs, request.checkpoint_every
+        self.update_frequency = _whole("update_frequency", request.update_frequency)
+        self.max_steps = _whole("max_steps", request.max_steps)
+        self.steps_per_epoch = None if length is None else -(-length // (self.update_frequency or 1))
+        # Only for data with no length.
+        self.max_passes: int | None = None
+        if epochs is not None and not _is_positive(epochs):
+            raise Misuse(f"max_epochs is {epochs!r:.40}", "make it a number above 0, or None")
+        if data is None and (epochs is not None or every == "epoch"):
+            raise Misuse("a loop with no data has no epochs", "give max_steps and checkpoint_every as numbers of steps")
+        self._given_steps = self.max_steps
+        self._steps_of_epochs: int | None = None
+        if epochs is not None and self.steps_per_epoch is not None:
+            self._steps_of_epochs = max(1, math.ceil(epochs * self.steps_per_epoch - 1e-9))
+        elif epochs is not None:
+            if epochs != int(epochs):
+                raise Misuse(f"max_epochs is {epochs}, but the data has no length", "give whole epochs, or max_steps")
+            self.max_passes = int(epochs)
+        self._knows_last = self.max_passes is None
+        self.set_shift(0)
+        if _is_used_up_by_one_pass(data):
+            if epochs is not None and epochs > 1:
+                fix = "pass the loader itself, or an object whose __iter__ starts again"
+                raise Misuse(f"max_epochs is {epochs}, but the data is an iterator, which has only one pass", fix)
+            self.max_passes = 1 if length is None else None
+        self.at_epochs = every == "epoch" and length is None
+        if every == "epoch":
+            self.checkpoint_every = self.steps_per_epoch
+        else:
+            self.checkpoint_every = _whole("checkpoint_every", every, ', "epoch"') or _USUAL_CHECKPOINT_STEPS
+
+    def set_shift(self, shift: int) -> None:
+        """Epochs go by a step's number plus this. It is 0 until other replicas give an epoch another length."""
+        self.shift = shift
+        if self._steps_of_epochs is not None:
+            steps = max(1, self._steps_of_epochs - shift)
+            self.max_steps = min(steps, self._given_steps or steps)
+        self.last_step = self.max_steps if self._knows_last else None
+
+
+def _whole(name: str, value: Any, other: str = "") -> int | None:
+    if value is None:
+        return None
+    if not _is_positive(value) or value % 1:
+        raise Misuse(f"{name} is {value!r:.40}", f"make it a whole number from 1{other}, or None")
+    return int(value)
+
+
+def _is_positive(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and 0 < float(value) < 2**62
+
+
+def _is_used_up_by_one_pass(data: object) -> bool:
+    """A class of the script's own may start again in __iter__, so only Python's and PyTorch's are known to be."""
+    kind = type(data)
+    return hasattr(kind, "__next__") and kind.__module__ in ("builtins", "itertools", "torch.utils.data.dataloader")

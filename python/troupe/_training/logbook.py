@@ -1,0 +1,133 @@
+"""What the steps have logged since the last report."""
+
+import math
+import numbers
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._base.errors import Misuse
+
+_MAX_NAMES = 4096
+_MAX_NAME_LENGTH = 128
+# A report is due early at these sizes, which keeps it well inside a frame.
+_MAX_STEPS = 10_000
+_MAX_VALUES = 200_000
+
+# A tensor is a value that has not been read yet, because that would wait for its GPU.
+Value = float | Tensor
+
+
+class Logbook:
+    def __init__(self, is_late: bool) -> None:
+        """With `is_late`, tensors on the CPU are read as late as those on a GPU."""
+        self._is_late = is_late
+        self.is_careful = False
+        self.alarm_above = math.inf
+        # Whether there is a reason to report after this step.
+        self.is_due = False
+        self.step_has_loss = self.has_unread = False
+        # The batches behind after each step that has ended.
+        self.next_batches: list[int] = []
+        # For each name, its values and the index of the step that logged each.
+        self._columns: dict[str, tuple[list[Value], list[int]]] = {}
+        self._count = 0
+
+    def log(self, values: dict[str, Any]) -> None:
+        for name, value in values.items():
+            if name not in self._columns:
+                self._admit(name)
+            if type(value) is not float:
+                value = self._number(name, value)
+            if name == "loss":
+                self.step_has_loss = True
+                if type(value) is float and (value > self.alarm_above or not math.isfinite(value)):
+                    self.is_due = True
+            elif type(value) is float and not math.isfinite(value) and name.endswith("loss"):
+                self.is_due = True
+            column, indices = self._columns[name]
+            column.append(value)
+            indices.append(len(self.next_batches))
+            self._count += 1
+        if self._count > 2 * _MAX_VALUES:
+            raise Misuse(f"one step logged over {_MAX_VALUES} values", "add them up, and log the mean")
+
+    def end_step(self, behind: int) -> None:
+        self.next_batches.append(behind)
+        self.step_has_loss = False
+        if len(self.next_batches) >= _MAX_STEPS or self._is_full():
+            self.is_due = True
+
+    def take(self) -> tuple[list[int], dict[str, list[float | None]]]:
+        """Empties the book. Each name's list has a mean for each step, and one more for a step that is under way."""
+        # The reading comes first, so that if a device-side assert stops it, the steps are not taken for reported.
+        logged = {
+            name: _means(_read(column), indices, len(self.next_batches))
+            for name, (column, indices) in self._columns.items()
+            if column
+        }
+        next_batches, self.next_batches, self.has_unread = self.next_batches, [], False
+        self._columns, self._count, self.is_due = {name: ([], []) for name in self._columns}, 0, False
+        return next_batches, logged
+
+    def first_non_finite(self, only_under_way: bool = False) -> str:
+        """The name of a loss in the book that is not finite, or ""."""
+        first = len(self.next_batches) if only_under_way else 0
+        found = [
+            (index, name)
+            for name, (column, indices) in self._columns.items()
+            for value, index in zip(column, indices, strict=True)
+            if index >= first and name.endswith("loss") and not math.isfinite(value)
+        ]
+        return min(found, key=lambda pair: pair[0])[1] if found else ""
+
+    def _is_full(self) -> bool:
+        """A report has a place for each name in each step, whether or not that logged it."""
+        return max(self._count, len(self._columns) * len(self.next_batches)) >= _MAX_VALUES
+
+    def _admit(self, name: str) -> None:
+        if not 0 < len(name) <= _MAX_NAME_LENGTH:
+            raise Misuse(f"step.log was given a name of {len(name)} characters", f"use from 1 to {_MAX_NAME_LENGTH}")
+        if len(self._columns) >= _MAX_NAMES:
+            raise Misuse(f"`{name}` is one more than the {_MAX_NAMES} names that step.log takes", "log fewer names")
+        self._columns[name] = ([], [])
+
+    def _number(self, name: str, value: Any) -> Value:
+        if isinstance(value, Tensor):
+            if value.numel() == 1 and not value.is_complex():
+                if self.is_careful or (value.is_cpu and not self._is_late):
+                    return float(value.item())
+                self.has_unread = True
+                # The script may write to it again before it is read.
+                return value.detach().clone()
+        elif isinstance(value, numbers.Real):
+            return float(value)
+        elif getattr(value, "size", None) == 1 and isinstance(value.item(), numbers.Real):
+            return float(value.item())
+        shape = f" of shape {list(value.shape)}" if hasattr(value, "shape") else ""
+        what = f"step.log was given a {type(value).__name__}{shape} as `{name}`"
+        raise Misuse(what, "log a real number or a tensor with one element, such as its mean()")
+
+
+def _means(values: list[float], indices: list[int], steps: int) -> list[float | None]:
+    if indices == list(range(steps)):
+        return [*values, None]
+    by_step: list[list[float]] = [[] for _ in range(steps + 1)]
+    for index, value in zip(indices, values, strict=True):
+        by_step[index].append(value)
+    return [sum(found) / len(found) if found else None for found in by_step]
+
+
+def _read(values: list[Any]) -> list[float]:
+    """With one wait for each kind of tensor, however many there are."""
+    groups = defaultdict(list)
+    for index, value in enumerate(values):
+        if type(value) is not float:
+            groups[value.device, value.dtype, value.shape].append(index)
+    for indices in groups.values():
+        stacked = torch.stack([values[index] for index in indices]).flatten().tolist()
+        for index, number in zip(indices, stacked, strict=True):
+            values[index] = float(number)
+    return values
