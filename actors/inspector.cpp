@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "actors/behaviour.hpp"
-#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/coordinator/plan/run_plan.hpp"
 #include "runtime/core/base/text.hpp"
 
 namespace troupe {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "messages/interfaces.hpp"
-#include "runtime/coordinator/control/run_inspection.hpp"
+#include "runtime/coordinator/startup/run_inspection.hpp"
 
 namespace troupe {
 

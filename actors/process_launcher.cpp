@@ -71,10 +71,11 @@ void process_launcher::launch_here(worker_id worker, engine_kind engine, const w
     offer_pool(system_, pool, std::move(ours));
     std::vector<std::string> command{worker_program(engine), "serve", std::to_string(worker),
                                      std::to_string(::getpid())};
+    if (engine == engine_kind::libtorch && python_is_early_) command.emplace_back("--python");
+    process_spec spec{.command = std::move(command), .channel = std::move(theirs), .is_worker = true};
+    if (engine == engine_kind::script) spec.fork_requests = forks_.requests();
     const std::scoped_lock lock{mutex_};
-    if (warming_.first == engine) command.insert(command.end(), warming_.second.begin(), warming_.second.end());
-    children_.at(worker).ticket =
-        processes_.start({.command = std::move(command), .channel = std::move(theirs), .is_worker = true}, on_end);
+    children_.at(worker).ticket = processes_.start(std::move(spec), on_end);
   } catch (const link_error& error) {
     on_end({false, std::string{"could not be started: "} + error.what()});
   }

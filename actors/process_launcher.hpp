@@ -5,6 +5,7 @@
 
 #include "actors/worker_pool.hpp"
 #include "runtime/coordinator/nodes/node_hub.hpp"
+#include "runtime/platform/process/fork_servers.hpp"
 #include "runtime/platform/process/process_table.hpp"
 
 namespace troupe {
@@ -12,14 +13,11 @@ namespace troupe {
 /// Starts each worker as a process of its engine's program: on this machine, or through the hub on a node.
 class process_launcher final : public worker_launcher {
 public:
-  process_launcher(caf::actor_system& system, process_table& processes) : system_{system}, processes_{processes} {}
+  process_launcher(caf::actor_system& system, process_table& processes, const fork_servers& forks)
+      : system_{system}, processes_{processes}, forks_{forks} {}
 
-  /// More options for this engine's workers on this machine, with which they import PyTorch as they start, and so
-  /// before their output goes to a log.
-  void warm_with(engine_kind engine, std::vector<std::string> options) {
-    const std::scoped_lock lock{mutex_};
-    warming_ = {engine, std::move(options)};
-  }
+  /// Whether LibTorch's workers on this machine import PyTorch as they start, and so before their output goes to a log.
+  void start_python_early(bool is_early) { python_is_early_ = is_early; }
 
   /// Starts taking nodes, of whose coming and going the pool and the scheduler hear.
   void listen(descriptor socket, const credentials& own, const run_plan& plan, const worker_pool_actor& pool,
@@ -43,8 +41,9 @@ private:
 
   caf::actor_system& system_;
   process_table& processes_;
+  const fork_servers& forks_;
 
-  std::pair<engine_kind, std::vector<std::string>> warming_;
+  std::atomic<bool> python_is_early_ = false;
   std::mutex mutex_;
   std::map<worker_id, child> children_;
   std::mutex hub_mutex_;  // Apart from the other, which the hub's own threads take.

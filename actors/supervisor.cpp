@@ -2,7 +2,7 @@
 
 #include "actors/behaviour.hpp"
 #include "actors/early_stopper.hpp"
-#include "runtime/coordinator/control/trial_control.hpp"
+#include "runtime/coordinator/trial/trial_control.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/storage/run_store.hpp"
 

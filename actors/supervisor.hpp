@@ -1,8 +1,8 @@
 #pragma once
 
 #include "messages/interfaces.hpp"
-#include "runtime/coordinator/control/run_plan.hpp"
-#include "runtime/coordinator/control/trial_supplies.hpp"
+#include "runtime/coordinator/plan/run_plan.hpp"
+#include "runtime/coordinator/scheduling/trial_supplies.hpp"
 #include "runtime/core/journal/trial_state.hpp"
 
 namespace troupe {

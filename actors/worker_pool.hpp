@@ -1,7 +1,7 @@
 #pragma once
 
 #include "messages/interfaces.hpp"
-#include "runtime/coordinator/control/worker_roster.hpp"
+#include "runtime/coordinator/scheduling/worker_roster.hpp"
 
 namespace troupe {
 

@@ -1,5 +1,5 @@
-add_executable(troupe check.cpp compare.cpp config_source.cpp coordinator.cpp dashboard.cpp detaching.cpp init.cpp
-                      list.cpp main.cpp node.cpp queue.cpp run.cpp run_choice.cpp run_inputs.cpp status.cpp stop.cpp verify.cpp)
+add_executable(troupe check.cpp compare.cpp coordinator.cpp dashboard.cpp detaching.cpp init.cpp
+                      list.cpp main.cpp node.cpp queue.cpp run.cpp status.cpp stop.cpp verify.cpp)
 troupe_target(troupe)
 target_compile_definitions(troupe PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 troupe_embed(troupe starter_script starter/train.py)
@@ -15,7 +15,7 @@ target_link_libraries(troupe_serve PUBLIC troupe_actors CLI11::CLI11)
 
 add_executable(troupe-script-worker script_worker_main.cpp)
 troupe_target(troupe-script-worker)
-target_link_libraries(troupe-script-worker PRIVATE troupe_serve troupe_script)
+target_link_libraries(troupe-script-worker PRIVATE troupe_serve)
 
 if(TROUPE_WITH_TORCH)
   add_executable(troupe-worker worker_main.cpp)

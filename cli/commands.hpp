@@ -5,32 +5,15 @@
 #include <string>
 #include <vector>
 
-#include "runtime/coordinator/control/parent_history.hpp"
-#include "runtime/coordinator/inputs/earlier_run.hpp"
+#include "runtime/coordinator/startup/run_request.hpp"
 
 namespace troupe {
 
-struct config_arguments {
-  std::string file;  // A config or a script.
-  std::string module;
-  std::vector<std::string> assignments;
-  std::vector<std::string> script_arguments;
-};
-
-struct run_arguments {
-  config_arguments config;
-  std::string directory;
-  std::optional<int> slots;
-  std::vector<std::string> jobs;
-  std::string listen;
-  bool trust_network = false;
+struct run_arguments : run_request {
   std::optional<int> dashboard_port;
   bool shares_dashboard = false;
   bool verbose = false;
-  on_changes if_changed = on_changes::refuse;
-  bool queued = false;
   bool detached = false;
-  std::optional<fork_request> fork;
 };
 
 struct node_arguments {
@@ -52,7 +35,7 @@ int dashboard_command(const std::string& directory, int port, bool shared);
 int queue_command(bool as_json);
 int stop_command(const std::string& directory);
 int node_command(const node_arguments& arguments);
-int init_command(const std::string& directory, bool script);
+int init_command(const std::string& directory, bool as_module);
 int verify_command(const config_arguments& arguments, int steps);
 
 }  // namespace troupe

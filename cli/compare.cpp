@@ -1,7 +1,7 @@
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
 #include "runtime/views/many_runs/run_tables.hpp"
-#include "runtime/views/report/summary.hpp"
+#include "runtime/views/report/status_json.hpp"
 
 namespace troupe {
 

@@ -1,6 +1,7 @@
 #include "cli/coordinator.hpp"
 
 #include <caf/send.hpp>
+#include <sys/mman.h>
 
 #include <future>
 
@@ -9,10 +10,10 @@
 #include "actors/scheduler.hpp"
 #include "cli/exit_status.hpp"
 #include "cli/stop.hpp"
+#include "runtime/coordinator/machine/slot_counts.hpp"
 #include "runtime/core/base/fail_fast.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
-#include "runtime/platform/process/gpus.hpp"
 #include "runtime/platform/process/machine.hpp"
 
 namespace troupe {
@@ -29,17 +30,18 @@ Result await(Start start) {
   return future.get();
 }
 
-/// Has the first workers import PyTorch as they start.
-std::vector<std::string> warming_options(const trial_config& config) {
-  if (config.engine() == engine_kind::libtorch)
-    return config.torch().task.kind == "python" ? std::vector<std::string>{"--python"} : std::vector<std::string>{};
-  // Anyone can read a command line, and the variables may be secrets.
-  const script_config& script = config.script();
-  if (!script.environment.empty()) return {};
-  std::vector<std::string> options{"--warm"};
-  if (!script.python.empty()) options.push_back("--python=" + script.python);
-  for (const std::string& name : script.preload) options.push_back("--preload=" + name);
-  return options;
+/// Empty if the folder is in no repository, or there is no git.
+std::string commit_of(process_table& processes, const path& folder) {
+  const descriptor answer{::memfd_create("commit", MFD_CLOEXEC)};
+  const auto end = await<process_end>([&](const auto& done) {
+    return processes.start({.command = {"git", "rev-parse", "--verify", "--quiet", "HEAD"},
+                            .directory = folder,
+                            .output_stream = descriptor{::dup(answer.get())},
+                            .timeout = 5s},
+                           done);
+  });
+  if (!end.success) return {};
+  return std::string{trimmed(read_whole(real_file_system(), fmt::format("/proc/self/fd/{}", answer.get())))};
 }
 
 std::atomic<bool> heard_stop_command = false;
@@ -54,60 +56,6 @@ void hear_stop_command() {
   ::sigaction(stop_command_signal(), &action, nullptr);
 }
 
-std::vector<std::string> gpus_for(const trial_config& config) {
-  if (config.engine() == engine_kind::libtorch) return gpu_ids();
-  const std::optional<std::string> listed = config.script().variable("CUDA_VISIBLE_DEVICES");
-  return gpu_ids(listed ? &*listed : nullptr);
-}
-
-int slots_for(const trial_config& config) {
-  const std::string& device = config.train.place.device;
-  if (device.starts_with("cuda:")) return 1;
-  const int gpus = device == "cpu" ? 0 : static_cast<int>(gpus_for(config).size());
-  return gpus > 0 || device == "cuda" ? gpus : std::max(available_cores(), static_cast<int>(config.train.replicas));
-}
-
-std::optional<std::size_t> pool_size_given() {
-  const char* text = std::getenv("TROUPE_QUEUE_SLOTS");
-  if (text == nullptr) return std::nullopt;
-  const json size = json::parse(text, nullptr, false);
-  if (!size.is_number_unsigned() || size < 1 || size > 4096)
-    throw input_error{"TROUPE_QUEUE_SLOTS", quoted_value(text) + " is not a number of slots",
-                      "write one from 1 to 4096"};
-  return size.get<std::size_t>();
-}
-
-/// By names that mean the same in every process, whichever GPUs that may see. With more slots than GPUs, some share
-/// one.
-std::vector<std::string> pool_slots_for(const trial_config& config) {
-  const std::string& device = config.train.place.device;
-  std::vector<std::string> gpus = device == "cpu" ? std::vector<std::string>{} : gpus_for(config);
-  for (std::string& id : gpus)
-    if (std::isdigit(static_cast<unsigned char>(id.front())) != 0 && std::stoul(id) < visible_gpus().size())
-      id = visible_gpus()[std::stoul(id)].id;
-  const std::size_t size =
-      pool_size_given().value_or(gpus.empty() ? static_cast<std::size_t>(available_cores()) : gpus.size());
-  std::vector<std::string> names;
-  for (std::size_t slot = 0; slot < size; ++slot) {
-    if (gpus.empty()) {
-      names.push_back(fmt::format("cpu-{}", slot));
-    } else if (!device.starts_with("cuda:") || device == fmt::format("cuda:{}", slot % gpus.size())) {
-      names.push_back(gpus[slot % gpus.size()] + (slot < gpus.size() ? "" : fmt::format("/{}", slot / gpus.size())));
-    }
-  }
-  return names;
-}
-
-/// On nodes, the replicas find this out when they meet. With no GPU at all, the inspection says so.
-void check_replicas_have_gpus(const trial_config& config) {
-  const std::string& device = config.train.place.device;
-  if (config.engine() != engine_kind::libtorch || device == "cpu" || visible_gpus().empty()) return;
-  std::vector<std::string> id_by_rank;
-  for (std::size_t rank = 0; std::cmp_less(rank, config.train.replicas); ++rank)
-    id_by_rank.push_back(device == "cuda" ? visible_gpus()[rank % visible_gpus().size()].id : device);
-  check_own_gpus(id_by_rank);
-}
-
 void drain(executor& thread) {
   await<bool>([&](const auto& done) {
     thread.post([done] { done(true); });
@@ -118,7 +66,7 @@ void drain(executor& thread) {
 }  // namespace
 
 coordinator::coordinator()
-    : processes_{[this](int number) { on_stop_signal(number); }}, launcher_{system_, processes_} {}
+    : processes_{[this](int number) { on_stop_signal(number); }}, launcher_{system_, processes_, forks_} {}
 
 void coordinator::host(const std::function<int(coordinator&)>& use) {
   // Workers die with this process, so all is left as after a kill.
@@ -136,8 +84,13 @@ void coordinator::host(const std::function<int(coordinator&)>& use) {
   } catch (const std::exception& error) {
     status = report_error(error);
   }
-  self.processes_.kill_and_wait(false);
+  self.end_children();
   exit_now(status);
+}
+
+void coordinator::end_children() {
+  processes_.kill_and_wait(false);
+  forks_.end();
 }
 
 void coordinator::on_stop_signal(int number) {
@@ -149,7 +102,7 @@ void coordinator::on_stop_signal(int number) {
   // `timeout` and some shells send one signal twice: to the process, and to its group.
   if (stop_signal_ == number && now - stop_signal_at_ < 10ms) return;
   if (stop_signal_ != 0 || !scheduler_) {
-    processes_.kill_and_wait(false);
+    end_children();
     exit_on_signal(number);
   }
   stop_signal_ = number;
@@ -182,48 +135,29 @@ void coordinator::take_nodes(const run_plan& plan) {
 }
 
 int coordinator::join_queue(const run_plan& plan) {
-  const std::vector<std::string> slots = pool_slots_for(plan.config.first());
-  for (trial_id id = 0; id < plan.config.trials_checked(); ++id) {
-    const trial_config trial = plan.config.trial(id);
-    const auto refuse = [&](const char* key, const std::string& what, const char* fix) {
-      throw input_error{plan.config.document().origin({"train", key}) + ": train." + key, what, fix};
-    };
-    if (trial.train.place.device != plan.config.first().train.place.device)
-      refuse("device", "a queued run's trials all take their slots from one pool", "queue a run for each device");
-    if (trial.train.replicas > std::ssize(slots))
-      refuse(
-          "replicas",
-          fmt::format("a trainer needs {}, and the queue has {}", counted(trial.train.replicas, "slot"), slots.size()),
-          "lower it, or raise TROUPE_QUEUE_SLOTS");
-  }
+  const std::vector<std::string> slots = queue_slots(plan.config);
   queue_.emplace(std::filesystem::absolute(plan.directory).lexically_normal(), slots);
   return static_cast<int>(slots.size());
 }
 
-void coordinator::inspect(run_plan& plan, inspection_terms terms, int warm_workers, bool is_new_run) {
+inspection_tools coordinator::tools() {
+  return {std::bind_front(&coordinator::start_workers, this), std::bind_front(commit_of, std::ref(processes_))};
+}
+
+inspect_one coordinator::start_workers(const run_plan& plan, int count) {
   const trial_config& first = plan.config.first();
-  try {
-    if (!plan.listens) check_replicas_have_gpus(first);
-  } catch (const input_error& error) {
-    throw input_error{plan.config.document().origin(split(error.key(), '.')) + ": " + error.what()};
-  }
   if (plan.config.searches()) search_.emplace(plan.config);
-  launcher_.warm_with(first.engine(), warming_options(first));
+  launcher_.start_python_early(first.engine() == engine_kind::libtorch && first.torch().task.kind == "python");
   pool_ = spawn_worker_pool(system_, launcher_, {plan.slots, plan.replicas_may_span});
-  caf::anon_send(pool_, warm_up_workers{warm_workers, first.engine()});
-  const inspect_one ask = [&](const trial_config& config, const inspection_terms& own) {
+  caf::anon_send(pool_, warm_up_workers{count, first.engine()});
+  return [this](const trial_config& config, const inspection_terms& terms) {
     return await<inspection_result>(
-        [&](const auto& done) { return spawn_inspector(system_, pool_, config, own, done); });
+        [&](const auto& done) { return spawn_inspector(system_, pool_, config, terms, done); });
   };
-  const bool checks_seed = is_new_run && varies_seed(plan.config);
-  // A later inspection would take the worker in which the first one waits.
-  if (checks_seed || trials_to_inspect(plan.config).size() > 1) terms.run_directory.clear();
-  inspect_plan(plan, terms, ask);
-  if (checks_seed) check_script_takes_seed(plan, terms, ask);
-  launcher_.warm_with(engine_kind::libtorch, {});
 }
 
 run_finished coordinator::run(std::shared_ptr<const run_plan> plan, opened_run opened, event_view view) {
+  launcher_.start_python_early(false);
   // A finished script has had no inspection.
   if (!pool_) pool_ = spawn_worker_pool(system_, launcher_, {plan->slots, plan->replicas_may_span});
   const run_services services{
@@ -242,21 +176,13 @@ run_finished coordinator::run(std::shared_ptr<const run_plan> plan, opened_run o
     return scheduler_;
   });
   processes_.kill_and_wait(true);
+  forks_.end();
   launcher_.stop_listening(result.outcome != run_outcome::interrupted);
   queue_.reset();
   search_.reset();
   drain(export_thread_);
   drain(journal_thread_);
   return result;
-}
-
-int default_slots(const run_config& config) {
-  const auto picks_device = [](const sweep_axis& axis) { return matches_any(axis.key, {"train", "train.device"}); };
-  int slots = slots_for(config.first());
-  // More slots than GPUs would put several trainers on one.
-  if (config.sweep() && std::ranges::any_of(config.sweep()->axes, picks_device))
-    for (trial_id id = 1; id < config.trials_checked(); ++id) slots = std::min(slots, slots_for(config.trial(id)));
-  return slots;
 }
 
 }  // namespace troupe

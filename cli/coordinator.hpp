@@ -5,10 +5,9 @@
 #include "actors/process_launcher.hpp"
 #include "actors/recorder.hpp"
 #include "actors/worker_link.hpp"
-#include "cli/config_source.hpp"
-#include "runtime/coordinator/control/run_opening.hpp"
 #include "runtime/coordinator/machine/machine_queue.hpp"
 #include "runtime/coordinator/machine/optuna_search.hpp"
+#include "runtime/coordinator/startup/run_stages.hpp"
 
 namespace troupe {
 
@@ -18,9 +17,7 @@ public:
   /// Calls `use`, ends every child, and exits with the status that `use` returned or that its exception stands for.
   [[noreturn]] static void host(const std::function<int(coordinator&)>& use);
 
-  /// Starts the pool, with `warm_workers` ahead of need, and has them load the data and the task.
-  /// Throws `input_error` if they cannot.
-  void inspect(run_plan& plan, inspection_terms terms, int warm_workers, bool is_new_run);
+  inspection_tools tools();
 
   /// Takes the address now, so that a bad one is refused before the run starts. `run` then takes nodes there.
   void reserve_address(const endpoint& wanted, const path& run_directory);
@@ -38,6 +35,8 @@ public:
 private:
   coordinator();
   void on_stop_signal(int number);
+  void end_children();
+  inspect_one start_workers(const run_plan& plan, int count);
   void take_nodes(const run_plan& plan);
 
   std::mutex mutex_;
@@ -46,6 +45,7 @@ private:
   instant stop_signal_at_;
   linked_system_config config_;
   caf::actor_system system_{config_};
+  fork_servers forks_;
   process_table processes_;
   process_launcher launcher_;
   worker_pool_actor pool_;
@@ -56,8 +56,5 @@ private:
   thread_executor journal_thread_{"troupe.journal"};
   thread_executor export_thread_{"troupe.export"};
 };
-
-/// The GPUs or the cores, and enough for one trainer's replicas on the CPU.
-int default_slots(const run_config& config);
 
 }  // namespace troupe

@@ -2,8 +2,8 @@
 
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
+#include "runtime/coordinator/startup/config_source.hpp"
 #include "runtime/core/base/file_system.hpp"
-#include "runtime/platform/process/installation.hpp"
 #include "starter_config.hpp"
 #include "starter_model.hpp"
 #include "starter_script.hpp"
@@ -11,9 +11,10 @@
 
 namespace troupe {
 
-int init_command(const std::string& directory, bool script) {
+int init_command(const std::string& directory, bool as_module) {
+  if (as_module) require_libtorch("a module task");
   file_system& files = real_file_system();
-  const bool as_script = script || !has_libtorch_worker();
+  const bool as_script = !as_module;
   const std::array<std::pair<path, std::string_view>, 2> project{
       {{path{directory} / "config.toml", as_script ? starter_script_config : starter_config},
        {path{directory} / (as_script ? "train.py" : "model.py"), as_script ? starter_script : starter_model}}};

@@ -7,7 +7,7 @@
 #include "runtime/views/many_runs/digest_cache.hpp"
 #include "runtime/views/many_runs/run_finder.hpp"
 #include "runtime/views/many_runs/run_tables.hpp"
-#include "runtime/views/report/summary.hpp"
+#include "runtime/views/report/status_json.hpp"
 
 namespace troupe {
 namespace {

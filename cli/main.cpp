@@ -5,9 +5,9 @@
 #include <csignal>
 
 #include "cli/commands.hpp"
-#include "cli/config_source.hpp"
 #include "cli/exit_status.hpp"
 #include "cli/predict_options.hpp"
+#include "runtime/coordinator/startup/config_source.hpp"
 #include "runtime/core/base/descriptor.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/platform/process/installation.hpp"
@@ -71,11 +71,7 @@ std::vector<std::string> take_script_arguments(int& count, char** arguments) {
   if (count < 4 || !matches_any(arguments[1], {"run", "fork", "check", "verify"})) return {};
   char** const end = arguments + count;
   char** const mark = std::find(arguments + 3, end, std::string_view{"--"});
-  // `troupe run --dir DIR -- CONFIG` has none.
-  if (mark == end ||
-      (mark + 2 == end && std::string_view{mark[1]}.ends_with(".toml") &&
-       std::none_of(arguments, mark, [](const char* word) { return matches_any(word, {"*.py", "*.toml", "-m"}); })))
-    return {};
+  if (mark == end) return {};
   count = static_cast<int>(mark - arguments);
   return {mark + 1, end};
 }
@@ -192,8 +188,9 @@ int dispatch(int count, char** arguments) {
 
   CLI::App* init_app = app.add_subcommand("init", "Write a small starter project that runs as it is");
   init_app->add_option("DIR", run.directory, "Where to write it")->required();
-  bool script = false;
-  init_app->add_flag("--script", script, "A script with a loop of its own, in place of a module");
+  bool as_module = false;
+  init_app->add_flag("--script", "A script with a loop of its own, which is the default");
+  init_app->add_flag("--module", as_module, "A module, which troupe's own loop trains")->excludes("--script");
 
   try {
     app.parse(count, arguments);
@@ -217,7 +214,7 @@ int dispatch(int count, char** arguments) {
   if (queue_app->parsed()) return queue_command(as_json);
   if (stop_app->parsed()) return stop_command(run.directory);
   if (node_app->parsed()) return node_command(node);
-  if (init_app->parsed()) return init_command(run.directory, script);
+  if (init_app->parsed()) return init_command(run.directory, as_module);
   print_line(app.help());
   return exit_bad_input;
 }

@@ -6,6 +6,7 @@
 #include "runtime/coordinator/machine/queue_folder.hpp"
 #include "runtime/core/base/clock.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/views/report/status_json.hpp"
 #include "runtime/views/report/summary.hpp"
 
 namespace troupe {

@@ -3,7 +3,7 @@
 #include "cli/exit_status.hpp"
 #include "cli/serve.hpp"
 #include "cli/verifying.hpp"
-#include "runtime/platform/process/worker_process.hpp"
+#include "runtime/platform/process/fork_servers.hpp"
 #include "runtime/worker/script/script_engine.hpp"
 
 namespace troupe {
@@ -20,12 +20,7 @@ int dispatch(int count, char** arguments) {
   CLI::App app{"Started by troupe. Use `troupe` itself.", "troupe-script-worker"};
   app.require_subcommand(1);
   serve_arguments served;
-  CLI::App* serve_app = add_serve_command(app, served);
-  bool warm = false;
-  interpreter_setup interpreter;
-  serve_app->add_flag("--warm", warm);
-  serve_app->add_option("--python", interpreter.python);
-  serve_app->add_option("--preload", interpreter.preload)->allow_extra_args(false);
+  add_serve_command(app, served);
   verify_arguments verified;
   CLI::App* verify_app = add_verify_command(app, verified);
   try {
@@ -34,13 +29,12 @@ int dispatch(int count, char** arguments) {
     return app.exit(error) == 0 ? exit_done : exit_bad_input;
   }
   if (verify_app->parsed()) {
-    script_engine engine;
+    fork_servers servers;
+    script_engine engine{servers.requests(), {}};
     return verify_in_worker(engine, verified, leaks_of_script);
   }
-  serve(served, [&](executor& /*compute*/) {
-    auto engine = std::make_unique<script_engine>();
-    if (warm) engine->warm_up(interpreter);
-    return engine;
+  serve(served, [](executor& /*compute*/, descriptor lifeline) {
+    return std::make_unique<script_engine>(descriptor{fork_requests_descriptor}, std::move(lifeline));
   });
 }
 
@@ -48,7 +42,6 @@ int dispatch(int count, char** arguments) {
 }  // namespace troupe
 
 int main(int count, char** arguments) {
-  troupe::limit_spinning();
   try {
     troupe::exit_now(troupe::dispatch(count, arguments));
   } catch (const std::exception& error) {

@@ -10,6 +10,7 @@
 #include "runtime/core/base/anchor.hpp"
 #include "runtime/core/base/fail_fast.hpp"
 #include "runtime/core/storage/run_lock.hpp"
+#include "runtime/platform/process/descendants.hpp"
 #include "runtime/platform/process/process_table.hpp"
 #include "runtime/platform/process/worker_process.hpp"
 
@@ -28,8 +29,8 @@ CLI::App* add_serve_command(CLI::App& app, serve_arguments& arguments) {
 }
 
 void serve(const serve_arguments& arguments,
-           const std::function<std::unique_ptr<engine>(executor& compute)>& make_engine) {
-  bind_to_coordinator(arguments.parent_pid);
+           const std::function<std::unique_ptr<engine>(executor& compute, descriptor lifeline)>& make_engine) {
+  descriptor lifeline = bind_to_coordinator(arguments.parent_pid);
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   ::fcntl(channel_descriptor, F_SETFD, FD_CLOEXEC);
   linked_system_config config;
@@ -41,7 +42,7 @@ void serve(const serve_arguments& arguments,
   plant_fault_for_tests();
 
   task_queue compute;
-  const std::unique_ptr<engine> learning = make_engine(compute);
+  const std::unique_ptr<engine> learning = make_engine(compute, std::move(lifeline));
   thread_executor disk{"troupe.disk"};
   const auto enter = [coordinator = arguments.parent_pid](const path& run, const path& log) {
     anchor_directory(run, run_lock::file_name);
@@ -52,7 +53,11 @@ void serve(const serve_arguments& arguments,
   std::unique_ptr<job_files> files = std::make_unique<local_files>(real_file_system(), enter);
   if (!arguments.membership.session.empty())
     files = std::make_unique<remote_files>(arguments.membership, arguments.worker);
-  const worker_actor worker = spawn_worker(system, {*learning, *files, compute, disk, activity_probe{}});
+  const auto is_busy = [&learning, probe = activity_probe{}]() mutable {
+    return probe.with_own(
+        [&] { return learning->isolates_tasks() ? learning->processes() : descendants_of(::getpid()); });
+  };
+  const worker_actor worker = spawn_worker(system, {*learning, *files, compute, disk, is_busy});
   caf::anon_send(pool, worker_connected{arguments.worker, ::getpid()}, worker);
   // Tasks run on the main thread, as Python expects.
   compute.run();

@@ -16,8 +16,10 @@ struct serve_arguments {
 
 CLI::App* add_serve_command(CLI::App& app, serve_arguments& arguments);
 
-/// Does jobs until the coordinator kills this process. `make_engine` may post first tasks to the compute thread.
-[[noreturn]] void serve(const serve_arguments& arguments,
-                        const std::function<std::unique_ptr<engine>(executor& compute)>& make_engine);
+/// Does jobs until the coordinator kills this process. `make_engine` may post first tasks to the compute thread, and
+/// gets the lifeline of this worker's keeper.
+[[noreturn]] void serve(
+    const serve_arguments& arguments,
+    const std::function<std::unique_ptr<engine>(executor& compute, descriptor lifeline)>& make_engine);
 
 }  // namespace troupe

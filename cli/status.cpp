@@ -3,6 +3,7 @@
 #include "runtime/core/journal/inheritance.hpp"
 #include "runtime/views/report/curves.hpp"
 #include "runtime/views/report/progress_panel.hpp"
+#include "runtime/views/report/status_json.hpp"
 #include "runtime/views/report/summary.hpp"
 
 namespace troupe {

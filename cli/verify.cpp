@@ -2,7 +2,8 @@
 
 #include <csignal>
 
-#include "cli/config_source.hpp"
+#include "cli/commands.hpp"
+#include "runtime/coordinator/startup/config_source.hpp"
 #include "runtime/core/base/descriptor.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/platform/process/installation.hpp"

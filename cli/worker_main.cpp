@@ -46,7 +46,7 @@ int dispatch(int count, char** arguments) {
     return app.exit(error) == 0 ? exit_done : exit_bad_input;
   }
   if (serve_app->parsed())
-    serve(served, [&](executor& compute) {
+    serve(served, [&](executor& compute, descriptor /*lifeline*/) {
       if (with_python) compute.post(start_python_early);
       return make_torch_engine();
     });

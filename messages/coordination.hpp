@@ -15,7 +15,7 @@ struct wake_up {};
 /// Start this many workers ahead of need.
 struct warm_up_workers {
   int count = 0;
-  engine_kind engine = engine_kind::libtorch;
+  engine_kind engine;
 };
 
 struct hire_worker {
@@ -23,7 +23,7 @@ struct hire_worker {
   std::string log_file;
   std::string node;  // A name or a label. Empty: any.
   int slots = 0;     // One for each replica of a trainer. Other jobs take none.
-  engine_kind engine = engine_kind::libtorch;
+  engine_kind engine;
   std::string device = "cpu";  // As in the config.
   std::vector<int> own_slots;  // Those that the machine's queue has granted its trial. Empty: any that are free.
 };

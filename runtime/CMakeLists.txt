@@ -11,7 +11,8 @@ endfunction()
 
 troupe_wing(troupe_core core/*/*.cpp)
 target_link_libraries(troupe_core PUBLIC troupe_messages fmt::fmt Threads::Threads
-                                  PRIVATE ICU::i18n ICU::uc tomlplusplus::tomlplusplus ZLIB::ZLIB ${XXHASH_LIBRARY})
+                                  PRIVATE simdjson::simdjson tomlplusplus::tomlplusplus ZLIB::ZLIB ${XXHASH_LIBRARY}
+                                          $<$<BOOL:${ICONV_LIBRARY}>:${ICONV_LIBRARY}>)
 
 troupe_wing(troupe_platform platform/*/*.cpp)
 target_link_libraries(troupe_platform PUBLIC troupe_core PRIVATE ftxui::screen OpenSSL::SSL)
@@ -19,13 +20,16 @@ target_link_libraries(troupe_platform PUBLIC troupe_core PRIVATE ftxui::screen O
 troupe_wing(troupe_coordinator coordinator/*/*.cpp)
 target_link_libraries(troupe_coordinator PUBLIC troupe_platform PRIVATE OpenSSL::Crypto)
 
-troupe_wing(troupe_worker worker/data/*.cpp worker/libtorch/rules/*.cpp worker/loops/*.cpp)
+troupe_wing(troupe_worker worker/loops/*.cpp worker/script/*.cpp)
 target_link_libraries(troupe_worker PUBLIC troupe_platform)
 
-file(GLOB sources CONFIGURE_DEPENDS worker/script/*.cpp)
-add_library(troupe_script STATIC ${sources})
-troupe_target(troupe_script)
-target_link_libraries(troupe_script PUBLIC troupe_worker)
+# The part of the LibTorch engine that needs no LibTorch. The wheel has no use for it, nor for ICU.
+if(TROUPE_WITH_TORCH OR BUILD_TESTING)
+  find_package(ICU REQUIRED COMPONENTS i18n uc)
+  troupe_wing(troupe_data worker/data/*.cpp worker/libtorch/rules/*.cpp)
+  target_link_libraries(troupe_data PUBLIC troupe_worker PRIVATE ICU::i18n ICU::uc ZLIB::ZLIB)
+endif()
+
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/troupe/python)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/troupe ${PROJECT_BINARY_DIR}/lib/troupe/python/troupe SYMBOLIC)
 
@@ -37,7 +41,8 @@ target_include_directories(troupe_views SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 file(GLOB files CONFIGURE_DEPENDS views/dashboard/page/*)
 set(uplot ${PROJECT_SOURCE_DIR}/third_party/uplot)
 set(rows "")
-foreach(file ${files} ${uplot}/uPlot.iife.min.js ${uplot}/uPlot.min.css)
+list(FILTER files EXCLUDE REGEX "\\.(ts|json)$")
+foreach(file ${files} ${uplot}/uPlot.iife.min.js ${uplot}/uPlot.min.css ${PROJECT_SOURCE_DIR}/third_party/preact/preact.js)
   cmake_path(GET file FILENAME name)
   string(REGEX REPLACE "^uPlot.*\\." "uplot." name ${name})
   file(READ ${file} text)

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/coordinator/control/run_plan.hpp"
 #include "runtime/coordinator/inputs/code_snapshot.hpp"
+#include "runtime/coordinator/plan/run_plan.hpp"
 
 namespace troupe {
 

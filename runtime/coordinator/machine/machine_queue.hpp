@@ -3,8 +3,8 @@
 #include <mutex>
 #include <thread>
 
-#include "runtime/coordinator/control/trial_supplies.hpp"
 #include "runtime/coordinator/machine/queue_folder.hpp"
+#include "runtime/coordinator/scheduling/trial_supplies.hpp"
 
 namespace troupe {
 

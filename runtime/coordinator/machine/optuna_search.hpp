@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/coordinator/control/trial_supplies.hpp"
+#include "runtime/coordinator/scheduling/trial_supplies.hpp"
 #include "runtime/core/base/executor.hpp"
 #include "runtime/core/config/run_config.hpp"
 #include "runtime/platform/process/frame_socket.hpp"
@@ -21,13 +21,13 @@ public:
 private:
   void start();
   void stop();
-  json choose(const search_request& request);
+  json_text choose(const search_request& request);
 
   std::string python_;
   std::map<std::string, std::string> environment_;
   std::string origin_;
   std::int64_t seed_;
-  json space_;
+  json_text space_;
   pid_t pid_ = 0;
   frame_socket socket_;
   std::optional<thread_executor> thread_{std::in_place, "troupe.search"};

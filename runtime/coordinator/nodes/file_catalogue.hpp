@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/coordinator/plan/run_plan.hpp"
 #include "runtime/platform/network/protocol.hpp"
 
 namespace troupe {

@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/coordinator/plan/run_plan.hpp"
 
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
-#include "runtime/coordinator/control/trial_queue.hpp"
+#include "runtime/coordinator/scheduling/trial_queue.hpp"
 
-#include "runtime/coordinator/control/worker_roster.hpp"
+#include "runtime/coordinator/scheduling/worker_roster.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "messages/coordination.hpp"
-#include "runtime/coordinator/control/run_plan.hpp"
-#include "runtime/coordinator/control/trial_supplies.hpp"
+#include "runtime/coordinator/plan/run_plan.hpp"
 #include "runtime/coordinator/policy/successive_halving.hpp"
+#include "runtime/coordinator/scheduling/trial_supplies.hpp"
 #include "runtime/core/journal/run_state.hpp"
 
 namespace troupe {

@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/worker_roster.hpp"
+#include "runtime/coordinator/scheduling/worker_roster.hpp"
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"

@@ -50,7 +50,7 @@ private:
 
   struct worker {
     std::string node;
-    engine_kind engine = engine_kind::libtorch;
+    engine_kind engine;
     std::optional<job_id> job;
     std::optional<trial_id> trial;  // While it is busy.
     std::optional<int> slot;        // If it holds one.

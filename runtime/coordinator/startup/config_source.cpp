@@ -1,4 +1,4 @@
-#include "cli/config_source.hpp"
+#include "runtime/coordinator/startup/config_source.hpp"
 
 #include <cstdlib>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/commands.hpp"
+#include "runtime/coordinator/startup/run_request.hpp"
 #include "runtime/core/config/run_config.hpp"
 
 namespace troupe {

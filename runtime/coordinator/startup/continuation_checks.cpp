@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/continuation_checks.hpp"
+#include "runtime/coordinator/startup/continuation_checks.hpp"
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"

@@ -1,7 +1,7 @@
 // Whether a run's checkpoints can go on under a plan, once that has been inspected.
 #pragma once
 
-#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/coordinator/plan/run_plan.hpp"
 #include "runtime/core/journal/run_state.hpp"
 
 namespace troupe {

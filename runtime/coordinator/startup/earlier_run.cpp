@@ -1,10 +1,11 @@
-#include "runtime/coordinator/inputs/earlier_run.hpp"
+#include "runtime/coordinator/startup/earlier_run.hpp"
 
-#include "runtime/coordinator/control/run_opening.hpp"
 #include "runtime/coordinator/inputs/input_files.hpp"
 #include "runtime/coordinator/inputs/released_inputs.hpp"
+#include "runtime/coordinator/startup/run_opening.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/config/stored_config.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
@@ -28,6 +29,7 @@ std::optional<earlier_run> earlier_run::in(const path& directory) {
   run.stored_ = std::move(*stored);
   run.state_.take_config(run.stored_);
   read_journal(real_file_system(), directory / layout::journal, [&](const event& fact) { run.state_.apply(fact); });
+  run.stored_ = upgrade_stored_config(std::move(run.stored_), run.state_.first_format);
   return run.state_.started ? std::optional{std::move(run)} : std::nullopt;
 }
 
@@ -51,7 +53,7 @@ std::vector<events::config_changed> earlier_run::config_changes(const run_config
   const run_config whole = script ? config.with_declared(script->scorers) : config;
   secret_store secrets = secret_store::of(real_file_system(), directory_);
   secrets.learn(whole.resolved());
-  return config_changes_since(state_, stored_, whole.resolved(), whole.document(), secrets);
+  return config_changes_since(state_, stored_, whole.resolved(), whole, secrets);
 }
 
 bool earlier_run::would_end_sooner(const run_config& config) const {
@@ -85,7 +87,9 @@ bool earlier_run::check_config(const run_config& config) const {
     if (script && std::ranges::count(script->scorers, job) == 0) return false;
   const std::vector<events::config_changed> changes = config_changes(config);
   const auto may_reach_script = [](const events::config_changed& change) {
-    return matches_any(change.key, {"task.*", "train.max_*", "train.replicas", "sweep.*"});
+    // A project that has moved still has the same inputs.
+    return !matches_any(change.key, {"task.file", "task.directory"}) &&
+           matches_any(change.key, {"task.*", "train.max_*", "train.replicas", "sweep.*"});
   };
   return state_.is_over() && std::ranges::none_of(changes, may_reach_script) &&
          std::ranges::none_of(state_.trials,

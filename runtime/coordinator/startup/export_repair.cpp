@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/export_repair.hpp"
+#include "runtime/coordinator/startup/export_repair.hpp"
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/storage/exports.hpp"
@@ -18,7 +18,10 @@ export_repair::outcome export_repair::mend(file_system& files, const run_plan& p
       const std::string folder = layout::export_folder(id, name);
       const std::optional<std::string> found = fingerprint_if_whole(files, plan.directory / folder);
       // A kill can leave a newer export than the journal knows of, which the trial goes on to write again.
-      if (found && (!trial.ended || found == exports_.at({id, name}).fingerprint)) continue;
+      const std::string& journalled = exports_.at({id, name}).fingerprint;
+      if (found && (!trial.ended || found == journalled)) continue;
+      // The first release journalled none.
+      if (found && journalled.empty() && step_of_export(files, plan.directory / folder) == step) continue;
       (mend_export(files, plan, id, trial, name) ? result.mended : result.lost).push_back(folder);
     }
   }

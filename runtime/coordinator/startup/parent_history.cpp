@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/parent_history.hpp"
+#include "runtime/coordinator/startup/parent_history.hpp"
 
 #include <charconv>
 

@@ -1,7 +1,7 @@
 // What a valid config asks for that this machine cannot give, or that will have no effect.
 #pragma once
 
-#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/coordinator/plan/run_plan.hpp"
 #include "runtime/core/journal/run_state.hpp"
 
 namespace troupe {

@@ -1,10 +1,11 @@
-#include "cli/run_choice.hpp"
+#include "runtime/coordinator/startup/run_choice.hpp"
 
-#include "cli/config_source.hpp"
-#include "runtime/core/base/encoding.hpp"
+#include <fmt/format.h>
+
+#include "runtime/coordinator/startup/config_source.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
-#include "runtime/platform/process/console.hpp"
+#include "runtime/core/base/utf8.hpp"
 
 namespace troupe {
 namespace {
@@ -24,9 +25,9 @@ std::set<int> numbers_taken(const path& first) {
   return numbers;
 }
 
-path default_directory(const run_arguments& arguments) {
+chosen_directory default_directory(const run_request& arguments) {
   using likeness = earlier_run::likeness;
-  path first = path{"runs"} / run_name(arguments.config);
+  const path first = path{"runs"} / run_name(arguments.config);
   const std::set<int> taken = numbers_taken(first);
   std::optional<path> continuable;
   std::optional<path> unfinished;
@@ -46,32 +47,32 @@ path default_directory(const run_arguments& arguments) {
       continue;
     }
     const likeness found = run->likeness_to(load_config(arguments.config, run->stored()));
-    if (found == likeness::same) return directory;
+    if (found == likeness::same) return {directory};
     if (found == likeness::continuable) continuable = directory;
     if (!run->is_finished()) unfinished = directory;
     latest = directory;
   }
-  if (continuable || unfinished) return continuable ? *continuable : *unfinished;
+  if (continuable || unfinished) return {continuable ? *continuable : *unfinished};
   // Either option speaks of a run that exists.
-  if (latest && arguments.if_changed != on_changes::refuse) return *latest;
-  path fresh = unstarted.value_or(taken.empty() ? first : numbered(first, *taken.rbegin() + 1));
-  if (latest)
-    print_line(fmt::format("{} has finished, with other code, files, arguments or config, so this is a new run: {}",
-                           latest->string(), fresh.string()));
-  return fresh;
+  if (latest && arguments.if_changed != on_changes::refuse) return {*latest};
+  const path fresh = unstarted.value_or(taken.empty() ? first : numbered(first, *taken.rbegin() + 1));
+  if (!latest) return {fresh};
+  return {fresh, fmt::format("{} has finished, with other code, files, arguments or config, so this is a new run: {}",
+                             latest->string(), fresh.string())};
 }
 
 }  // namespace
 
-path directory_for(const run_arguments& arguments) {
-  const path chosen = arguments.directory.empty() ? default_directory(arguments) : path{arguments.directory};
+chosen_directory directory_for(const run_request& arguments) {
+  auto [chosen, notice] =
+      arguments.directory.empty() ? default_directory(arguments) : chosen_directory{arguments.directory};
   if (const path whole = std::filesystem::absolute(chosen); !is_utf8(whole.native()))
     throw input_error{"--dir",
-                      printable(repaired_utf8(whole.native())) + " is not in UTF-8, so the run could not record it",
+                      printable(shown_as_utf8(whole.native())) + " is not in UTF-8, so the run could not record it",
                       "choose another directory, or rename the folder"};
   if (std::filesystem::exists(chosen) && !std::filesystem::is_directory(chosen))
     throw input_error{chosen.string(), "this is a file", "choose a directory with --dir"};
-  return chosen.has_filename() ? chosen : chosen.parent_path();
+  return {chosen.has_filename() ? chosen : chosen.parent_path(), std::move(notice)};
 }
 
 }  // namespace troupe

@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/run_cleanup.hpp"
+#include "runtime/coordinator/startup/run_cleanup.hpp"
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
@@ -60,7 +60,8 @@ std::optional<path> proof_of_lost_lines(file_system& files, const path& director
   return ahead.empty() || has_way_on || is_first ? std::nullopt : std::optional{ahead.back()};
 }
 
-std::set<std::string> remove_unjournalled(file_system& files, const path& directory, trial_id id, const trial_state& trial) {
+std::set<std::string> remove_unjournalled(file_system& files, const path& directory, trial_id id,
+                                          const trial_state& trial) {
   const path checkpoints = directory / layout::checkpoints(id);
   std::set<std::string> used;
   for (const std::string_view name : trial.files_in_use()) used.emplace(name);
@@ -113,7 +114,8 @@ void remove_temporary_files(file_system& files, const path& directory, const run
   }
 }
 
-std::map<trial_id, std::set<std::string>> remove_unjournalled(file_system& files, const path& directory, const run_state& state) {
+std::map<trial_id, std::set<std::string>> remove_unjournalled(file_system& files, const path& directory,
+                                                              const run_state& state) {
   remove_temporary_files(files, directory, state);
   std::map<trial_id, std::set<std::string>> strays;
   for (const auto& [id, trial] : state.trials)

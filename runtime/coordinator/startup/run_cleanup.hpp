@@ -13,8 +13,10 @@ void check_journal_is_current(file_system& files, const path& directory, const r
 
 void remove_temporary_files(file_system& files, const path& directory, const run_state& state);
 
-/// Deletes temporary files, and the checkpoints, decodes and exports that the journal does not list. A checkpoint that is
-/// beyond all that it knows may be the only trace of lines that it has lost. The files of those stay, and are returned.
-std::map<trial_id, std::set<std::string>> remove_unjournalled(file_system& files, const path& directory, const run_state& state);
+/// Deletes temporary files, and the checkpoints, decodes and exports that the journal does not list. A checkpoint that
+/// is beyond all that it knows may be the only trace of lines that it has lost. The files of those stay, and are
+/// returned.
+std::map<trial_id, std::set<std::string>> remove_unjournalled(file_system& files, const path& directory,
+                                                              const run_state& state);
 
 }  // namespace troupe

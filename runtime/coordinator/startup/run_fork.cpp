@@ -1,10 +1,11 @@
-#include "runtime/coordinator/control/run_fork.hpp"
+#include "runtime/coordinator/startup/run_fork.hpp"
 
-#include "runtime/coordinator/control/continuation_checks.hpp"
-#include "runtime/coordinator/control/run_opening.hpp"
+#include "runtime/coordinator/startup/continuation_checks.hpp"
+#include "runtime/coordinator/startup/run_opening.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/config/config_changes.hpp"
+#include "runtime/core/config/stored_config.hpp"
 #include "runtime/core/storage/exported_modules.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 
@@ -95,7 +96,8 @@ void run_fork::open_parent(const fork_request& request) {
     }
   }
   const path config = path{origin_.parent} / layout::trial_config(origin_.parent_trial);
-  json tree = config_document::parse(read_whole(files_, config), config).tree();
+  json tree = upgrade_stored_config(config_document::parse(read_whole(files_, config), config).tree(),
+                                    parent_.value().state().first_format);
   if (tree.contains("task")) tree["task"].erase("init_from");
   secrets_ = secret_store::of(files_, origin_.parent);
   parent_config_ = secrets_.revealed(tree);
@@ -117,7 +119,7 @@ void run_fork::check(const run_plan& plan) {
   bool alike = !plan.config.sweep() && plan.start_event(false).code == parent_->state().started.value().code;
   for (trial_id id = 0; id < plan.config.trials_checked(); ++id) {
     const trial_plan trial = plan.trial(id);
-    alike = fork_goes_on_alike(parent_config_, trial.config.resolved, plan.config.document()) && alike;
+    alike = fork_goes_on_alike(parent_config_, trial.config.resolved, plan.config) && alike;
     if (trial.config.engine() == engine_kind::script)
       check_replicas_can_load(checkpoint_.value(), trial.config.train.replicas);
     if (trial.start.last_step.value_or(origin_.step) < origin_.step)

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/coordinator/control/parent_history.hpp"
-#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/coordinator/plan/run_plan.hpp"
+#include "runtime/coordinator/startup/parent_history.hpp"
 #include "runtime/core/storage/checkpoint.hpp"
 
 namespace troupe {

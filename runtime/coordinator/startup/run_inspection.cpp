@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/run_inspection.hpp"
+#include "runtime/coordinator/startup/run_inspection.hpp"
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"

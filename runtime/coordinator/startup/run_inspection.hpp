@@ -3,7 +3,7 @@
 #include <functional>
 #include <variant>
 
-#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/coordinator/plan/run_plan.hpp"
 
 namespace troupe {
 

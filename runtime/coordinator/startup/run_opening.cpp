@@ -1,10 +1,11 @@
-#include "runtime/coordinator/control/run_opening.hpp"
+#include "runtime/coordinator/startup/run_opening.hpp"
 
-#include "runtime/coordinator/control/continuation_checks.hpp"
-#include "runtime/coordinator/control/run_cleanup.hpp"
+#include "runtime/coordinator/startup/continuation_checks.hpp"
+#include "runtime/coordinator/startup/run_cleanup.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/config/config_changes.hpp"
+#include "runtime/core/config/stored_config.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/core/storage/run_lock.hpp"
 
@@ -42,8 +43,9 @@ events::inputs_changed change_event(const run_state& state, std::vector<std::str
 }  // namespace
 
 change_list config_changes_since(const run_state& state, const json& stored, const json& resolved,
-                                 const config_document& source, const secret_store& secrets) {
-  json before = secrets.revealed(state.config ? as_json(*state.config) : stored);
+                                 const run_config& source, const secret_store& secrets) {
+  json before =
+      secrets.revealed(state.config ? as_json(*state.config) : upgrade_stored_config(stored, state.first_format));
   // What a script's evalers report is learned only from their first result, so until then the objective is a guess.
   const auto unscored = [](const auto& trial) { return trial.second.results.empty(); };
   if (state.started.value().script && objective_in(before) != objective_in(resolved) &&
@@ -126,7 +128,7 @@ opened_run open_run(file_system& files, const run_plan& plan, const std::functio
     for (auto& [id, trial] : run.state.trials)
       if (trial.started && plan.secrets.guards_any())
         trial.started->params.text = to_text(plan.secrets.revealed(as_json(trial.started->params)));
-    changes = config_changes_since(run.state, *stored, resolved, plan.config.document(), plan.secrets);
+    changes = config_changes_since(run.state, *stored, resolved, plan.config, plan.secrets);
     continuation checked = check_continuation(files, plan, run.state, changes);
     run.warnings = std::move(checked.warnings);
     changed_inputs.insert(changed_inputs.end(), checked.changed_inputs.begin(), checked.changed_inputs.end());
@@ -160,7 +162,8 @@ opened_run open_run(file_system& files, const run_plan& plan, const std::functio
     opening.events.insert(opening.events.begin() + 1, {change_event(run.state, changed_inputs)});
   // This syncs what was read back, which has to happen before anything is deleted on the strength of it.
   run.store = std::make_unique<run_store>(files, plan.directory, end, plan.secrets, std::move(keep));
-  for (auto& [id, names] : remove_unjournalled(files, plan.directory, run.state)) run.store->add_strays(id, std::move(names));
+  for (auto& [id, names] : remove_unjournalled(files, plan.directory, run.state))
+    run.store->add_strays(id, std::move(names));
   plan.secrets.save(files, plan.directory);
   write_atomically(files, plan.directory / layout::config, to_toml(plan.secrets.hidden(resolved)));
   run.store->apply(opening);

@@ -1,7 +1,7 @@
 // Starting a run and continuing one are the same thing: replay the journal, of which there may be none yet.
 #pragma once
 
-#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/coordinator/plan/run_plan.hpp"
 #include "runtime/core/journal/run_state.hpp"
 #include "runtime/core/storage/run_store.hpp"
 
@@ -26,7 +26,7 @@ opened_run open_run(file_system& files, const run_plan& plan, const std::functio
 
 /// How `resolved` differs from the config that the run last had. Throws `input_error` if that makes it another run.
 std::vector<events::config_changed> config_changes_since(const run_state& state, const json& stored,
-                                                         const json& resolved, const config_document& source,
+                                                         const json& resolved, const run_config& source,
                                                          const secret_store& secrets);
 
 /// Whether a trial is to be reopened. One that is reopened in vain just ends again, so this errs towards it.

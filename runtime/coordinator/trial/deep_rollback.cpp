@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/deep_rollback.hpp"
+#include "runtime/coordinator/trial/deep_rollback.hpp"
 
 namespace troupe {
 

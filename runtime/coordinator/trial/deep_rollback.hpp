@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/coordinator/control/trial_artifacts.hpp"
-#include "runtime/coordinator/control/trial_scorers.hpp"
+#include "runtime/coordinator/trial/trial_artifacts.hpp"
+#include "runtime/coordinator/trial/trial_scorers.hpp"
 
 namespace troupe {
 

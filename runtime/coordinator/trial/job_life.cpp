@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/job_life.hpp"
+#include "runtime/coordinator/trial/job_life.hpp"
 
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
@@ -23,7 +23,7 @@ bool job_life::hears(const attempt_id& sender, instant now) {
 }
 
 bool job_life::awaits_replicas(const attempt_id& sender) const {
-  return sender == attempt_ && watch_ && (is(phase::orphaned) || is(phase::draining));
+  return sender == attempt_ && crew_.has_started() && (is(phase::orphaned) || is(phase::draining));
 }
 
 void job_life::want(instant now) {
@@ -33,11 +33,9 @@ void job_life::want(instant now) {
   last_heard_ = now;
   restart_at_.reset();
   status_.clear();
-  awaiting_node_ = followers_stopped_ = false;
+  awaiting_node_ = false;
   unspawned_.clear();
-  crew_.clear();
-  watch_.reset();
-  let_go_.clear();
+  crew_ = {};
   const placement& place = slots() > 0 ? plan_.config.train.place : plan_.config.scorers.at(attempt_.job).place;
   ledger_.send(hire_worker{attempt_, plan_.run_directory / layout::log(plan_.id, attempt_.job), place.node, slots(),
                            plan_.config.engine(), place.device, plan_.own_slots});
@@ -69,7 +67,7 @@ bool job_life::on_hired(const worker_hired& hired, step_number from_step, bool r
                                     from_step,    hired.place.rank, repairs,   hired.pid};
   if (plan_.config.engine() == engine_kind::script) {
     unspawned_[hired.place.rank] = started;
-    if (slots() > 1) crew_.push_back({hired.node, hired.place.slot});
+    if (slots() > 1) crew_.add({hired.node, hired.place.slot});
   } else {
     ledger_.record(started);
   }
@@ -77,7 +75,7 @@ bool job_life::on_hired(const worker_hired& hired, step_number from_step, bool r
   phase_ = phase::loading;
   last_heard_ = now;
   step_ = from_step;
-  if (!crew_.empty()) watch_.emplace(crew_, now);
+  crew_.start(now);
   if (unspawned_.empty()) set_status(job_state::loading, "loading data");
   return true;
 }
@@ -91,7 +89,7 @@ void job_life::start(training_start from) {
                          plan_.config.recovery.hang_timeout_secs,
                          {},
                          plan_.script,
-                         crew_});
+                         crew_.seats()});
 }
 
 bool job_life::on_gone(const worker_gone& gone, instant now) {
@@ -121,22 +119,20 @@ void job_life::on_spawned(const job_spawned& spawned) {
 }
 
 void job_life::on_beat(const replica_beat& beat, bool excused, instant now) {
-  if (beat.attempt != attempt_ || !watch_ || !(active() || (is(phase::stopping) && saving_))) return;
+  if (beat.attempt != attempt_ || !crew_.has_started() || !(active() || (is(phase::stopping) && saving_))) return;
   if (beat.rank == 0) step_ = beat.step;
-  last_heard_ = std::max(last_heard_, watch_->on(beat, excused, now).value_or(last_heard_));
+  last_heard_ = std::max(last_heard_, crew_.on(beat, excused, now).value_or(last_heard_));
 }
 
-/// A script's workers are kept, since each takes seconds to import PyTorch. So all have to be known to be free.
 void job_life::on_stopped(int rank, instant now) {
-  let_go_.insert(rank);
-  if (!watch_ || std::ssize(let_go_) == slots()) return hand_back_worker();
+  crew_.let_go(rank);
+  if (crew_.is_free()) return hand_back_worker();
   if (!is(phase::draining)) {
     phase_ = phase::draining;
     last_heard_ = now;
-    if (!let_go_.contains(0)) ledger_.send(stop_job{attempt_});
+    if (!crew_.leader_has_let_go()) ledger_.send(stop_job{attempt_});
   }
-  if (let_go_.contains(0) && !std::exchange(followers_stopped_, true))
-    ledger_.send(stop_job{.attempt = attempt_, .for_followers = true});
+  if (crew_.followers_are_to_stop()) ledger_.send(stop_job{.attempt = attempt_, .for_followers = true});
 }
 
 void job_life::on_ready() {
@@ -168,7 +164,7 @@ void job_life::on_failed(const job_failed& failure, instant now) {
 /// The peer's own end is the better explanation, and tells whether a node was lost. If it is not on its way, the
 /// watchdog steps in.
 void job_life::on_lost_peer(const job_failed& failure, instant now) {
-  if (failure.worker_is_sound) let_go_.insert(failure.rank);
+  if (failure.worker_is_sound) crew_.let_go(failure.rank);
   if (is(phase::orphaned)) return;
   phase_ = phase::orphaned;
   step_ = failure.step;
@@ -203,8 +199,7 @@ void job_life::check_deadline(instant now) {
 
 std::string job_life::why_hung(instant limit) const {
   const duration silence = limit - last_heard_;
-  const std::string reason = "it hung: no progress for " + time_span(to_seconds(silence));
-  return watch_ ? reason + "; " + watch_->who_is_behind(limit - (silence / 2)) : reason;
+  return "it hung: no progress for " + time_span(to_seconds(silence)) + crew_.who_is_behind(limit - (silence / 2));
 }
 
 std::optional<instant> job_life::deadline() const {

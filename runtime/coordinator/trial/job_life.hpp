@@ -1,9 +1,9 @@
 #pragma once
 
-#include "runtime/coordinator/control/run_plan.hpp"
-#include "runtime/coordinator/control/trial_ledger.hpp"
-#include "runtime/coordinator/policy/replica_watch.hpp"
+#include "runtime/coordinator/plan/run_plan.hpp"
 #include "runtime/coordinator/policy/restart_budget.hpp"
+#include "runtime/coordinator/trial/replica_crew.hpp"
+#include "runtime/coordinator/trial/trial_ledger.hpp"
 
 namespace troupe {
 
@@ -87,11 +87,7 @@ private:
   bool misused_ = false;
   std::map<int, events::job_started> unspawned_;  // By rank. A script's start is journalled once its process is known.
 
-  // For a script with several replicas.
-  std::vector<replica_seat> crew_;
-  std::optional<replica_watch> watch_;
-  std::set<int> let_go_;
-  bool followers_stopped_ = false;
+  replica_crew crew_;
 };
 
 }  // namespace troupe

@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/trial_artifacts.hpp"
+#include "runtime/coordinator/trial/trial_artifacts.hpp"
 
 #include "runtime/coordinator/policy/retention.hpp"
 #include "runtime/core/base/errors.hpp"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/coordinator/control/trial_verdict.hpp"
 #include "runtime/coordinator/policy/export_rules.hpp"
+#include "runtime/coordinator/trial/trial_verdict.hpp"
 
 namespace troupe {
 

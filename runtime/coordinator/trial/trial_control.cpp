@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/trial_control.hpp"
+#include "runtime/coordinator/trial/trial_control.hpp"
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/storage/run_layout.hpp"

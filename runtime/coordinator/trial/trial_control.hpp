@@ -4,7 +4,7 @@
 // state came about, so continuing a run needs no code of its own.
 #pragma once
 
-#include "runtime/coordinator/control/trial_trainer.hpp"
+#include "runtime/coordinator/trial/trial_trainer.hpp"
 
 namespace troupe {
 

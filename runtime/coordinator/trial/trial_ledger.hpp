@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "messages/coordination.hpp"
-#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/coordinator/plan/run_plan.hpp"
 #include "runtime/coordinator/policy/rollback_rule.hpp"
 #include "runtime/core/journal/trial_state.hpp"
 

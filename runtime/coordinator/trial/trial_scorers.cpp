@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/trial_scorers.hpp"
+#include "runtime/coordinator/trial/trial_scorers.hpp"
 
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"

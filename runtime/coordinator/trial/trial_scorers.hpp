@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/coordinator/control/job_life.hpp"
-#include "runtime/coordinator/control/trial_verdict.hpp"
 #include "runtime/coordinator/policy/evaluation_pace.hpp"
+#include "runtime/coordinator/trial/job_life.hpp"
+#include "runtime/coordinator/trial/trial_verdict.hpp"
 
 namespace troupe {
 

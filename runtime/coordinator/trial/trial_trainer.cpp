@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/trial_trainer.hpp"
+#include "runtime/coordinator/trial/trial_trainer.hpp"
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/storage/run_layout.hpp"

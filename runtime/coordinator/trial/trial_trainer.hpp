@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/coordinator/control/deep_rollback.hpp"
+#include "runtime/coordinator/trial/deep_rollback.hpp"
 
 namespace troupe {
 

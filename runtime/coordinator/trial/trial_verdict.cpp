@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/trial_verdict.hpp"
+#include "runtime/coordinator/trial/trial_verdict.hpp"
 
 namespace troupe {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/coordinator/control/trial_ledger.hpp"
+#include "runtime/coordinator/trial/trial_ledger.hpp"
 
 namespace troupe {
 

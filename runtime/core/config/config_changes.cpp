@@ -33,51 +33,54 @@ void compare(key_path& key, const json& before, const json& after, std::vector<d
     if (!before.contains(name)) visit(name);
 }
 
-bool is_accepted(const difference& change, const json& wanted) {
-  const std::string key = key_text(change.key);
-  // With a size for each device, other replicas make other batches, and the data's position would lose its meaning.
-  if (key == "train.replicas") return find_key(wanted, {"train", "batch_size_per_device"}) == nullptr;
-  if (key.starts_with("task.params") || key.starts_with("sweep.space") || key.starts_with("train.data")) return false;
-  if (matches_any(
-          key, {"recovery.*", "early_stop*", "hook", "checkpoint.keep", "checkpoint.every_secs", "checkpoint.in_memory",
-                "export.*", "train.log_every", "*.device", "*.threads", "*.node", "task.files", "task.directory",
-                "task.python", "task.preload", "task.env*", "sweep.max_failed_trials", "sweep.trial_timeout_secs"}))
-    return true;
-  // A limit may be raised or dropped. Whether a new one shortens the run is checked against the trials themselves.
-  if (matches_any(key, {"train.max_steps", "train.max_epochs", "sweep.max_trials"}))
-    return change.before.is_null() || change.after.is_null() || change.after > change.before;
-  if (change.before.is_null()) {
-    // A new holdout would take rows away from what has been trained or evaluated on.
-    if (change.key.front() == "data") return change.key.size() == 2 && !change.after.contains("holdout");
-    return matches_any(key, {"objective.*"}) || (change.key.size() == 2 && matches_any(key, {"evaler.*", "decoder.*"}));
+/// That of the key itself, or else of the key that holds it, as `task.params` holds each param.
+const change_rule* rule_for(const key_path& whole, const key_catalogue& keys) {
+  const auto fits = [](const std::string& part, const std::string& own) { return part == "NAME" || part == own; };
+  for (key_path key = whole; !key.empty(); key.pop_back())
+    for (const auto& [pattern, description] : keys)
+      if ((key == whole || !description.type.empty()) && std::ranges::equal(split(pattern, '.'), key, fits))
+        return &description.rule;
+  return nullptr;
+}
+
+bool may_continue(const difference& change, change_rule::continuing rule) {
+  using enum change_rule::continuing;
+  const auto& [key, before, after] = change;
+  if (rule == if_raised) return before.is_null() || after.is_null() || after > before;
+  if (rule == if_new) return before.is_null();
+  if (rule == no || rule == yes) return rule == yes;
+  if (!before.is_string() || !after.is_string()) return false;
+  return rule == if_moved || path{before.get<std::string>()}.filename() == path{after.get<std::string>()}.filename();
+}
+
+struct verdict {
+  bool may_continue = true;
+  const char* why_no_fork = nullptr;
+};
+
+verdict judge(const difference& change, const key_catalogue& keys) {
+  const json& table = change.after.is_null() ? change.before : change.after;
+  // A holdout that comes or goes moves the rows of another data set.
+  const change_rule* rule = table.contains("holdout") ? nullptr : rule_for(change.key, keys);
+  if (rule != nullptr) return may_continue(change, rule->on_continuing) ? verdict{} : verdict{false, rule->why_no_fork};
+  if (!table.is_object()) return {false};
+  // A table with no rule of its own has come or gone, with each of its keys.
+  verdict whole;
+  for (const auto& [name, value] : table.items()) {
+    difference part{change.key, change.before.is_null() ? json{} : value, change.after.is_null() ? json{} : value};
+    part.key.push_back(name);
+    const verdict own = judge(part, keys);
+    whole = {whole.may_continue && own.may_continue,
+             whole.why_no_fork != nullptr ? whole.why_no_fork : own.why_no_fork};
   }
-  if (!change.after.is_string()) return false;
-  // Data may move, because its content is compared. Code and first weights may move if they keep their names.
-  if (matches_any(key, {"data.*.inputs", "data.*.targets", "data.*.file"})) return true;
-  return matches_any(key, {"task.file", "task.library", "task.init_from", "data.*.python"}) &&
-         path{change.before.get<std::string>()}.filename() == path{change.after.get<std::string>()}.filename();
+  return whole;
 }
 
-/// A run from before these keys existed goes on as it began.
-bool only_spells_out(const difference& change) {
-  return change.before.is_null() && change.after == true &&
-         matches_any(key_text(change.key), {"data.*.allow_non_finite", "data.*.merge_spellings",
-                                            "data.*.allow_total_row", "data.*.keep_unicode_forms"});
-}
-
-/// Why a saved state cannot take this change. Whether the model's tensors still fit is seen by inspecting it.
-std::optional<std::string> misfit_of(const difference& change, const json& wanted) {
-  const std::string key = key_text(change.key);
-  if (matches_any(key, {"optimizer.name", "optimizer.group.*.name"})) return "another optimizer keeps other state";
-  if (matches_any(key, {"task.kind", "task.*_tokens", "task.init_from"})) return "the weights are the parent's";
-  if (key == "train.precision") return "it decides what a checkpoint holds";
-  if (key == "seed" && wanted.at("task").at("kind") == "script") return "a script's seeds are in its checkpoint";
-  // A data set that nothing reads may go, and so may an evaler's.
-  const bool drops_set = change.key.size() == 2 && change.after.is_null() && !change.before.contains("holdout");
-  const bool moves_rows = change.key.front() == "data" && !drops_set;
-  if (moves_rows || (change.key.front() == "train" && !matches_any(key, {"train.max_*", "train.deterministic"})))
-    return "the saved position in the data would lose its meaning";
-  return std::nullopt;
+std::vector<difference> differences_between(const json& before, const json& after) {
+  std::vector<difference> found;
+  key_path root;
+  compare(root, before, after, found);
+  return found;
 }
 
 std::string shown(const key_path& key, const json& value) {
@@ -86,21 +89,23 @@ std::string shown(const key_path& key, const json& value) {
 
 }  // namespace
 
-std::vector<events::config_changed> accepted_changes(const json& stored, const json& wanted,
-                                                     const config_document& source) {
-  std::vector<difference> differences;
-  key_path root;
-  compare(root, stored, wanted, differences);
+std::string change_rule::text() const {
+  constexpr std::array ways{"", "yes", "if raised", "if new", "if moved", "if moved"};
+  const std::string way = ways.at(static_cast<std::size_t>(on_continuing));
+  if (way.empty()) return why_no_fork != nullptr ? "no" : "in a fork";
+  return why_no_fork != nullptr || on_continuing == continuing::yes ? way : way + ", or in a fork";
+}
+
+std::vector<events::config_changed> accepted_changes(const json& stored, const json& wanted, const run_config& source) {
   std::vector<events::config_changed> accepted;
   std::vector<std::string> refused;
-  for (const difference& change : differences) {
-    if (only_spells_out(change)) continue;
-    if (is_accepted(change, wanted)) {
+  for (const difference& change : differences_between(stored, wanted)) {
+    if (judge(change, source.keys()).may_continue) {
       accepted.push_back({key_text(change.key), {to_text(change.before)}, {to_text(change.after)}});
     } else {
-      refused.push_back(fmt::format("{}: {}: was {} when this run started, and is now {}", source.origin(change.key),
-                                    key_text(change.key), shown(change.key, change.before),
-                                    shown(change.key, change.after)));
+      refused.push_back(fmt::format("{}: {}: was {} when this run started, and is now {}",
+                                    source.document().origin(change.key), key_text(change.key),
+                                    shown(change.key, change.before), shown(change.key, change.after)));
     }
   }
   if (!refused.empty())
@@ -110,22 +115,21 @@ std::vector<events::config_changed> accepted_changes(const json& stored, const j
   return accepted;
 }
 
-bool fork_goes_on_alike(const json& parent, const json& wanted, const config_document& source) {
-  std::vector<difference> differences;
-  key_path root;
-  compare(root, parent, wanted, differences);
-  std::erase_if(differences,
-                [&](const difference& change) { return only_spells_out(change) || is_accepted(change, wanted); });
+bool fork_goes_on_alike(const json& parent, const json& wanted, const run_config& source) {
+  bool is_alike = true;
   std::vector<std::string> refused;
-  for (const difference& change : differences)
-    if (const auto why = misfit_of(change, wanted))
-      refused.push_back(fmt::format("{}: {}: a fork cannot change it from {} to {}: {}", source.origin(change.key),
-                                    key_text(change.key), shown(change.key, change.before),
-                                    shown(change.key, change.after), *why));
+  for (const difference& change : differences_between(parent, wanted)) {
+    const auto [may_continue, why_no_fork] = judge(change, source.keys());
+    is_alike = is_alike && may_continue;
+    if (why_no_fork != nullptr)
+      refused.push_back(fmt::format("{}: {}: a fork cannot change it from {} to {}: {}",
+                                    source.document().origin(change.key), key_text(change.key),
+                                    shown(change.key, change.before), shown(change.key, change.after), why_no_fork));
+  }
   if (!refused.empty())
     throw input_error{joined(refused, "\n") +
                       "\n  fix: leave it as it was, or start a new run from the parent's weights"};
-  return differences.empty();
+  return is_alike;
 }
 
 }  // namespace troupe

@@ -5,9 +5,9 @@
 
 #include <sstream>
 
-#include "runtime/core/base/encoding.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/base/utf8.hpp"
 
 namespace troupe {
 namespace {
@@ -144,7 +144,7 @@ config_document config_document::load(const path& file) {
   try {
     if (real_file_system().open_for_reading(file)->size() > largest_config)
       throw input_error{file.string(), "a config may be at most 1 MiB", "name the TOML config, not a data file"};
-    return parse(with_plain_line_ends(decode_text(read_whole(real_file_system(), file))), file);
+    return parse(with_plain_line_ends(text_of_file(read_whole(real_file_system(), file))), file);
   } catch (const storage_error& error) {
     throw input_error{fmt::format("{}\n  fix: name a TOML config; `troupe init DIR` writes one", error.what())};
   }
@@ -195,7 +195,7 @@ void config_document::assign(std::string_view assignment) {
 
 void config_document::set(const key_path& key, json value, std::string origin) {
   if (!has_only_utf8(value))
-    throw input_error{repaired_utf8(origin), "this is not in UTF-8, so the run's config could not hold it",
+    throw input_error{shown_as_utf8(origin), "this is not in UTF-8, so the run's config could not hold it",
                       "write it in UTF-8; if it names a file, rename that"};
   make_key(tree_, key) = std::move(value);
   std::erase_if(origins_, [&](const auto& entry) {

@@ -114,7 +114,7 @@ std::string read_param(const std::string& key, const json& value, const json& fa
 }
 
 std::optional<optimizer_params> read_params(const section& table, const std::string& name) {
-  const json* given = table.any("params", "table");
+  const json* given = table.any({"params", may_change::in_a_fork}, "table");
   if (given == nullptr) return std::nullopt;
   const section inner = table.table("params");
   update_rule rule{.name = name};
@@ -137,21 +137,25 @@ std::optional<optimizer_params> read_params(const section& table, const std::str
 schedule_config read_schedule(const section& table) {
   schedule_config schedule;
   const std::string& kind = schedule.kind =
-      table.choice("kind", {"constant", "multi_step", "exponential", "polynomial", "cosine", "inverse_sqrt"});
-  schedule.warmup_steps = table.value<std::int64_t>("warmup_steps", 0, at_least(0));
+      table.choice({"kind", may_change::in_a_fork},
+                   {"constant", "multi_step", "exponential", "polynomial", "cosine", "inverse_sqrt"});
+  schedule.warmup_steps = table.value<std::int64_t>({"warmup_steps", may_change::in_a_fork}, 0, at_least(0));
   if (kind == "inverse_sqrt" && schedule.warmup_steps == 0)
     table.refuse("warmup_steps", "inverse_sqrt needs a warm-up", "add `warmup_steps = 100`");
-  schedule.milestones = table.when(kind == "multi_step", "a multi_step schedule")
-                            .required<std::vector<std::int64_t>>("milestones", "[1000, 2000]", at_least(0));
+  schedule.milestones =
+      table.when(kind == "multi_step", "a multi_step schedule")
+          .required<std::vector<std::int64_t>>({"milestones", may_change::in_a_fork}, "[1000, 2000]", at_least(0));
   schedule.factor = table.when(kind == "multi_step" || kind == "exponential", "a multi_step or exponential schedule")
-                        .value("factor", 0.1, above(0));
-  schedule.staircase = table.when(kind == "exponential", "an exponential schedule").value("staircase", false);
-  schedule.power = table.when(kind == "polynomial", "a polynomial schedule").value("power", 1.0, above(0));
+                        .value({"factor", may_change::in_a_fork}, 0.1, above(0));
+  schedule.staircase =
+      table.when(kind == "exponential", "an exponential schedule").value({"staircase", may_change::in_a_fork}, false);
+  schedule.power =
+      table.when(kind == "polynomial", "a polynomial schedule").value({"power", may_change::in_a_fork}, 1.0, above(0));
   schedule.end_rate = table.when(kind == "polynomial" || kind == "cosine", "a polynomial or cosine schedule")
-                          .value("end_rate", 0.0, at_least(0));
+                          .value({"end_rate", may_change::in_a_fork}, 0.0, at_least(0));
   // Last, because that is where it is added once the length of the run is known.
   schedule.decay_steps = table.when(schedule.decays(), "an exponential, polynomial or cosine schedule")
-                             .derived<std::int64_t>("decay_steps", std::nullopt, at_least(1));
+                             .derived<std::int64_t>({"decay_steps", may_change::in_a_fork}, std::nullopt, at_least(1));
   return schedule;
 }
 
@@ -160,17 +164,18 @@ optimizer_group read_group(const section& table, const update_rule& global) {
     table.refuse("learning_rate", "a group has no rate of its own", "use `learning_rate_multiplier`");
   if (table.has("schedule")) table.refuse("schedule", "all groups follow one schedule", "move it to [optimizer]");
   optimizer_group group{.name = table.name()};
-  group.match = table.required<std::vector<std::string>>("match", "[\"fc0.*\"]");
+  group.match = table.required<std::vector<std::string>>({"match", may_change::in_a_fork}, "[\"fc0.*\"]");
   if (group.match.empty()) table.refuse("match", "this list is empty", "add a pattern such as \"fc0.*\"");
   group_overrides own;
-  own.learning_rate_multiplier = table.value("learning_rate_multiplier", 1.0, at_least(0));
-  if (const auto name = table.maybe<std::string>("name")) own.name = checked_name(table, *name, global.name);
+  own.learning_rate_multiplier = table.value({"learning_rate_multiplier", may_change::in_a_fork}, 1.0, at_least(0));
+  if (const auto name = table.maybe<std::string>({"name", may_change::never("another optimizer keeps other state")}))
+    own.name = checked_name(table, *name, global.name);
   own.params = read_params(table, own.name.value_or(global.name));
-  own.gradient_clip = table.maybe<double>("gradient_clip", {.low = 0, .high_allowed = true});
-  own.gradient_noise_std = table.maybe<double>("gradient_noise_std", at_least(0));
-  own.l1 = table.maybe<double>("l1", at_least(0));
-  own.l2 = table.maybe<double>("l2", at_least(0));
-  own.decouple_regularization = table.maybe<bool>("decouple_regularization");
+  own.gradient_clip = table.maybe<double>({"gradient_clip", may_change::in_a_fork}, {.low = 0, .high_allowed = true});
+  own.gradient_noise_std = table.maybe<double>({"gradient_noise_std", may_change::in_a_fork}, at_least(0));
+  own.l1 = table.maybe<double>({"l1", may_change::in_a_fork}, at_least(0));
+  own.l2 = table.maybe<double>({"l2", may_change::in_a_fork}, at_least(0));
+  own.decouple_regularization = table.maybe<bool>({"decouple_regularization", may_change::in_a_fork});
   group.rule = merge(global, own);
   return group;
 }
@@ -204,17 +209,20 @@ optimizer_config read_optimizer(const section& root) {
     table.refuse("learning_rate_multiplier", "only a group has a multiplier", "move it to [optimizer.group.NAME]");
   optimizer_config config;
   update_rule& rule = config.rule;
-  rule.name = checked_name(table, table.value("name", rule.name), rule.name);
-  config.learning_rate = table.dependent("learning_rate", kind_named(rule.name).learning_rate, at_least(0));
+  rule.name = checked_name(
+      table, table.value({"name", may_change::never("another optimizer keeps other state")}, rule.name), rule.name);
+  config.learning_rate =
+      table.dependent({"learning_rate", may_change::in_a_fork}, kind_named(rule.name).learning_rate, at_least(0));
   rule.params = read_params(table, rule.name).value_or(optimizer_params{});
   table.record("params", all_params(rule));
   config.schedule = read_schedule(table.table("schedule"));
-  rule.gradient_clip = table.maybe<double>("gradient_clip", above(0));
-  rule.gradient_noise_std = table.value("gradient_noise_std", 0.0, at_least(0));
-  rule.l1 = table.value("l1", 0.0, at_least(0));
-  rule.l2 = table.value("l2", 0.0, at_least(0));
-  rule.decouple_regularization = table.value("decouple_regularization", false);
-  for (const section& group : table.named_tables("group")) config.groups.push_back(read_group(group, rule));
+  rule.gradient_clip = table.maybe<double>({"gradient_clip", may_change::in_a_fork}, above(0));
+  rule.gradient_noise_std = table.value({"gradient_noise_std", may_change::in_a_fork}, 0.0, at_least(0));
+  rule.l1 = table.value({"l1", may_change::in_a_fork}, 0.0, at_least(0));
+  rule.l2 = table.value({"l2", may_change::in_a_fork}, 0.0, at_least(0));
+  rule.decouple_regularization = table.value({"decouple_regularization", may_change::in_a_fork}, false);
+  for (const section& group : table.named_tables({"group", may_change::in_a_fork}))
+    config.groups.push_back(read_group(group, rule));
   return config;
 }
 

@@ -4,9 +4,9 @@
 
 #include <cstdlib>
 
-#include "runtime/core/base/encoding.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/base/utf8.hpp"
 
 namespace troupe {
 namespace {
@@ -201,7 +201,14 @@ std::vector<section> section::named_tables(const std::string& name) const {
   return tables;
 }
 
-std::vector<section> section::table_list(const std::string& name) const {
+std::vector<section> section::named_tables(const setting& key) const {
+  describe(key.name + ".NAME", {.rule = key.rule});
+  return named_tables(key.name);
+}
+
+std::vector<section> section::table_list(const setting& key) const {
+  const std::string& name = key.name;
+  describe(name, {.rule = key.rule});
   offer(name);
   const json* value = given(name);
   if (value == nullptr) return {};
@@ -227,18 +234,22 @@ section section::when(bool applies, std::string condition) const {
   return narrowed;
 }
 
-const json* section::any(const std::string& name, std::string_view type, std::string_view fallback) const {
-  offer(name);
-  if (reader_->catalogue_ != nullptr)
-    reader_->catalogue_->try_emplace(pattern_ + name, key_description{std::string{type}, std::string{fallback}});
-  return applies_ ? given(name) : nullptr;
+void section::describe(const std::string& name, key_description description) const {
+  if (reader_->catalogue_ != nullptr) reader_->catalogue_->try_emplace(pattern_ + name, std::move(description));
+}
+
+const json* section::any(const setting& key, std::string_view type, std::string_view fallback) const {
+  offer(key.name);
+  if (reader_->catalogue_ != nullptr) describe(key.name, {std::string{type}, std::string{fallback}, key.rule});
+  return applies_ ? given(key.name) : nullptr;
 }
 
 template <class T>
-std::optional<T> section::read(const std::string& name, bounds limits, const T* fixed_default) const {
+std::optional<T> section::read(const setting& key, bounds limits, const T* fixed_default) const {
+  const std::string& name = key.name;
   static const std::string type = type_text<T>();
   const bool described = fixed_default != nullptr && reader_->catalogue_ != nullptr;
-  const json* value = any(name, type, described ? toml_value(*fixed_default) : "");
+  const json* value = any(key, type, described ? toml_value(*fixed_default) : "");
   if (value == nullptr) return std::nullopt;
   std::optional<T> converted = convert<T>(*value, limits);
   if (converted) {
@@ -255,37 +266,38 @@ std::optional<T> section::read(const std::string& name, bounds limits, const T* 
 }
 
 template <class T>
-T section::value(const std::string& name, const T& fallback, bounds limits) const {
-  if (const auto found = read<T>(name, limits, &fallback)) return *found;
-  record(name, fallback);
+T section::value(const setting& key, const T& fallback, bounds limits) const {
+  if (const auto found = read<T>(key, limits, &fallback)) return *found;
+  record(key.name, fallback);
   return fallback;
 }
 
 template <class T>
-std::optional<T> section::maybe(const std::string& name, bounds limits) const {
-  return read<T>(name, limits);
+std::optional<T> section::maybe(const setting& key, bounds limits) const {
+  return read<T>(key, limits);
 }
 
 template <class T>
-T section::required(const std::string& name, std::string_view example, bounds limits) const {
-  if (applies_ && !has(name)) refuse(name, "this key is needed", fmt::format("add `{} = {}`", name, example));
-  return read<T>(name, limits).value_or(T{});
+T section::required(const setting& key, std::string_view example, bounds limits) const {
+  if (applies_ && !has(key.name))
+    refuse(key.name, "this key is needed", fmt::format("add `{} = {}`", key.name, example));
+  return read<T>(key, limits).value_or(T{});
 }
 
 template <class T>
-T section::dependent(const std::string& name, const T& fallback, bounds limits) const {
-  if (const auto found = read<T>(name, limits)) return *found;
-  record(name, fallback);
+T section::dependent(const setting& key, const T& fallback, bounds limits) const {
+  if (const auto found = read<T>(key, limits)) return *found;
+  record(key.name, fallback);
   return fallback;
 }
 
 template <class T>
-std::optional<T> section::derived(const std::string& name, std::optional<T> fallback, bounds limits) const {
-  if (auto found = read<T>(name, limits)) return found;
-  if (const json* kept = reader_->previous_ == nullptr ? nullptr : find_key(*reader_->previous_, key_of(name)))
+std::optional<T> section::derived(const setting& key, std::optional<T> fallback, bounds limits) const {
+  if (auto found = read<T>(key, limits)) return found;
+  if (const json* kept = reader_->previous_ == nullptr ? nullptr : find_key(*reader_->previous_, key_of(key.name)))
     fallback = convert<T>(*kept, limits);
   if (!applies_) return std::nullopt;
-  if (fallback) record(name, *fallback);
+  if (fallback) record(key.name, *fallback);
   return fallback;
 }
 
@@ -296,13 +308,14 @@ bool section::check_among(const std::string& name, const std::string& word,
   return false;
 }
 
-std::string section::choice(const std::string& name, const std::vector<std::string>& options) const {
-  const std::string word = value(name, options.front());
-  return check_among(name, word, options) ? word : options.front();
+std::string section::choice(const setting& key, const std::vector<std::string>& options) const {
+  const std::string word = value(key, options.front());
+  return check_among(key.name, word, options) ? word : options.front();
 }
 
-std::string section::file(const std::string& name) const {
-  const json* value = any(name, "path");
+std::string section::file(const setting& key) const {
+  const std::string& name = key.name;
+  const json* value = any(key, "path");
   if (value == nullptr) return {};
   const auto written = convert<std::string>(*value, {});
   if (!written || written->empty()) {
@@ -336,17 +349,17 @@ std::string section::absolute(const std::string& name, const std::string& writte
   if (!is_utf8(full.native()))
     refuse(name,
            fmt::format("the path {} is not in UTF-8, so the run's config could not hold it",
-                       printable(repaired_utf8(full.native()))),
+                       printable(shown_as_utf8(full.native()))),
            "rename the folder or file, or name it through a symbolic link whose path is UTF-8");
   return full;
 }
 
-#define TROUPE_READABLE(T)                                                             \
-  template T section::value<T>(const std::string&, const T&, bounds) const;            \
-  template std::optional<T> section::maybe<T>(const std::string&, bounds) const;       \
-  template T section::required<T>(const std::string&, std::string_view, bounds) const; \
-  template T section::dependent<T>(const std::string&, const T&, bounds) const;        \
-  template std::optional<T> section::derived<T>(const std::string&, std::optional<T>, bounds) const
+#define TROUPE_READABLE(T)                                                         \
+  template T section::value<T>(const setting&, const T&, bounds) const;            \
+  template std::optional<T> section::maybe<T>(const setting&, bounds) const;       \
+  template T section::required<T>(const setting&, std::string_view, bounds) const; \
+  template T section::dependent<T>(const setting&, const T&, bounds) const;        \
+  template std::optional<T> section::derived<T>(const setting&, std::optional<T>, bounds) const
 
 TROUPE_READABLE(bool);
 TROUPE_READABLE(std::int64_t);

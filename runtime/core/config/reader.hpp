@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "runtime/core/config/change_rules.hpp"
 #include "runtime/core/config/document.hpp"
 
 namespace troupe {
@@ -34,9 +35,9 @@ inline constexpr bounds step_count = between(1, 1e12);
 struct key_description {
   std::string type;
   std::string fallback;  // Empty if there is no fixed default.
-
-  bool operator==(const key_description&) const = default;
+  change_rule rule;
 };
+/// By keys such as "evaler.NAME.mode". A table that comes and goes as a whole is there too, with no type.
 using key_catalogue = std::map<std::string, key_description>;
 
 class config_reader {
@@ -73,43 +74,43 @@ public:
   section table(const std::string& name) const;
   /// The tables under `name`, which the user names.
   std::vector<section> named_tables(const std::string& name) const;
+  /// The same, with the rule for adding or removing one.
+  std::vector<section> named_tables(const setting& key) const;
   /// `[[name]]`.
-  std::vector<section> table_list(const std::string& name) const;
+  std::vector<section> table_list(const setting& key) const;
 
   /// The same table, whose keys are refused and left out of the resolved config unless `applies`.
   section when(bool applies, std::string condition) const;
 
   bool present() const { return find_key(reader_->document_.tree(), key_) != nullptr; }
-  /// Whether the run is being continued, and its stored config has this table.
-  bool was_stored() const { return reader_->previous_ != nullptr && find_key(*reader_->previous_, key_) != nullptr; }
   bool has(const std::string& name) const { return given(name) != nullptr; }
   const std::string& name() const { return key_.back(); }
 
   template <class T>
-  T value(const std::string& name, const T& fallback, bounds limits = {}) const;
+  T value(const setting& key, const T& fallback, bounds limits = {}) const;
   template <class T>
-  std::optional<T> maybe(const std::string& name, bounds limits = {}) const;
+  std::optional<T> maybe(const setting& key, bounds limits = {}) const;
   /// `example` is a value to show in the error.
   template <class T>
-  T required(const std::string& name, std::string_view example, bounds limits = {}) const;
+  T required(const setting& key, std::string_view example, bounds limits = {}) const;
   /// A default that depends on other keys.
   template <class T>
-  T dependent(const std::string& name, const T& fallback, bounds limits = {}) const;
+  T dependent(const setting& key, const T& fallback, bounds limits = {}) const;
   /// A default that is chosen at the first start and then stays.
   template <class T>
-  std::optional<T> derived(const std::string& name, std::optional<T> fallback, bounds limits = {}) const;
+  std::optional<T> derived(const setting& key, std::optional<T> fallback, bounds limits = {}) const;
 
   /// The first option is the default.
-  std::string choice(const std::string& name, const std::vector<std::string>& options) const;
+  std::string choice(const setting& key, const std::vector<std::string>& options) const;
   /// Refuses `word` unless it is among `options`.
   bool check_among(const std::string& name, const std::string& word, const std::vector<std::string>& options) const;
 
   /// Made absolute, with `${NAME}` and a leading `~` expanded, and `${$}` as a plain `$`. Empty if absent.
-  std::string file(const std::string& name) const;
+  std::string file(const setting& key) const;
   std::string absolute(const std::string& name, const std::string& written) const;
 
   /// A value of several possible shapes, which the caller checks and then records.
-  const json* any(const std::string& name, std::string_view type, std::string_view fallback = {}) const;
+  const json* any(const setting& key, std::string_view type, std::string_view fallback = {}) const;
   void record(const std::string& name, json value) const;
 
   void refuse(const std::string& name, const std::string& what, const std::string& fix) const;
@@ -118,8 +119,9 @@ private:
   key_path key_of(const std::string& name) const;
   const json* given(const std::string& name) const;
   void offer(const std::string& name) const;
+  void describe(const std::string& name, key_description description) const;
   template <class T>
-  std::optional<T> read(const std::string& name, bounds limits, const T* fixed_default = nullptr) const;
+  std::optional<T> read(const setting& key, bounds limits, const T* fixed_default = nullptr) const;
 
   config_reader* reader_;
   key_path key_;

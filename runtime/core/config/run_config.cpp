@@ -30,7 +30,7 @@ run_config::run_config(config_document document, const parse_options& options)
   if (const json* seed = find_key(document_.tree(), {"seed"})) seed_ = whole_number(*seed).value_or(0);
   if (document_.tree().contains("sweep")) {
     try {
-      sweep_ = parse_sweep_config(document_);
+      sweep_ = parse_sweep_config(document_, &keys_);
     } catch (const input_error& sweep_errors) {
       // All the errors of a config are reported together.
       try {
@@ -43,7 +43,7 @@ run_config::run_config(config_document document, const parse_options& options)
     cores_ = 1;  // Slots share the cores out.
   }
   first_params_ = params(0);
-  first_ = parsed_with(first_params_);
+  first_ = parsed_with(first_params_, &keys_);
   resolved_ = first_.resolved;
   if (sweep_) check_sweep();
 }
@@ -63,7 +63,7 @@ trial_config run_config::with(const json& params) const {
   return to_text(params) == to_text(first_params_) ? first_ : parsed_with(params);
 }
 
-trial_config run_config::parsed_with(const json& params) const {
+trial_config run_config::parsed_with(const json& params, key_catalogue* keys) const {
   config_document own = document_;
   own.erase("sweep");
   if (sweep_)
@@ -71,6 +71,7 @@ trial_config run_config::parsed_with(const json& params) const {
   if (sweep_ && sweep_->repeats > 1) own.set({"seed"}, params.at("seed"), document_.origin({"sweep", "repeats"}));
   return parse_trial_config(own, {.cores = cores_,
                                   .previous = previous_ ? &*previous_ : nullptr,
+                                  .catalogue = keys,
                                   .declared = declared_,
                                   .omp_threads = omp_threads_});
 }

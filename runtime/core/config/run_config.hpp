@@ -36,9 +36,11 @@ public:
   const json& resolved() const { return resolved_; }
 
   const config_document& document() const { return document_; }
+  /// Those of its engine, whether or not it has them.
+  const key_catalogue& keys() const { return keys_; }
 
 private:
-  trial_config parsed_with(const json& params) const;
+  trial_config parsed_with(const json& params, key_catalogue* keys = nullptr) const;
   void check_sweep();
 
   config_document document_;
@@ -51,6 +53,7 @@ private:
   json first_params_;
   trial_config first_;
   json resolved_;
+  key_catalogue keys_;
 };
 
 }  // namespace troupe

@@ -55,9 +55,10 @@ std::string filled_in(const std::string& argument, const json& params, std::set<
 }
 
 void read_arguments(const section& table, std::int64_t seed, script_config& script) {
-  std::vector<std::string>& arguments = script.arguments = table.value("args", std::vector<std::string>{});
+  std::vector<std::string>& arguments = script.arguments =
+      table.value({"args", may_change::in_a_fork}, std::vector<std::string>{});
   json params = json::object();
-  if (const json* given = table.any("params", "table");
+  if (const json* given = table.any({"params", may_change::in_a_fork}, "table");
       given != nullptr && table.table("params").present() && given->is_object()) {
     table.record("params", *given);
     flatten(*given, "", params);
@@ -79,7 +80,7 @@ void read_arguments(const section& table, std::int64_t seed, script_config& scri
 }
 
 std::map<std::string, std::string> read_environment(const section& table) {
-  const json* given = table.any("env", "table");
+  const json* given = table.any({"env", may_change::freely}, "table");
   if (given == nullptr || !table.table("env").present() || !given->is_object()) return {};
   std::map<std::string, std::string> environment;
   for (const auto& [name, value] : given->items()) {
@@ -95,7 +96,7 @@ std::map<std::string, std::string> read_environment(const section& table) {
 
 /// A bare name is looked up on PATH. Links stay as they are, because a virtual environment's `python` is one.
 std::string read_interpreter(const section& table) {
-  std::string written = table.maybe<std::string>("python").value_or("");
+  std::string written = table.maybe<std::string>({"python", may_change::freely}).value_or("");
   if (written.find_first_of("/$") == std::string::npos) return written;
   std::string full = table.absolute("python", written);
   table.record("python", full);
@@ -125,22 +126,22 @@ std::optional<std::string> script_config::variable(const std::string& name) cons
 
 script_config read_script_config(const section& root, std::int64_t seed) {
   const section table = root.table("task");
-  table.choice("kind", {"script"});
+  table.choice({"kind", may_change::never_for_the_weights}, {"script"});
   script_config script;
-  script.file = table.file("file");
-  script.module = table.maybe<std::string>("module").value_or("");
+  script.file = table.file({"file", may_change::by_moving});
+  script.module = table.maybe<std::string>({"module", may_change::in_a_fork}).value_or("");
   if (table.has("file") == table.has("module"))
     table.refuse("file", "a script is either a file or a module",
                  R"(give one of `file = "train.py"` and `module = "pkg.train"`)");
-  script.directory = table.file("directory");
+  script.directory = table.file({"directory", may_change::freely});
   if (script.directory.empty()) script.directory = table.absolute("directory", ".");
   if (script.directory.size() > 1 && script.directory.ends_with('/')) script.directory.pop_back();
   table.record("directory", script.directory);
   read_arguments(table, seed, script);
   script.python = read_interpreter(table);
   script.environment = read_environment(table);
-  script.preload = table.value("preload", script.preload);
-  script.files = table.value("files", script.files);
+  script.preload = table.value({"preload", may_change::freely}, script.preload);
+  script.files = table.value({"files", may_change::freely}, script.files);
   for (std::string& file : script.files) file = table.absolute("files", file);
   table.record("files", script.files);
 

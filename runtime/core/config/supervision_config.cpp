@@ -9,11 +9,12 @@ namespace {
 
 placement read_placement(const section& table, const std::string& default_device, std::int64_t default_threads) {
   placement place;
-  place.device = table.value("device", default_device);
+  place.device = table.value({"device", may_change::freely}, default_device);
   if (place.device != default_device && !is_device(place.device))
     table.refuse("device", quoted_value(place.device) + " is not a device", R"(write "cpu", "cuda" or "cuda:1")");
-  place.threads = table.derived<std::int64_t>("threads", default_threads, between(1, 1024)).value_or(1);
-  place.node = table.maybe<std::string>("node").value_or("");
+  place.threads =
+      table.derived<std::int64_t>({"threads", may_change::freely}, default_threads, between(1, 1024)).value_or(1);
+  place.node = table.maybe<std::string>({"node", may_change::freely}).value_or("");
   return place;
 }
 
@@ -25,31 +26,33 @@ std::int64_t default_trainer_threads(std::int64_t cores, std::int64_t scorers) {
 
 train_config read_train(const section& table, const supervision_defaults& defaults, std::int64_t default_threads) {
   train_config train;
-  train.max_steps = table.maybe<std::int64_t>("max_steps", step_count);
-  train.max_epochs = table.maybe<double>("max_epochs", {.low = 0, .high = 1e9, .high_allowed = true});
+  train.max_steps = table.maybe<std::int64_t>({"max_steps", may_change::upward}, step_count);
+  train.max_epochs =
+      table.maybe<double>({"max_epochs", may_change::upward}, {.low = 0, .high = 1e9, .high_allowed = true});
   train.distributed = defaults.is_script && table.has("replicas");
   // The default is left out of a script's resolved config, where it would pass for written.
-  train.replicas =
-      table.when(!defaults.is_script || train.distributed, "").value("replicas", train.replicas, between(1, 4096));
-  train.log_every = table.value("log_every", train.log_every, step_count);
-  train.deterministic = table.value("deterministic", train.deterministic);
+  train.replicas = table.when(!defaults.is_script || train.distributed, "")
+                       .value(replicas_key(table), train.replicas, between(1, 4096));
+  train.log_every = table.value({"log_every", may_change::freely}, train.log_every, step_count);
+  train.deterministic = table.value({"deterministic", may_change::in_a_fork}, train.deterministic);
   train.place = read_placement(table, defaults.device,
                                defaults.threads.value_or(std::max<std::int64_t>(1, default_threads / train.replicas)));
   return train;
 }
 
 template <class T>
-std::optional<T> with_default(const section& table, const std::string& name, std::optional<T> fallback, bounds limits) {
-  return fallback ? table.value(name, *fallback, limits) : table.maybe<T>(name, limits);
+std::optional<T> with_default(const section& table, const setting& key, std::optional<T> fallback, bounds limits) {
+  return fallback ? table.value(key, *fallback, limits) : table.maybe<T>(key, limits);
 }
 
 checkpoint_config read_checkpoint(const section& table, const supervision_defaults& defaults) {
   checkpoint_config checkpoint;
-  checkpoint.every_steps = with_default(table, "every_steps", defaults.every_steps, step_count);
-  checkpoint.at_steps = table.value("at_steps", checkpoint.at_steps, step_count);
-  checkpoint.every_secs = with_default(table, "every_secs", defaults.every_secs, above(0));
-  if (defaults.is_script) checkpoint.in_memory = table.value("in_memory", true);
-  const json* given = table.any("keep", "whole number or \"all\"", "3");
+  checkpoint.every_steps =
+      with_default(table, {"every_steps", may_change::in_a_fork}, defaults.every_steps, step_count);
+  checkpoint.at_steps = table.value({"at_steps", may_change::in_a_fork}, checkpoint.at_steps, step_count);
+  checkpoint.every_secs = with_default(table, {"every_secs", may_change::freely}, defaults.every_secs, above(0));
+  if (defaults.is_script) checkpoint.in_memory = table.value({"in_memory", may_change::freely}, true);
+  const json* given = table.any({"keep", may_change::freely}, "whole number or \"all\"", "3");
   const json keep = given != nullptr ? *given : json(3);
   checkpoint.keep = whole_number(keep);
   if (keep != "all" && checkpoint.keep.value_or(0) < 1)
@@ -61,12 +64,13 @@ checkpoint_config read_checkpoint(const section& table, const supervision_defaul
 
 scorer_config read_scorer(const section& whole, const supervision_defaults& defaults) {
   scorer_config scorer;
-  scorer.in_trainer = whole.when(defaults.is_script, "a script").value("inline", false);
+  scorer.in_trainer = whole.when(defaults.is_script, "a script").value({"inline", may_change::in_a_fork}, false);
   const section table = whole.when(!scorer.in_trainer, "a job that is not inline");
-  scorer.latest_only = table.choice("mode", {"every", "latest"}) == "latest";
-  scorer.max_backlog = table.value("max_backlog", scorer.max_backlog, between(1, 10'000));
-  scorer.start_delay_secs = table.value("start_delay_secs", scorer.start_delay_secs, at_least(0));
-  scorer.throttle_secs = table.value("throttle_secs", scorer.throttle_secs, at_least(0));
+  scorer.latest_only = table.choice({"mode", may_change::in_a_fork}, {"every", "latest"}) == "latest";
+  scorer.max_backlog = table.value({"max_backlog", may_change::in_a_fork}, scorer.max_backlog, between(1, 10'000));
+  scorer.start_delay_secs =
+      table.value({"start_delay_secs", may_change::in_a_fork}, scorer.start_delay_secs, at_least(0));
+  scorer.throttle_secs = table.value({"throttle_secs", may_change::in_a_fork}, scorer.throttle_secs, at_least(0));
   scorer.place = read_placement(table, defaults.device, 1);
   return scorer;
 }
@@ -107,7 +111,7 @@ std::optional<std::string> default_objective(const supervision_config& config, c
 
 std::optional<objective_config> read_objective(const section& table, const supervision_config& config,
                                                const supervision_defaults& defaults, const json* previous) {
-  const auto name = table.derived<std::string>("metric", default_objective(config, defaults));
+  const auto name = table.derived<std::string>({"metric", may_change::if_new}, default_objective(config, defaults));
   const std::size_t slash = name ? name->find('/') : std::string::npos;
   const std::string metric = slash == std::string::npos ? "" : name->substr(slash + 1);
   // The stored goal is that of the stored metric.
@@ -115,7 +119,8 @@ std::optional<objective_config> read_objective(const section& table, const super
   std::optional<std::string> goal = defaults.is_script ? usual_goal(metric) : built_in_goal(metric);
   if (before && before->name() == name) goal = before->maximise ? "max" : "min";
   const section with_metric = table.when(name.has_value() || !defaults.scorers_known, "a `metric`");
-  goal = goal ? with_metric.dependent("goal", *goal) : with_metric.maybe<std::string>("goal");
+  goal = goal ? with_metric.dependent({"goal", may_change::if_new}, *goal)
+              : with_metric.maybe<std::string>({"goal", may_change::if_new});
   const std::string example = config.scorers.empty() ? "evaler.NAME" : config.scorers.rbegin()->first.text();
   if (!name) {
     if (count_evalers(config) > 1 && defaults.scorers_known)
@@ -140,9 +145,10 @@ std::optional<objective_config> read_objective(const section& table, const super
 
 std::optional<early_stop_config> read_early_stop(const section& whole, bool has_objective) {
   const section table = whole.when(whole.present(), "[early_stop]");
-  const early_stop_config rule{.window = table.required<std::int64_t>("window", "1000", at_least(0)),
-                               .tolerance = table.value("tolerance", 0.0, at_least(0)),
-                               .min_steps = table.value<std::int64_t>("min_steps", 0, at_least(0))};
+  const early_stop_config rule{
+      .window = table.required<std::int64_t>({"window", may_change::freely}, "1000", at_least(0)),
+      .tolerance = table.value({"tolerance", may_change::freely}, 0.0, at_least(0)),
+      .min_steps = table.value<std::int64_t>({"min_steps", may_change::freely}, 0, at_least(0))};
   if (!whole.present()) return std::nullopt;
   if (!has_objective)
     table.refuse("window", "there is no objective to watch", "add an [evaler.NAME], or an [objective]");
@@ -151,22 +157,21 @@ std::optional<early_stop_config> read_early_stop(const section& whole, bool has_
 
 recovery_config read_recovery(const section& table) {
   recovery_config recovery;
-  recovery.loss_upper_bound = table.value("loss_upper_bound", recovery.loss_upper_bound, {.high_allowed = true});
-  recovery.begin_steps = table.value("begin_steps", recovery.begin_steps, at_least(0));
-  recovery.max_trials = table.value("max_trials", recovery.max_trials, between(0, 10'000));
-  recovery.max_restarts = table.value("max_restarts", recovery.max_restarts, at_least(0));
-  recovery.hang_timeout_secs = table.value("hang_timeout_secs", recovery.hang_timeout_secs, at_least(0.1));
-  // These stay out of the resolved config unless they are set, so a run from before them has no change to record.
-  const auto read = [&]<class T>(const section& from, const char* name, T& value, bounds limits) {
-    value = from.maybe<T>(name, limits).value_or(value);
-  };
-  recovery.spike_factor = table.maybe<double>("spike_factor", above(1));
+  recovery.loss_upper_bound =
+      table.value({"loss_upper_bound", may_change::freely}, recovery.loss_upper_bound, {.high_allowed = true});
+  recovery.begin_steps = table.value({"begin_steps", may_change::freely}, recovery.begin_steps, at_least(0));
+  recovery.max_trials = table.value({"max_trials", may_change::freely}, recovery.max_trials, between(0, 10'000));
+  recovery.max_restarts = table.value({"max_restarts", may_change::freely}, recovery.max_restarts, at_least(0));
+  recovery.hang_timeout_secs =
+      table.value({"hang_timeout_secs", may_change::freely}, recovery.hang_timeout_secs, at_least(0.1));
+  recovery.spike_factor = table.maybe<double>({"spike_factor", may_change::freely}, above(1));
   const section spikes = table.when(recovery.spike_factor.has_value(), "a spike_factor");
-  read(spikes, "spike_steps", recovery.spike_steps, between(1, 10'000));
-  read(spikes, "spike_window", recovery.spike_window, between(1, 10'000));
-  read(table, "skip_batches", recovery.skip_batches, between(0, 1e9));
-  read(table, "rate_factor", recovery.rate_factor, {.low = 0, .high = 1, .high_allowed = true});
-  read(table, "max_depth", recovery.max_depth, between(1, 1000));
+  recovery.spike_steps = spikes.value({"spike_steps", may_change::freely}, recovery.spike_steps, between(1, 10'000));
+  recovery.spike_window = spikes.value({"spike_window", may_change::freely}, recovery.spike_window, between(1, 10'000));
+  recovery.skip_batches = table.value({"skip_batches", may_change::freely}, recovery.skip_batches, between(0, 1e9));
+  recovery.rate_factor = table.value({"rate_factor", may_change::freely}, recovery.rate_factor,
+                                     {.low = 0, .high = 1, .high_allowed = true});
+  recovery.max_depth = table.value({"max_depth", may_change::freely}, recovery.max_depth, between(1, 1000));
   return recovery;
 }
 
@@ -177,17 +182,23 @@ std::vector<std::string> event_names(const std::variant<events::unknown, Bodies.
 
 hook_config read_hook(const section& table) {
   hook_config hook;
-  hook.on = table.required<std::string>("on", "\"trial_ended\"");
+  hook.on = table.required<std::string>({"on", may_change::freely}, "\"trial_ended\"");
   table.check_among("on", hook.on, event_names(event_body{}));
-  hook.command = table.required<std::vector<std::string>>("command", R"(["notify-send", "done"])");
+  hook.command =
+      table.required<std::vector<std::string>>({"command", may_change::freely}, R"(["notify-send", "done"])");
   if (hook.command.empty()) table.refuse("command", "this list is empty", "name a program, then its arguments");
-  hook.directory = table.file("directory");
+  hook.directory = table.file({"directory", may_change::freely});
   if (hook.directory.empty()) table.record("directory", hook.directory = table.absolute("directory", "."));
-  hook.timeout_secs = table.value("timeout_secs", hook.timeout_secs, above(0));
+  hook.timeout_secs = table.value({"timeout_secs", may_change::freely}, hook.timeout_secs, above(0));
   return hook;
 }
 
 }  // namespace
+
+setting replicas_key(const section& train) {
+  // With a size for each device, other replicas make other batches.
+  return {"replicas", train.has("batch_size_per_device") ? may_change::never_for_the_data : may_change::freely};
+}
 
 bool is_device(const std::string& device) {
   if (device == "cpu" || device == "cuda") return true;
@@ -213,7 +224,7 @@ std::vector<job_id> supervision_config::jobs() const {
 std::vector<std::pair<job_id, section>> scorer_tables(const section& root) {
   std::vector<std::pair<job_id, section>> tables;
   for (const job_role role : {job_role::evaler, job_role::decoder})
-    for (const section& table : root.named_tables(std::string{name_of(role)}))
+    for (const section& table : root.named_tables({std::string{name_of(role)}, may_change::if_new}))
       tables.emplace_back(job_id{role, table.name()}, table);
   return tables;
 }
@@ -231,8 +242,9 @@ supervision_config read_supervision(const section& root, const supervision_defau
   config.early_stop = read_early_stop(root.table("early_stop"),
                                       config.objective || count_evalers(config) > 1 || !defaults.scorers_known);
   config.recovery = read_recovery(root.table("recovery"));
-  config.keep_latest = root.table("export").value("keep_latest", config.keep_latest, between(0, 10'000));
-  for (const section& table : root.table_list("hook")) config.hooks.push_back(read_hook(table));
+  config.keep_latest =
+      root.table("export").value({"keep_latest", may_change::freely}, config.keep_latest, between(0, 10'000));
+  for (const section& table : root.table_list({"hook", may_change::freely})) config.hooks.push_back(read_hook(table));
   return config;
 }
 

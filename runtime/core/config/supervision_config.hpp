@@ -106,6 +106,8 @@ struct supervision_config {
   std::vector<job_id> jobs() const;
 };
 
+setting replicas_key(const section& train);
+
 /// The tables [evaler.NAME] and [decoder.NAME].
 std::vector<std::pair<job_id, section>> scorer_tables(const section& root);
 

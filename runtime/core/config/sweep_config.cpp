@@ -136,21 +136,22 @@ sweep_config parse_sweep_config(const config_document& document, key_catalogue* 
   const section table = section{reader}.table("sweep");
 
   sweep_config sweep;
-  const std::string search = table.choice("search", {"grid", "random", "tpe"});
+  const std::string search = table.choice({"search", may_change::in_a_fork}, {"grid", "random", "tpe"});
   if (search != "grid") sweep.search = search == "tpe" ? sweep_config::method::tpe : sweep_config::method::random;
   const bool is_grid = sweep.search == sweep_config::method::grid;
-  sweep.repeats = static_cast<int>(table.maybe<std::int64_t>("repeats", between(1, 1000)).value_or(1));
-  const auto cap = table.maybe<std::int64_t>("max_trials", between(1, sweep_config::most_trials));
+  sweep.repeats =
+      static_cast<int>(table.maybe<std::int64_t>({"repeats", may_change::in_a_fork}, between(1, 1000)).value_or(1));
+  const auto cap = table.maybe<std::int64_t>({"max_trials", may_change::upward}, between(1, sweep_config::most_trials));
   if (!is_grid && !table.has("max_trials"))
     table.refuse("max_trials", fmt::format("a {} search has no end", search), "add `max_trials = 32`");
-  sweep.max_failed_trials = table.maybe<std::int64_t>("max_failed_trials", at_least(0));
-  sweep.trial_timeout_secs = table.maybe<double>("trial_timeout_secs", above(0));
+  sweep.max_failed_trials = table.maybe<std::int64_t>({"max_failed_trials", may_change::freely}, at_least(0));
+  sweep.trial_timeout_secs = table.maybe<double>({"trial_timeout_secs", may_change::freely}, above(0));
   const section asha = table.table("asha").when(table.has("asha"), "`asha`");
-  const asha_config rungs{asha.required<std::int64_t>("min_steps", "100", between(1, 1e12)),
-                          asha.value<std::int64_t>("factor", 3, between(2, 1000))};
+  const asha_config rungs{asha.required<std::int64_t>({"min_steps", may_change::in_a_fork}, "100", between(1, 1e12)),
+                          asha.value<std::int64_t>({"factor", may_change::in_a_fork}, 3, between(2, 1000))};
   if (table.has("asha")) sweep.asha = rungs;
 
-  const json* space = table.any("space", "table");
+  const json* space = table.any({"space", may_change::in_a_fork}, "table");
   if (space != nullptr && space->is_object() && !space->empty()) {
     space_reader{reader, document, sweep}.read({"sweep", "space"}, *space);
   } else if (!table.has("repeats") || !is_grid || (space != nullptr && !space->is_object())) {

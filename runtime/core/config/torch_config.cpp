@@ -18,7 +18,7 @@ bool check_data_set(const section& table, const std::string& name, const data_co
 }
 
 std::map<std::string, double> read_training_data(const section& table, const data_configs& data) {
-  const json* given = table.any("data", "text or table", "\"train\"");
+  const json* given = table.any({"data", may_change::never_for_the_data}, "text or table", "\"train\"");
   const json chosen = given != nullptr ? *given : json("train");
   table.record("data", chosen);
   std::map<std::string, double> weights;
@@ -34,9 +34,10 @@ std::map<std::string, double> read_training_data(const section& table, const dat
 }
 
 std::int64_t read_batch_size(const section& table, std::int64_t replicas) {
-  const auto per_device = table.maybe<std::int64_t>("batch_size_per_device", batch_rows);
+  const auto per_device =
+      table.maybe<std::int64_t>({"batch_size_per_device", may_change::never_for_the_data}, batch_rows);
   const std::int64_t total = table.when(!per_device, "no `batch_size_per_device`: the two keys say the same thing")
-                                 .value<std::int64_t>("batch_size", 64, batch_rows);
+                                 .value<std::int64_t>({"batch_size", may_change::never_for_the_data}, 64, batch_rows);
   if (per_device) return *per_device * replicas;
   if (total % replicas != 0)
     table.refuse("batch_size", fmt::format("{} rows cannot be shared evenly among {} replicas", total, replicas),
@@ -49,21 +50,24 @@ batching_config read_batching(const section& table, const data_configs& data) {
   batching.data = read_training_data(table, data);
   if (!table.has("max_steps") && !table.has("max_epochs"))
     table.refuse("max_steps", "training has no end", "add `max_steps = 5000` or `max_epochs = 3` to [train]");
-  batching.batch_size = read_batch_size(table, table.value<std::int64_t>("replicas", 1, between(1, 4096)));
-  batching.update_frequency = table.value("update_frequency", batching.update_frequency, between(1, 1 << 20));
-  batching.shuffle = table.value("shuffle", batching.shuffle);
-  batching.drop_last = table.value("drop_last", batching.drop_last);
-  batching.precision = table.choice("precision", {"fp32", "bf16", "fp16"});
+  batching.batch_size = read_batch_size(table, table.value<std::int64_t>(replicas_key(table), 1, between(1, 4096)));
+  batching.update_frequency =
+      table.value({"update_frequency", may_change::never_for_the_data}, batching.update_frequency, between(1, 1 << 20));
+  batching.shuffle = table.value({"shuffle", may_change::never_for_the_data}, batching.shuffle);
+  batching.drop_last = table.value({"drop_last", may_change::never_for_the_data}, batching.drop_last);
+  batching.precision =
+      table.choice({"precision", may_change::never("it decides what a checkpoint holds")}, {"fp32", "bf16", "fp16"});
   return batching;
 }
 
 scoring_config read_scoring(const section& table, const job_id& job, const data_configs& data) {
   scoring_config scoring;
-  scoring.data = table.dependent("data", table.name());
+  scoring.data = table.dependent({"data", may_change::in_a_fork}, table.name());
   check_data_set(table, scoring.data, data);
-  scoring.batch_size = table.value("batch_size", scoring.batch_size, batch_rows);
-  scoring.max_batches = table.maybe<std::int64_t>("max_batches", batch_rows);
-  if (job.decodes()) scoring.beam_size = table.value<std::int64_t>("beam_size", 4, between(1, 1024));
+  scoring.batch_size = table.value({"batch_size", may_change::in_a_fork}, scoring.batch_size, batch_rows);
+  scoring.max_batches = table.maybe<std::int64_t>({"max_batches", may_change::in_a_fork}, batch_rows);
+  if (job.decodes())
+    scoring.beam_size = table.value<std::int64_t>({"beam_size", may_change::in_a_fork}, 4, between(1, 1024));
   return scoring;
 }
 

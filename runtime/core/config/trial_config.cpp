@@ -56,7 +56,9 @@ trial_config parse_trial_config(const config_document& document, const parse_opt
   root.table("sweep");
 
   trial_config config;
-  const auto seed = root.value("seed", config.seed);
+  const auto seed =
+      root.value({"seed", script ? may_change::never("a script's seeds are in its checkpoint") : may_change::in_a_fork},
+                 config.seed);
   supervision_defaults defaults{.every_steps = 1000};
   if (script) {
     config.engine_config = read_script_config(root, seed);

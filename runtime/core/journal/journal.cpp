@@ -71,11 +71,10 @@ public:
       // It points into the parser.
       if (const auto check = std::exchange(line.parsed.check, std::nullopt); check && line.is_event)
         line.is_event = *check == check_of(text.substr(0, text.rfind(check_opening)));
-      complete_released(line.parsed.fact.body);
     }
   }
 
-  const std::vector<read_line>& lines() const { return lines_; }
+  std::vector<read_line>& lines() { return lines_; }
 
 private:
   std::string buffer_;
@@ -86,7 +85,7 @@ private:
 
 /// Calls `visit`, on this thread and in order, for each line that ends in a line break. Parsing takes most of the
 /// time, so in a long journal other threads do it a few blocks ahead.
-void for_each_line(const readable_file& file, std::int64_t from, const std::function<void(const read_line&)>& visit) {
+void for_each_line(const readable_file& file, std::int64_t from, const std::function<void(read_line&)>& visit) {
   const std::int64_t end = file.size();
   const bool is_long = end - from > 8 * chunk_bytes;
   const std::launch where = is_long ? std::launch::async | std::launch::deferred : std::launch::deferred;
@@ -103,7 +102,7 @@ void for_each_line(const readable_file& file, std::int64_t from, const std::func
     if (parsing.empty()) return;
     parsing.front().get();
     parsing.pop_front();
-    for (const read_line& line : blocks[visited % blocks.size()].lines()) visit(line);
+    for (read_line& line : blocks[visited % blocks.size()].lines()) visit(line);
   }
 }
 
@@ -113,8 +112,8 @@ journal_end read_journal(file_system& files, const path& file, const std::functi
                          journal_end from) {
   journal_end end = from;
   bool broken = false;
-  for_each_line(*files.open_for_reading(file), from.bytes, [&](const read_line& line) {
-    const event& fact = line.parsed.fact;
+  for_each_line(*files.open_for_reading(file), from.bytes, [&](read_line& line) {
+    event& fact = line.parsed.fact;
     broken = broken || !line.is_event || (end.lines > 0 && fact.seq != end.last_seq + 1);
     if (broken) {
       if (line.is_event && line.parsed.synced.value_or(fact.seq - 1) > end.last_seq)
@@ -129,7 +128,11 @@ journal_end read_journal(file_system& files, const path& file, const std::functi
       throw input_error{fmt::format("{}:{}", file.string(), end.lines + 1),
                         fmt::format("this run has format {}, which a later troupe wrote", started->format),
                         "upgrade troupe"};
-    end = {.bytes = end.bytes + line.bytes, .lines = end.lines + 1, .last_seq = fact.seq};
+    end = {.bytes = end.bytes + line.bytes,
+           .lines = end.lines + 1,
+           .last_seq = fact.seq,
+           .format = started != nullptr ? started->format : end.format};
+    if (end.format == 1) complete_released(fact.body);
     visit(fact);
   });
   return end;

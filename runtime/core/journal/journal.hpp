@@ -15,6 +15,7 @@ struct journal_end {
   std::int64_t bytes = 0;
   std::int64_t lines = 0;
   std::int64_t last_seq = 0;
+  int format = events::journal_format;  // In which the last line is written.
 };
 
 /// Calls `visit` for each event after `from`, in bounded memory. Throws `damaged_file`, naming the line.

@@ -1,6 +1,7 @@
 #include "runtime/core/journal/run_state.hpp"
 
 #include "runtime/core/config/document.hpp"
+#include "runtime/core/config/stored_config.hpp"
 
 namespace troupe {
 
@@ -16,13 +17,15 @@ void run_state::take_config(const json& resolved) {
 
 void run_state::apply(const event& fact) {
   if (const auto* start = fact.as<events::run_started>()) {
+    if (!started) first_format = start->format;
     started = *start;
     ended.reset();
   } else if (const auto* end = fact.as<events::run_ended>()) {
     ended = *end;
   } else if (const auto* settled = fact.as<events::config_settled>()) {
-    config = settled->config;
-    take_config(as_json(settled->config));
+    const json resolved = upgrade_stored_config(as_json(settled->config), first_format);
+    config = {to_text(resolved)};
+    take_config(resolved);
     // With another `log_every`, the same step stands for other steps.
     for (auto& [id, trial] : trials) trial.losses.clear();
   } else if (const auto* origin = fact.as<events::forked>()) {

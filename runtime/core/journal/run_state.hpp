@@ -11,6 +11,7 @@ struct run_state {
   bool sweep = false;
   int repeats = 1;
   std::optional<events::run_started> started;  // The latest start.
+  int first_format = events::journal_format;   // That of the first start.
   std::optional<json_text> config;
   std::map<trial_id, trial_state> trials;
   std::optional<events::run_ended> ended;

@@ -86,7 +86,8 @@ void run_store::apply(commit& change) {
 void run_store::remove_strays(const event& fact) {
   const auto* end = fact.as<events::trial_ended>();
   if (end == nullptr || end->outcome == trial_outcome::failed || !strays_.contains(fact.trial.value())) return;
-  for (const std::string& name : take_entry(strays_, *fact.trial)) try_removing([&] { files_.remove(directory_ / name); });
+  for (const std::string& name : take_entry(strays_, *fact.trial))
+    try_removing([&] { files_.remove(directory_ / name); });
   files_.sync_directory(directory_ / layout::checkpoints(*fact.trial));
 }
 

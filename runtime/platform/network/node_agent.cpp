@@ -52,6 +52,7 @@ void node_agent::launch(worker_id id, engine_kind engine) {
                     .is_worker = true};
   spec.output_stream = connect(started, id, protocol::purpose::log);
   spec.channel = connect(started, id, protocol::purpose::link);
+  if (engine == engine_kind::script) spec.fork_requests = forks_.requests();
   started.ticket = processes_.start(std::move(spec), [box = mailbox_, id](const process_end& end) {
     const std::scoped_lock lock{box->mutex};
     box->news.exits.push_back({id, "its process " + end.text});

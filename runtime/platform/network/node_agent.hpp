@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "runtime/platform/network/coordinator_link.hpp"
+#include "runtime/platform/process/fork_servers.hpp"
 #include "runtime/platform/process/process_table.hpp"
 
 namespace troupe {
@@ -53,6 +54,7 @@ private:
 
   const node_options& options_;
   process_table& processes_;
+  fork_servers forks_;  // A run that is continued may have other packages.
   coordinator_link link_;
   std::unique_ptr<tls_stream> control_;
   protocol::welcome welcome_;

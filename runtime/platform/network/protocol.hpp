@@ -67,7 +67,7 @@ struct node_news {
 
 struct worker_launch {
   worker_id worker = 0;
-  engine_kind engine = engine_kind::libtorch;
+  engine_kind engine;
 };
 
 struct node_orders {

@@ -1,5 +1,6 @@
 #include "runtime/platform/process/descendants.hpp"
 
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -33,9 +34,19 @@ std::multimap<pid_t, pid_t> children_by_parent() {
   return children;
 }
 
-/// LLVM's OpenMP removes this only when its process exits in the ordinary way.
-void remove_openmp_mark(pid_t ended) {
-  ::unlink(("/dev/shm/__KMP_REGISTERED_LIB_" + std::to_string(ended) + "_" + std::to_string(::getuid())).c_str());
+/// A process that is stuck in the kernel must not hold everything up.
+constexpr std::chrono::milliseconds longest_dying{8000};
+
+void end_descendants() {
+  const instant deadline = std::chrono::steady_clock::now() + longest_dying;
+  for (bool any = true; any && std::chrono::steady_clock::now() < deadline;) {
+    const std::vector<pid_t> left = descendants_of(::getpid());
+    for (const pid_t pid : left) ::kill(pid, SIGKILL);
+    any = !left.empty();
+    if (any) std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    for (const pid_t pid : left)
+      if (::waitpid(pid, nullptr, WNOHANG) == pid) remove_openmp_mark(pid);
+  }
 }
 
 [[noreturn]] void exit_as(int status) {
@@ -51,8 +62,7 @@ void remove_openmp_mark(pid_t ended) {
   std::_Exit(EXIT_FAILURE);
 }
 
-[[noreturn]] void keep(pid_t worker, const sigset_t& awaited) {
-  ::close(channel_descriptor);
+[[noreturn]] void keep(pid_t worker, const sigset_t& awaited, int lifeline) {
   ::prctl(PR_SET_NAME, "troupe-keeper");
   while (true) {
     if (::sigwaitinfo(&awaited, nullptr) == end_worker_signal) ::kill(worker, SIGKILL);
@@ -61,6 +71,8 @@ void remove_openmp_mark(pid_t ended) {
       remove_openmp_mark(ended);
       if (ended != worker) continue;
       end_descendants();
+      pollfd released{.fd = lifeline};
+      ::poll(&released, 1, longest_dying.count());
       exit_as(status);
     }
   }
@@ -80,24 +92,11 @@ std::vector<pid_t> descendants_of(pid_t ancestor) {
   return found;
 }
 
-void adopt_orphans() { ::prctl(PR_SET_CHILD_SUBREAPER, 1); }
-
-void end_descendants(pid_t spared) {
-  using namespace std::chrono_literals;
-  // A process that is stuck in the kernel must not hold everything up.
-  const instant deadline = std::chrono::steady_clock::now() + 8s;
-  for (bool any = true; any && std::chrono::steady_clock::now() < deadline;) {
-    std::vector<pid_t> left = descendants_of(::getpid());
-    std::erase(left, spared);
-    for (const pid_t pid : left) ::kill(pid, SIGKILL);
-    any = !left.empty();
-    if (any) std::this_thread::sleep_for(1ms);
-    for (const pid_t pid : left)
-      if (::waitpid(pid, nullptr, WNOHANG) == pid) remove_openmp_mark(pid);
-  }
+void remove_openmp_mark(pid_t ended) {
+  ::unlink(("/dev/shm/__KMP_REGISTERED_LIB_" + std::to_string(ended) + "_" + std::to_string(::getuid())).c_str());
 }
 
-void fork_under_keeper(pid_t owner) {
+descriptor fork_under_keeper(pid_t owner) {
   sigset_t awaited;
   sigemptyset(&awaited);
   sigaddset(&awaited, SIGCHLD);
@@ -105,13 +104,19 @@ void fork_under_keeper(pid_t owner) {
   ::sigprocmask(SIG_BLOCK, &awaited, nullptr);
   ::prctl(PR_SET_PDEATHSIG, end_worker_signal);
   if (::getppid() != owner) std::_Exit(EXIT_FAILURE);
-  adopt_orphans();
+  // A process below this one that loses its parent becomes this one's child, and so stays in reach.
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  auto [watched, lifeline] = socket_pair();
   const pid_t keeper = ::getpid();
   const pid_t worker = ::fork();
   if (worker < 0) throw std::system_error{errno, std::generic_category(), "cannot start a worker"};
-  if (worker > 0) keep(worker, awaited);
+  if (worker > 0) {
+    for (const int workers_own : {channel_descriptor, lifeline.get()}) ::close(workers_own);
+    keep(worker, awaited, watched.get());
+  }
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (::getppid() != keeper) std::_Exit(EXIT_FAILURE);
+  return std::move(lifeline);
 }
 
 }  // namespace troupe

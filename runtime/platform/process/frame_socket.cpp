@@ -1,6 +1,7 @@
 #include "runtime/platform/process/frame_socket.hpp"
 
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <cstring>
@@ -13,7 +14,7 @@ namespace {
 
 constexpr std::uint32_t longest_script_frame = 64 << 20;
 
-constexpr std::size_t most_descriptors = 4;
+constexpr std::size_t most_descriptors = 5;
 
 }  // namespace
 
@@ -23,11 +24,8 @@ void refuse_frame(const std::string& cause) {
                       "\n  fix: do not write to, or close, descriptors that the script has not opened"};
 }
 
-void frame_socket::send(const json& frame, std::span<const int> descriptors) const {
+bool send_bytes(int socket, std::string bytes, std::span<const int> descriptors) {
   ensure(descriptors.size() <= most_descriptors, "a frame carries few descriptors");
-  std::string bytes = to_text(frame);
-  const auto length = static_cast<std::uint32_t>(bytes.size());
-  bytes.insert(0, reinterpret_cast<const char*>(&length), sizeof length);
   alignas(cmsghdr) std::array<char, CMSG_SPACE(most_descriptors * sizeof(int))> control{};
   for (std::size_t done = 0; done < bytes.size();) {
     iovec rest{bytes.data() + done, bytes.size() - done};
@@ -41,10 +39,33 @@ void frame_socket::send(const json& frame, std::span<const int> descriptors) con
       header->cmsg_type = SCM_RIGHTS;
       std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
     }
-    const ssize_t sent = ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
-    if (sent < 0 && errno != EINTR) return;
+    const ssize_t sent = ::sendmsg(socket, &message, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) return false;
     if (sent > 0) done += static_cast<std::size_t>(sent);
   }
+  return true;
+}
+
+descriptor receive_descriptor(int socket) {
+  char byte = 0;
+  iovec data{&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr message{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+  int number = -1;
+  if (::recvmsg(socket, &message, MSG_CMSG_CLOEXEC) == 1)
+    if (const cmsghdr* header = CMSG_FIRSTHDR(&message)) std::memcpy(&number, CMSG_DATA(header), sizeof number);
+  return descriptor{number};
+}
+
+void frame_socket::send_text(std::string bytes, std::span<const int> descriptors) const {
+  const auto length = static_cast<std::uint32_t>(bytes.size());
+  bytes.insert(0, reinterpret_cast<const char*>(&length), sizeof length);
+  send_bytes(socket_.get(), std::move(bytes), descriptors);
+}
+
+bool frame_socket::is_readable(int milliseconds) const {
+  pollfd watched{.fd = socket_.get(), .events = POLLIN};
+  return ::poll(&watched, 1, milliseconds) > 0;
 }
 
 bool frame_socket::read(std::span<char> into) const {

@@ -11,8 +11,9 @@ inline path installed_file(const std::string& name) {
   return name.starts_with("lib") ? bin.parent_path() / "lib" / "troupe" / name : bin / name;
 }
 
-/// A file of the Python package. In the wheel, the programs are inside that.
-inline path package_file(const std::string& name) {
+/// The file that starts the Python package's own programs. In the wheel, this program is inside the package.
+inline path package_bootstrap() {
+  const std::string name = "_programs/bootstrap.py";
   const path around = installed_file("../" + name).lexically_normal();
   return real_file_system().exists(around) ? around
                                            : installed_file("../lib/troupe/python/troupe/" + name).lexically_normal();

@@ -6,7 +6,6 @@
 #include <boost/asio/steady_timer.hpp>
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <spawn.h>
 #include <sys/wait.h>
 
 #include <cstring>
@@ -24,29 +23,6 @@ namespace {
 namespace asio = boost::asio;
 using namespace std::chrono_literals;
 
-sigset_t signal_set_of(std::initializer_list<int> numbers) {
-  sigset_t set;
-  sigemptyset(&set);
-  for (const int number : numbers) sigaddset(&set, number);
-  return set;
-}
-
-std::vector<std::string> environment_with(const std::map<std::string, std::string>& changes) {
-  std::vector<std::string> entries;
-  for (char** entry = environ; *entry != nullptr; ++entry)
-    if (const std::string text = *entry; !changes.contains(text.substr(0, text.find('=')))) entries.push_back(text);
-  for (const auto& [name, value] : changes) entries.push_back(name + "=" + value);
-  return entries;
-}
-
-std::vector<char*> pointers_to(std::vector<std::string>& words) {
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 process_end describe(const siginfo_t& status, bool is_worker) {
   if (status.si_code != CLD_EXITED) return {false, killed_by(status.si_status)};
   const bool success = status.si_status == 0;
@@ -55,51 +31,6 @@ process_end describe(const siginfo_t& status, bool is_worker) {
 }
 
 }  // namespace
-
-// posix_spawn, because a forked child would hold the other workers' sockets open until its exec.
-int spawn_process(const process_spec& spec, pid_t& pid) {
-  start_counting_memory_kills();
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  if (spec.input) {
-    posix_spawn_file_actions_adddup2(&actions, spec.input.get(), STDIN_FILENO);
-  } else {
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  }
-  if (!spec.output.empty())
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, spec.output.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0666);
-  if (spec.output_stream) posix_spawn_file_actions_adddup2(&actions, spec.output_stream.get(), STDERR_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);  // Standard output is for results.
-  if (spec.channel) posix_spawn_file_actions_adddup2(&actions, spec.channel.get(), channel_descriptor);
-  posix_spawn_file_actions_addclosefrom_np(&actions, channel_descriptor + (spec.channel ? 1 : 0));
-  if (!spec.directory.empty()) posix_spawn_file_actions_addchdir_np(&actions, spec.directory.c_str());
-
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  const sigset_t blocked = spec.is_worker ? signal_set_of({SIGINT, SIGTERM, SIGHUP}) : signal_set_of({});
-  sigset_t restored = signal_set_of({SIGPIPE, SIGXFSZ});
-  // What the command's own parent had it ignore must not reach the programs that a task starts.
-  if (spec.is_worker) sigfillset(&restored);
-  posix_spawnattr_setsigmask(&attributes, &blocked);
-  posix_spawnattr_setsigdefault(&attributes, &restored);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
-  std::vector<std::string> words = spec.command;
-  std::vector<std::string> entries = environment_with(spec.environment);
-  const int problem = ::posix_spawnp(&pid, words.front().c_str(), &actions, &attributes, pointers_to(words).data(),
-                                     pointers_to(entries).data());
-  posix_spawn_file_actions_destroy(&actions);
-  posix_spawnattr_destroy(&attributes);
-  return problem;
-}
-
-std::string killed_by(int signal_number) {
-  const char* name = ::sigabbrev_np(signal_number);
-  const std::string death = name != nullptr ? fmt::format("was killed by SIG{}", name)
-                                            : fmt::format("was killed by signal {}", signal_number);
-  if (signal_number == SIGBUS) return death + ", as when an array's file is cut short, or /dev/shm is full";
-  return death + memory_advice_for_death(signal_number);
-}
 
 class process_table::state {
 public:
@@ -241,12 +172,5 @@ process_table::ticket process_table::start(process_spec spec, std::function<void
 void process_table::kill(ticket child) { state_->kill(child); }
 
 void process_table::kill_and_wait(bool workers_only) { state_->kill_and_wait(workers_only); }
-
-std::pair<descriptor, descriptor> socket_pair() {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    throw link_error{"no socket: " + error_text()};
-  return {descriptor{ends[0]}, descriptor{ends[1]}};
-}
 
 }  // namespace troupe

@@ -1,30 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
 
-#include "runtime/core/base/clock.hpp"
-#include "runtime/core/base/descriptor.hpp"
-#include "runtime/core/base/file_system.hpp"
+#include "runtime/platform/process/spawning.hpp"
 
 namespace troupe {
-
-/// The descriptor on which a worker finds its end of the socket pair.
-inline constexpr int channel_descriptor = 3;
-
-struct process_spec {
-  std::vector<std::string> command;  // Run without a shell. A bare name is looked up on PATH.
-  path directory;                    // Empty: ours.
-  path output;                       // Appended to. Empty: our standard error.
-  descriptor output_stream;          // In place of `output`.
-  descriptor input;                  // None: /dev/null.
-  descriptor channel;
-  std::optional<duration> timeout;
-  std::map<std::string, std::string> environment;  // On top of ours.
-  /// A worker: it unblocks the stop signals itself once it ignores them, and runs under a keeper.
-  bool is_worker = false;
-};
 
 struct process_end {
   bool success = false;
@@ -54,14 +35,5 @@ private:
   class state;
   std::unique_ptr<state> state_;
 };
-
-/// For a process that has no table of children. Returns an errno.
-int spawn_process(const process_spec& spec, pid_t& pid);
-
-/// "was killed by SIGKILL", and the likely cause if there is one.
-std::string killed_by(int signal_number);
-
-/// Two connected sockets. Throws `link_error`.
-std::pair<descriptor, descriptor> socket_pair();
 
 }  // namespace troupe

@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 #include <malloc.h>
 #include <pthread.h>
-#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <array>
@@ -68,24 +67,18 @@ void obey_stop_signals() {
   release_stop_signals();
 }
 
-/// Some terminals stop a background process that writes to them, but only if they are its own.
-void leave_terminal() {
-  if (const descriptor terminal{::open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC)})
-    ::ioctl(terminal.get(), TIOCNOTTY);
-}
-
 }  // namespace
 
-void bind_to_coordinator(int coordinator_pid) {
-  fork_under_keeper(coordinator_pid);
+descriptor bind_to_coordinator(int coordinator_pid) {
+  descriptor lifeline = fork_under_keeper(coordinator_pid);
   std::ranges::for_each(stop_signals, survive);
   // A closed pipe or a file size limit then comes as an error that can be handled.
   for (const int number : {SIGPIPE, SIGXFSZ}) survive(number);
   ::pthread_atfork(hold_stop_signals, release_stop_signals, obey_stop_signals);
-  leave_terminal();
   sigset_t none;
   sigemptyset(&none);
   ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  return lifeline;
 }
 
 void keep_freed_memory() {
@@ -106,23 +99,28 @@ void log_to(const path& file) {
   ::dup2(log.get(), STDERR_FILENO);
 }
 
-bool activity_probe::operator()() {
+activity_probe::usage activity_probe::usage_of(pid_t process) { return {cpu_seconds(process), bytes_read(process)}; }
+
+bool activity_probe::with_own(const std::function<std::vector<pid_t>()>& find_others) {
+  const usage own = usage_of(::getpid());
+  const bool is_busy = look(find_others(), {own.cpu_seconds - own_.cpu_seconds, own.bytes - own_.bytes});
+  // Looking for the others reads and computes too, which must not pass for progress next time.
+  own_ = usage_of(::getpid());
+  return is_busy;
+}
+
+bool activity_probe::look(const std::vector<pid_t>& processes, usage since_last) {
   constexpr double idle_share = 0.02;
   constexpr double one_heartbeat_secs = 0.002;
   constexpr std::int64_t own_reading = 1024;
   const instant now = std::chrono::steady_clock::now();
-  usage since_last;
   std::map<pid_t, usage> seen;
-  const auto count = [&](pid_t process) {
-    const usage total{cpu_seconds(process), bytes_read(process)};
+  for (const pid_t process : processes) {
+    const usage total = usage_of(process);
     since_last.cpu_seconds += total.cpu_seconds - seen_[process].cpu_seconds;
     since_last.bytes += total.bytes - seen_[process].bytes;
     seen[process] = total;
-  };
-  count(::getpid());
-  std::ranges::for_each(descendants_of(::getpid()), count);
-  // Looking for the others reads and computes too, which must not pass for progress next time.
-  seen[::getpid()] = {cpu_seconds(::getpid()), bytes_read(::getpid())};
+  }
   const double least_cpu_seconds = std::max(one_heartbeat_secs, idle_share * to_seconds(now - looked_at_));
   seen_ = std::move(seen);
   looked_at_ = now;

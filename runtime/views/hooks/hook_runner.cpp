@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/hook_runner.hpp"
+#include "runtime/views/hooks/hook_runner.hpp"
 
 #include <fmt/format.h>
 #include <sys/mman.h>

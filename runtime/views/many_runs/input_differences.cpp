@@ -4,8 +4,8 @@
 
 #include "runtime/coordinator/inputs/input_files.hpp"
 #include "runtime/coordinator/inputs/released_inputs.hpp"
-#include "runtime/core/base/encoding.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/base/utf8.hpp"
 #include "runtime/core/config/credential_shapes.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 
@@ -45,7 +45,7 @@ void add_leaves(const json& node, const std::string& key, text_by_name& leaves) 
 std::optional<text_by_name> leaves_in(const path& file) try {
   const std::string kind = lowercase(file.extension().string());
   if (!matches_any(kind, {".json", ".toml", ".yaml", ".yml"})) return std::nullopt;
-  const std::string text = decode_text(read_whole(real_file_system(), file));
+  const std::string text = text_of_file(read_whole(real_file_system(), file));
   text_by_name leaves;
   std::size_t seen = 0;
   if (kind == ".json") add_leaves(json::parse(text), "", leaves);

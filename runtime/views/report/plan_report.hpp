@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/coordinator/control/run_plan.hpp"
+#include "runtime/coordinator/plan/run_plan.hpp"
 
 namespace troupe {
 

@@ -12,8 +12,6 @@ namespace {
 
 using table_rows = std::vector<std::vector<std::string>>;
 
-constexpr int status_format = 1;
-
 /// "2 h 3 min: 91% training, 6% restarts, 3% repeated steps".
 std::string time_text(const time_spent& spent) {
   std::vector<std::string> shares;
@@ -116,33 +114,7 @@ std::string sweep_text(const run_overview& run, std::size_t most_trials) {
   return text;
 }
 
-json trial_json(const run_overview& run, trial_id id) {
-  const trial_state& trial = run.state.trials.at(id);
-  const trial_activity& activity = run.activity.at(id);
-  json jobs = json::object();
-  if (run.trial_condition(id) == condition::running)
-    for (const auto& [job, status] : activity.statuses) jobs[job.text()] = status.text;
-  return {{"trial", id},
-          {"outcome", name_of(run.trial_condition(id))},
-          {"reason", trial.ended ? trial.ended->reason : ""},
-          {"step", run.step(id)},
-          {"params", trial.started ? as_json(trial.started->params) : json::object()},
-          {"best", as_json(trial.best())},
-          {"metrics", as_json(run.results_at_best(id))},
-          {"latest", as_json(activity.latest)},
-          {"progress", as_json(activity.progress)},
-          {"jobs", std::move(jobs)},
-          {"rollbacks", trial.rollbacks_counted()},
-          {"lost_jobs", activity.lost_jobs},
-          {"exports", as_json(trial.exports)},
-          {"goodput", as_json(run.time(id).goodput())}};
-}
-
 }  // namespace
-
-std::string json_for_output(const json& value, int indent) {
-  return value.dump(indent, ' ', true, json::error_handler_t::replace) + "\n";
-}
 
 std::string table_text(const table_rows& rows, std::string_view indent) {
   std::vector<std::size_t> widths;
@@ -199,47 +171,6 @@ std::vector<std::string> closing_warnings(const run_overview& run) {
           id, joined(keys))};
   }
   return {};
-}
-
-json summary_json(const run_overview& run) {
-  json trials = json::array();
-  for (const trial_id id : run.trial_order()) trials.push_back(trial_json(run, id));
-  json incidents = json::array();
-  for (const auto& [id, one] : run.incidents.all()) incidents.push_back(incident_json(one));
-  const time_spent spent = run.time();
-  const std::optional<objective_config>& objective = run.state.objective;
-  return {{"format", status_format},
-          {"outcome", name_of(run.run_condition())},
-          {"reason", run.state.ended ? run.state.ended->reason : ""},
-          {"objective",
-           objective ? json{{"metric", objective->name()}, {"goal", objective->maximise ? "max" : "min"}} : json{}},
-          {"best_trial", run.state.ended ? as_json(run.state.ended->best_trial) : json{}},
-          {"trials", std::move(trials)},
-          {"groups", groups_json(run)},
-          {"verdict", as_json(verdict_of(run))},
-          {"moved", run.last_time},
-          {"goodput", as_json(spent.goodput())},
-          {"time", time_json(spent)},
-          {"incidents", std::move(incidents)}};
-}
-
-json groups_json(const run_overview& run) {
-  json groups = json::array();
-  for (trial_group& group : run.groups()) {
-    std::ranges::sort(group.trials);
-    groups.push_back({{"params", run.params_of(group)},
-                      {"trials", group.trials},
-                      {"mean", as_json(group.mean)},
-                      {"std", as_json(group.spread)},
-                      {"clean", group.clean}});
-  }
-  return groups;
-}
-
-json time_json(const time_spent& spent) {
-  json seconds = json::object();
-  for (const auto& [use, amount] : spent.parts()) seconds[std::string{name_of(use)}] = amount;
-  return seconds;
 }
 
 }  // namespace troupe

@@ -11,16 +11,6 @@ std::string summary_text(const run_overview& run, std::size_t most);
 /// What is suspect about a run as a whole.
 std::vector<std::string> closing_warnings(const run_overview& run);
 
-/// The same as `summary_text` for programs, with every trial.
-json summary_json(const run_overview& run);
-
-json groups_json(const run_overview& run);
-/// Seconds, by use.
-json time_json(const time_spent& spent);
-
-/// In ASCII, so that making the output printable leaves it as it is.
-std::string json_for_output(const json& value, int indent = 2);
-
 /// Columns padded to line up.
 std::string table_text(const std::vector<std::vector<std::string>>& rows, std::string_view indent = "  ");
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <vector>
 
-#include "runtime/core/base/encoding.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/worker/data/encoding.hpp"
 
 namespace troupe {
 namespace {

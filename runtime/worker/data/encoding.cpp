@@ -1,10 +1,9 @@
-#include "runtime/core/base/encoding.hpp"
+#include "runtime/worker/data/encoding.hpp"
 
 #include <unicode/normalizer2.h>
 #include <unicode/ucnv.h>
 #include <unicode/ucsdet.h>
 #include <unicode/unistr.h>
-#include <unicode/ustring.h>
 
 #include <algorithm>
 #include <array>
@@ -12,6 +11,8 @@
 #include <span>
 #include <stdexcept>
 #include <utility>
+
+#include "runtime/core/base/utf8.hpp"
 
 namespace troupe {
 namespace {
@@ -76,12 +77,6 @@ std::size_t append_as_utf8(std::string_view bytes, text_encoding encoding, std::
   check_icu(status);
   icu::UnicodeString{units.data(), static_cast<std::int32_t>(written - units.data())}.toUTF8String(utf8);
   return bytes.size() - static_cast<std::size_t>(unfinished);
-}
-
-bool is_utf8(std::string_view text) {
-  UErrorCode status = U_ZERO_ERROR;
-  u_strFromUTF8(nullptr, 0, nullptr, text.data(), icu_length(text), &status);
-  return status != U_INVALID_CHAR_FOUND;
 }
 
 std::string repaired_utf8(std::string_view text) {

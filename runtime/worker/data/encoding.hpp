@@ -1,4 +1,4 @@
-// Text files as editors and spreadsheets save them.
+// Tables as editors and spreadsheets save them. This needs ICU, which is too large for the wheel.
 #pragma once
 
 #include <string>
@@ -21,8 +21,6 @@ detected_encoding detect_encoding(std::string_view start);
 
 /// Appends the whole characters of `bytes` to `utf8`, and returns how many bytes those were.
 std::size_t append_as_utf8(std::string_view bytes, text_encoding encoding, std::string& utf8);
-
-bool is_utf8(std::string_view text);
 
 /// `text` if it is UTF-8. Otherwise it is read as Windows-1252, which is what Excel's plain CSV is in the West.
 std::string repaired_utf8(std::string_view text);

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/core/base/encoding.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/input_file.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/worker/data/encoding.hpp"
 
 namespace troupe {
 namespace {

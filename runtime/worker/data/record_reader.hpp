@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/core/base/encoding.hpp"
 #include "runtime/core/base/input_file.hpp"
+#include "runtime/worker/data/encoding.hpp"
 
 namespace troupe {
 

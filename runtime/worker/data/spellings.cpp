@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "runtime/core/base/encoding.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/worker/data/cell_text.hpp"
+#include "runtime/worker/data/encoding.hpp"
 
 namespace troupe {
 namespace {

@@ -90,13 +90,14 @@ std::vector<std::string> doubts_about(const table& cells) {
           cells.where(column.text_lines.front(), column), quoted_value(column.texts.front())));
     const std::optional<look_alikes> alike = find_look_alikes(column.texts);
     if (!alike) continue;
-    doubts.push_back(fmt::format(
-        "{}: {} differs from {} on line {} only in {}{}; if they mean the same, {}",
-        cells.where(column.text_lines[alike->second], column), quoted_value(column.texts[alike->second]),
-        quoted_value(column.texts[alike->first]), column.text_lines[alike->first],
-        alike->numbers ? "its spelling, and they are kept apart" : "case, spaces, a full stop or the style of its letters",
-        alike->count > 1 ? fmt::format(" ({} such texts in all)", alike->count) : "",
-        alike->numbers ? "set `merge_spellings = true`" : "spell them alike"));
+    doubts.push_back(fmt::format("{}: {} differs from {} on line {} only in {}{}; if they mean the same, {}",
+                                 cells.where(column.text_lines[alike->second], column),
+                                 quoted_value(column.texts[alike->second]), quoted_value(column.texts[alike->first]),
+                                 column.text_lines[alike->first],
+                                 alike->numbers ? "its spelling, and they are kept apart"
+                                                : "case, spaces, a full stop or the style of its letters",
+                                 alike->count > 1 ? fmt::format(" ({} such texts in all)", alike->count) : "",
+                                 alike->numbers ? "set `merge_spellings = true`" : "spell them alike"));
   }
   return doubts;
 }

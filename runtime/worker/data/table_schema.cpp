@@ -6,10 +6,10 @@
 #include <cmath>
 #include <set>
 
-#include "runtime/core/base/encoding.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/worker/data/cell_text.hpp"
+#include "runtime/worker/data/encoding.hpp"
 #include "runtime/worker/data/spellings.hpp"
 
 namespace troupe {

@@ -9,7 +9,7 @@ target_link_libraries(troupe_task INTERFACE torch)
 file(GLOB sources CONFIGURE_DEPENDS engine/*.cpp tasks/*.cpp)
 add_library(troupe_engine STATIC ${sources})
 troupe_target(troupe_engine)
-target_link_libraries(troupe_engine PUBLIC troupe_worker PRIVATE troupe_task ${CMAKE_DL_LIBS})
+target_link_libraries(troupe_engine PUBLIC troupe_data PRIVATE troupe_task ${CMAKE_DL_LIBS})
 target_compile_definitions(troupe_engine PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 target_precompile_headers(troupe_engine PRIVATE <ATen/ATen.h> <boost/pfr/core_name.hpp> <filesystem> <fmt/format.h>
                           <nlohmann/json.hpp>)

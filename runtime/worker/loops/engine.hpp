@@ -140,8 +140,10 @@ public:
   virtual std::unique_ptr<scoring_model> make_scoring_model(const job_setup& setup) = 0;
   /// Whether tasks run in processes of their own, each of which ends with its model.
   virtual bool isolates_tasks() const { return false; }
-  /// Any thread may call this.
+  // Any thread may call these two.
   virtual child_vitals child() const { return {}; }
+  /// Those that work for the job without being below the worker.
+  virtual std::vector<pid_t> processes() const { return {}; }
 };
 
 }  // namespace troupe

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "runtime/core/base/clock.hpp"
-#include "runtime/worker/loops/checkpoint_schedule.hpp"
+#include "runtime/worker/loops/loss_watch.hpp"
+#include "runtime/worker/loops/progress_meter.hpp"
+#include "runtime/worker/loops/save_pipeline.hpp"
 #include "runtime/worker/loops/trainer_errands.hpp"
 
 namespace troupe {
@@ -27,17 +28,27 @@ public:
   void on(const finish_training& order) { errands_.add(order); }
 
   bool advance() override;
-  bool finished() const override {
-    return stopping_ && !writing_ && (!stepping_ || !save_before_stopping_ || waits_for_result_);
-  }
+  bool finished() const override;
 
 private:
+  /// What the supervisor has it do. It only ever moves down this list.
+  enum class phase {
+    training,
+    parked,  // The steps beyond the trial's end no longer count, but its errands do.
+    saving_to_stop,
+    ending_step_to_stop,  // It was parked, so there is nothing to save.
+    stopped,
+  };
+
+  /// Where a model that lives in another process is.
+  enum class steps { none_under_way, under_way, waiting_for_result };
+
   /// What has been found out about the step that the model is at.
   enum class step_mark { none, wants_checkpoint, last, data_ended };
 
   void restore(const training_start& start);
   void restore_held(held_state held);
-  bool needs_scheduled_checkpoint() const;
+  bool advance_training();
   bool advance_parked();
   bool rest();
   void report_pause();
@@ -45,7 +56,6 @@ private:
   bool step();
   void on_stepped(const stepped& made);
   void check_outcomes(bool wait);
-  void watch_for_spike(const step_outcome& outcome);
   void report_progress();
   bool save(checkpoint_kind kind);
   bool wants_hold() const;
@@ -58,37 +68,20 @@ private:
   std::shared_ptr<snapshot> buffer_;
   save_sink save_;
   std::unique_ptr<training_model> model_;
-  checkpoint_schedule schedule_;
+  save_pipeline saves_;
+  loss_watch losses_{setup_.attempt, setup_.config.recovery};
+  progress_meter meter_;
   trainer_errands errands_{*model_, setup_, tools_, vitals_};
 
+  phase phase_ = phase::training;
+  steps steps_ = steps::none_under_way;
   training_position position_;
   step_mark mark_ = step_mark::none;
-  step_outcome latest_;
   jump_map jumps_;
   rate_scales rates_;
   train_until permit_;
-  bool stepping_ = false;  // Steps are under way in another process.
-  bool waits_for_result_ = false;
-  bool parked_ = false;
   step_number paused_at_ = -1;
-
-  step_number saved_step_ = -1;
-  step_number scheduled_step_ = -1;  // The newest that has a scheduled checkpoint.
-  std::optional<save_checkpoint> writing_;
-  std::int64_t saves_ = 0;
-  std::int64_t checkpoints_ = 0;  // As `train_until` counts them.
-  std::optional<instant> stalled_since_;
-  bool resume_save_wanted_ = false;
-
-  std::optional<loss_out_of_bounds> bad_;
-  std::int64_t bad_steps_ = 0;
   std::exception_ptr error_;
-  bool awaiting_roll_back_ = false;
-  bool stopping_ = false;
-  bool save_before_stopping_ = false;
-
-  instant reported_at_;
-  step_number reported_step_ = 0;
 };
 
 }  // namespace troupe

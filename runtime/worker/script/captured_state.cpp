@@ -66,13 +66,12 @@ void check_exports(const std::string& text, const std::set<std::string>& tensors
 
 void describe_snapshot(const json& frame, snapshot& into) {
   auto captured = frames::read<frames::captured>(frame);
-  if (!frame.contains("tensors") || !frame["tensors"].is_array()) refuse_frame("it lists no tensors");
   std::vector<tensor_entry>& tensors = into.own.index.tensors;
   tensors.clear();
   into.shards.clear();
   std::set<std::string> names;
   std::int64_t total = 0;
-  for (const json& entry : frame["tensors"]) {
+  for (const json& entry : captured.tensors) {
     tensor_entry tensor = tensor_in(entry);
     total += std::min(bytes_of(tensor.type, tensor.sizes).value_or(most_bytes), most_bytes);
     const bool in_order = tensors.empty() || size_of(tensors.back().type) >= size_of(tensor.type);

@@ -1,47 +1,43 @@
 #pragma once
 
-#include "runtime/core/config/script_config.hpp"
-#include "runtime/platform/process/frame_socket.hpp"
+#include <atomic>
+
+#include "runtime/core/base/clock.hpp"
+#include "runtime/platform/process/fork_frames.hpp"
 
 namespace troupe {
 
-/// What a Python process is started with, and so cannot change afterwards.
-struct interpreter_setup {
-  std::string python;  // Empty: the one that troupe was installed into.
-  std::map<std::string, std::string> environment;
-  std::vector<std::string> preload;
+/// How a worker gets processes, and which ones work for it now. None of them is below the worker.
+struct fork_access {
+  descriptor requests;  // Of the machine's `fork_servers`.
+  descriptor lifeline;  // Of the worker's own keeper, if it has one.
+  std::atomic<pid_t> awaited_server = 0;
+  std::atomic<pid_t> job_keeper = 0;
 
-  bool operator==(const interpreter_setup&) const = default;
+  /// Any thread may call this.
+  std::vector<pid_t> processes() const;
 };
 
-/// A Python that has imported PyTorch, and gives each job a clean copy of itself at once. It runs one job at a time.
-class fork_server {
+/// A process from the fork server. Its parent is a keeper, which ends it and all that it has started when this object
+/// goes, or this process dies.
+class job_process {
 public:
-  /// Returns while Python is still importing. Throws `job_error`.
-  explicit fork_server(interpreter_setup setup);
-  fork_server(const fork_server&) = delete;
-  fork_server& operator=(const fork_server&) = delete;
-  ~fork_server();
+  /// Waits for the server's imports, but replaces a server that has done nothing for `patience`. Throws `job_error`.
+  job_process(fork_access& access, const frames::interpreter& setup, const frames::fork& request,
+              std::vector<int> descriptors, duration patience);
 
-  /// Whether it is alive, and was started in this way.
-  bool serves(const interpreter_setup& wanted) const;
+  pid_t pid() const { return pid_; }
   /// Readable once the job has ended.
-  int socket() const { return socket_.get(); }
-
-  /// Returns the job's process. Throws `job_error`.
-  pid_t fork(const std::map<std::string, std::string>& environment, std::span<const int> descriptors);
+  int socket() const { return connection_.get(); }
   /// Kills the job if need be, and all that it started. Returns how it ended: "was killed by SIGSEGV".
-  std::string end_job();
+  std::string end();
 
 private:
-  json expect(std::string_view type);
+  std::optional<json> await_server(pid_t server, duration patience);
 
-  interpreter_setup setup_;
-  std::string program_;
-  frame_socket socket_;
+  fork_access& access_;
+  frame_socket connection_;
   pid_t pid_ = 0;
-  pid_t job_ = 0;
-  bool started_ = false;
 };
 
 }  // namespace troupe

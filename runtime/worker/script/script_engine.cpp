@@ -1,7 +1,6 @@
 #include "runtime/worker/script/script_engine.hpp"
 
 #include "runtime/core/base/temporary_folder.hpp"
-#include "runtime/platform/process/descendants.hpp"
 #include "runtime/worker/script/script_launch.hpp"
 #include "runtime/worker/script/script_scoring.hpp"
 
@@ -16,16 +15,6 @@ std::int64_t replicas_to_inspect(const trial_config& config) {
 }
 
 }  // namespace
-
-script_engine::script_engine() { adopt_orphans(); }
-
-void script_engine::warm_up(const interpreter_setup& interpreter) {
-  try {
-    host_.server.emplace(interpreter);
-  } catch (const job_error&) {
-    host_.server.reset();
-  }
-}
 
 task_inspected script_engine::inspect(const trial_config& config, const inspection_terms& terms) {
   inspected_.reset();
@@ -53,7 +42,7 @@ task_inspected script_engine::inspect(const trial_config& config, const inspecti
   const auto process = std::make_shared<script_process>(host_, setup, role);
   const frames::ready& declared = process->declared();
   if (!terms.checkpoint.empty() && declared.last_step > terms.earlier_last_step) {
-    process->send({{"type", "foresee"}, {"file", terms.checkpoint}});
+    process->send(frames::foresee{terms.checkpoint});
     found.schedule_fault = frames::read<frames::foreseen>(process->await()).fault;
   }
   if (may_train) inspected_ = process;

@@ -7,16 +7,15 @@ namespace troupe {
 /// Runs the user's own script, in the user's own Python. It links no LibTorch.
 class script_engine final : public engine {
 public:
-  script_engine();
-
-  /// Has Python import PyTorch ahead of the first job. If that fails, it is the job that says so.
-  void warm_up(const interpreter_setup& interpreter);
+  script_engine(descriptor fork_requests, descriptor lifeline)
+      : host_{.forks = {std::move(fork_requests), std::move(lifeline)}} {}
 
   task_inspected inspect(const trial_config& config, const inspection_terms& terms) override;
   std::unique_ptr<training_model> make_training_model(const job_setup& setup, bool fresh) override;
   std::unique_ptr<scoring_model> make_scoring_model(const job_setup& setup) override;
   bool isolates_tasks() const override { return true; }
   child_vitals child() const override;
+  std::vector<pid_t> processes() const override { return host_.forks.processes(); }
 
 private:
   std::shared_ptr<script_process> start(const job_setup& setup, bool fresh);

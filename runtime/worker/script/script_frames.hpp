@@ -1,12 +1,108 @@
-// What a script's process sends. A struct's name is the frame's `type`: see docs/script-protocol.md.
+// What a worker and a script's process send each other: see docs/script-protocol.md. Python's side is
+// python/troupe/_protocol/frames.py, and tests/frames.json holds the two together.
 #pragma once
 
 #include "messages/replicas.hpp"
 #include "runtime/core/storage/element_type.hpp"
 #include "runtime/core/storage/exports.hpp"
+#include "runtime/platform/network/endpoint.hpp"
 #include "runtime/platform/process/frame_socket.hpp"
 
 namespace troupe::frames {
+
+// -- From the worker --------------------------------------------------------------------------------------------------
+
+/// What a process may do to the user's files: see docs/own-files.md.
+enum class file_rights {
+  all,
+  once_restored,  // It has yet to learn which of them its checkpoint accounts for.
+  new_files,
+  once_scoring,
+};
+
+constexpr auto names_of(file_rights /*tag*/) { return std::array{"all", "once_restored", "new_files", "once_scoring"}; }
+
+struct start {
+  job_id job;
+  bool inspecting = false;
+  trial_id trial = 0;
+  int rank = 0;
+  int replicas = 1;
+  std::optional<endpoint> store;
+  bool is_main = false;
+  std::string id;
+  std::string dir;
+  file_rights rights = file_rights::new_files;
+  std::string scratch;
+  std::string logs;
+  std::string mirror;
+  std::vector<std::string> false_flags;
+  std::vector<std::string> swept_flags;
+  std::string file;
+  std::string module;
+  std::vector<std::string> args;
+  std::string directory;
+  std::int64_t seed = 0;
+  std::int64_t threads = 1;
+  bool deterministic = true;
+  std::string code_root;
+  std::string code_copy;
+  std::optional<step_number> fork_step;
+  std::optional<step_number> max_steps;
+  std::optional<double> max_epochs;
+  std::optional<step_number> checkpoint_every;
+  bool knows_early = false;
+  std::map<std::string, std::optional<std::string>> before_early;
+};
+
+struct run {
+  step_number until = 0;
+  std::optional<batch_number> next_batch;
+  double rate_scale = 1;
+  double alarm_above = 0;
+  bool careful = false;
+};
+
+struct foresee {
+  std::string file;
+};
+
+struct capture {};
+
+struct restore {
+  std::string file;
+  bool resumed = false;
+};
+
+struct hold {};
+
+struct restore_held {
+  std::string description;
+};
+
+struct score {
+  job_id job;
+  std::string file;
+};
+
+struct find_leaks {};
+
+struct finish {
+  std::string file;
+  std::string best;
+  std::map<job_id, metric_map> results;
+};
+
+struct result {
+  metric_map metrics;
+};
+
+struct refused {
+  std::string text;
+  std::string fix;
+};
+
+// -- From the script --------------------------------------------------------------------------------------------------
 
 struct ready {
   std::vector<job_id> scorers;
@@ -50,8 +146,14 @@ struct steps {
   dwell_counts dwell;
 };
 
+enum class failure { error, misuse, lost_peer, needs_new_process, internal };
+
+constexpr auto names_of(failure /*tag*/) {
+  return std::array{"error", "misuse", "lost_peer", "needs_new_process", "internal"};
+}
+
 struct failed {
-  std::string kind;
+  failure kind = failure::error;
   std::string text;
   std::optional<frames::steps> steps;
   step_number step = 0;
@@ -59,11 +161,11 @@ struct failed {
   std::string non_finite;
   std::optional<double> loss;
   std::string output;
-  bool needs_new_process = false;
   std::optional<std::map<std::string, std::string>> early_variables;
 };
 
 struct captured {
+  std::vector<json> tensors;  // Each is [name, dtype, shape], and for a shard also the whole's shape and its start.
   std::string state;
   std::string exports;  // As JSON, like the state. The worker only checks it.
   std::vector<std::vector<std::string>> frozen;
@@ -116,23 +218,5 @@ struct status {
 struct restored {
   std::optional<step_number> last_step;
 };
-
-template <class Frame>
-bool is(const json& frame) {
-  return frame.at("type").get_ref<const std::string&>() == type_name<Frame>();
-}
-
-/// Throws `job_error` unless it is such a frame.
-template <class Frame>
-Frame read(const json& frame) {
-  if (!is<Frame>(frame))
-    refuse_frame("it is `" + frame.at("type").get<std::string>() + "`, and `" + std::string{type_name<Frame>()} +
-                 "` was due");
-  try {
-    return json_as<Frame>(frame);
-  } catch (const std::exception& error) {
-    refuse_frame(error.what());
-  }
-}
 
 }  // namespace troupe::frames

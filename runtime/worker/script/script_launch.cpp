@@ -57,8 +57,9 @@ script_role role_in_run(const job_setup& setup, bool fresh) {
   return role;
 }
 
-interpreter_setup interpreter_for(const script_config& script, const variable_map& early) {
-  interpreter_setup interpreter{script.python, early, script.preload};
+frames::interpreter interpreter_for(const trial_config& config, const variable_map& early) {
+  const script_config& script = config.script();
+  frames::interpreter interpreter{script.python, early, script.preload, config.train.distributed};
   interpreter.environment.merge(script.variables());
   return interpreter;
 }
@@ -84,51 +85,47 @@ std::map<std::string, std::string> job_environment(const job_setup& setup, const
 
 bool starts_alike(const job_setup& one, const job_setup& other) {
   const auto start_of = [](const job_setup& setup) {
-    json frame = start_frame(setup, {.own_folder = setup.run_directory}, std::nullopt);
+    frames::start frame = start_frame(setup, {.own_folder = setup.run_directory}, std::nullopt);
     // These take effect only from the loop on.
-    for (const char* key : {"code_root", "code_copy", "fork_step", "inline"}) frame.erase(key);
-    return std::tuple{frame, job_environment(setup, std::nullopt), interpreter_for(setup.config.script(), {})};
+    frame.code_root = frame.code_copy = {};
+    frame.fork_step.reset();
+    return std::tuple{as_json(frame), job_environment(setup, std::nullopt), interpreter_for(setup.config, {})};
   };
   return start_of(one) == start_of(other);
 }
 
-json start_frame(const job_setup& setup, const script_role& role, const std::optional<endpoint>& store) {
+frames::start start_frame(const job_setup& setup, const script_role& role, const std::optional<endpoint>& store) {
   const trial_config& config = setup.config;
   const script_config& script = config.script();
   const job_id& job = setup.attempt.job;
-  std::vector<job_id> inline_jobs;
-  for (const auto& [scorer, own] : config.scorers)
-    if (own.in_trainer) inline_jobs.push_back(scorer);
-  return {{"type", "start"},
-          {"job", job.text()},
-          {"inspecting", role.inspecting},
-          {"trial", setup.attempt.trial},
-          {"rank", setup.place.rank},
-          {"replicas", std::max<std::size_t>(1, setup.crew.size())},
-          {"store", as_json(store)},
-          {"is_main", is_main(setup)},
-          {"id", lasting_id(setup)},
-          {"dir", role.own_folder.string()},
-          {"rights", name_of(role.rights)},
-          {"scratch", role.scratch.string()},
-          {"logs", role.logs.string()},
-          {"mirror", setup.script.mirror},
-          {"false_flags", script.false_flags},
-          {"swept_flags", setup.script.swept_flags},
-          {"file", script.file},
-          {"module", script.module},
-          {"args", script.arguments},
-          {"directory", script.directory},
-          {"seed", config.seed & std::numeric_limits<std::int64_t>::max()},
-          {"threads", (job.trains() ? config.train.place : config.scorers.at(job).place).threads},
-          {"deterministic", config.train.deterministic},
-          {"code_root", setup.script.code_root},
-          {"code_copy", setup.script.code_copy},
-          {"fork_step", as_json(setup.script.fork_step)},
-          {"max_steps", as_json(config.train.max_steps)},
-          {"max_epochs", as_json(config.train.max_epochs)},
-          {"checkpoint_every", as_json(config.checkpoint.every_steps)},
-          {"inline", as_json(inline_jobs)}};
+  return {.job = job,
+          .inspecting = role.inspecting,
+          .trial = setup.attempt.trial,
+          .rank = setup.place.rank,
+          .replicas = std::max(1, static_cast<int>(setup.crew.size())),
+          .store = store,
+          .is_main = is_main(setup),
+          .id = lasting_id(setup),
+          .dir = role.own_folder,
+          .rights = role.rights,
+          .scratch = role.scratch,
+          .logs = role.logs,
+          .mirror = setup.script.mirror,
+          .false_flags = script.false_flags,
+          .swept_flags = setup.script.swept_flags,
+          .file = script.file,
+          .module = script.module,
+          .args = script.arguments,
+          .directory = script.directory,
+          .seed = config.seed & std::numeric_limits<std::int64_t>::max(),
+          .threads = (job.trains() ? config.train.place : config.scorers.at(job).place).threads,
+          .deterministic = config.train.deterministic,
+          .code_root = setup.script.code_root,
+          .code_copy = setup.script.code_copy,
+          .fork_step = setup.script.fork_step,
+          .max_steps = config.train.max_steps,
+          .max_epochs = config.train.max_epochs,
+          .checkpoint_every = config.checkpoint.every_steps};
 }
 
 }  // namespace troupe

@@ -1,23 +1,14 @@
 // What a script's job is started with.
 #pragma once
 
-#include "runtime/platform/network/endpoint.hpp"
+#include "runtime/platform/process/fork_frames.hpp"
 #include "runtime/worker/loops/engine.hpp"
-#include "runtime/worker/script/fork_server.hpp"
+#include "runtime/worker/script/script_frames.hpp"
 
 namespace troupe {
 
 using variable_map = std::map<std::string, std::string>;
-
-/// What a process may do to the user's files: see docs/scripts.md.
-enum class file_rights {
-  all,
-  once_restored,  // It has yet to learn which of them its checkpoint accounts for.
-  new_files,
-  once_scoring,
-};
-
-constexpr auto names_of(file_rights /*tag*/) { return std::array{"all", "once_restored", "new_files", "once_scoring"}; }
+using frames::file_rights;
 
 /// Why a script is run, and where it may write.
 struct script_role {
@@ -31,7 +22,7 @@ struct script_role {
 script_role role_in_run(const job_setup& setup, bool fresh);
 
 /// `early` are the variables that the script sets above `import torch`.
-interpreter_setup interpreter_for(const script_config& script, const variable_map& early);
+frames::interpreter interpreter_for(const trial_config& config, const variable_map& early);
 
 /// The ids of the GPUs that its jobs on this machine may be given.
 std::vector<std::string> gpus_for(const script_config& script);
@@ -40,7 +31,7 @@ std::vector<std::string> gpus_for(const script_config& script);
 /// `torchrun`.
 std::map<std::string, std::string> job_environment(const job_setup& setup, const std::optional<endpoint>& store);
 
-json start_frame(const job_setup& setup, const script_role& role, const std::optional<endpoint>& store);
+frames::start start_frame(const job_setup& setup, const script_role& role, const std::optional<endpoint>& store);
 
 /// Whether a script that was started for one job has done up to its loop what it would have done for the other.
 bool starts_alike(const job_setup& one, const job_setup& other);

@@ -24,9 +24,18 @@ constexpr std::size_t most_scorers = 64;
 constexpr std::size_t most_declared = 10'000;
 
 failure_kind kind_in(const frames::failed& account) {
-  if (account.needs_new_process) return failure_kind::needs_restart;
-  if (account.kind == "lost_peer") return failure_kind::lost_peer;
-  return account.kind == "misuse" ? failure_kind::misuse : failure_kind::task_error;
+  switch (account.kind) {
+  case frames::failure::misuse:
+    return failure_kind::misuse;
+  case frames::failure::lost_peer:
+    return failure_kind::lost_peer;
+  case frames::failure::needs_new_process:
+    return failure_kind::needs_restart;
+  case frames::failure::internal:
+    return failure_kind::internal;
+  default:
+    return failure_kind::task_error;
+  }
 }
 
 /// What the job has printed last. Its log is this worker's standard error, if that is a file.
@@ -67,7 +76,7 @@ script_process::~script_process() {
   try {
     end();
   } catch (const std::exception&) {
-    host_.server.reset();
+    process_.reset();
   }
 }
 
@@ -75,8 +84,6 @@ void script_process::start() {
   const script_config& script = setup_.config.script();
   const bool knows_early = host_.early_is_for == script.arguments;
   if (!host_.early_is_for) host_.early = setup_.script.early_variables;
-  const interpreter_setup interpreter = interpreter_for(script, host_.early);
-  if (!host_.server || !host_.server->serves(interpreter)) host_.server.emplace(interpreter);
   control_page& control = host_.control();
   control.step = control.pause = control.loading = control.position = control.pulse = 0;
   host_.in_long_call = false;
@@ -89,24 +96,24 @@ void script_process::start() {
     output_ = descriptor{::memfd_create("output", MFD_CLOEXEC)};
     ::fcntl(output_.get(), F_SETFL, O_APPEND);
   }
-  pid_ = host_.server->fork(
-      job_environment(setup_, store),
-      std::array{theirs.get(), host_.control_memory.get(), snapshot_->get(), output_ ? output_.get() : STDERR_FILENO});
-  alive_ = true;
+  process_.emplace(
+      host_.forks, interpreter_for(setup_.config, host_.early), frames::fork{job_environment(setup_, store)},
+      std::vector{theirs.get(), host_.control_memory.get(), snapshot_->get(), output_ ? output_.get() : STDERR_FILENO},
+      from_seconds(setup_.config.recovery.hang_timeout_secs / 2));
+  const pid_t pid = process_->pid();
   theirs = descriptor{};
   // Its threads come later, and inherit this.
-  if (!setup_.attempt.job.trains()) ::setpriority(PRIO_PROCESS, static_cast<id_t>(pid_), scorer_niceness);
+  if (!setup_.attempt.job.trains()) ::setpriority(PRIO_PROCESS, static_cast<id_t>(pid), scorer_niceness);
   setup_.report(
-      job_spawned{setup_.attempt, pid_, 0, setup_.held ? std::optional{setup_.held->position.step} : std::nullopt});
-  json frame = start_frame(setup_, role_, store);
-  frame["knows_early"] = knows_early;
-  frame["before_early"] = json::object();
-  for (const auto& [name, value] : host_.early) frame["before_early"][name] = as_json(script.variable(name));
+      job_spawned{setup_.attempt, pid, 0, setup_.held ? std::optional{setup_.held->position.step} : std::nullopt});
+  frames::start frame = start_frame(setup_, role_, store);
+  frame.knows_early = knows_early;
+  for (const auto& [name, value] : host_.early) frame.before_early[name] = script.variable(name);
   send(frame);
   if (store && setup_.place.rank == 0) announce_store(setup_, frames::read<frames::store>(await()).port);
   declared_ = frames::read<frames::ready>(await());
   check_declared();
-  if (!role_.inspecting) watcher_.emplace(std::vector{socket_.get(), host_.server->socket()}, setup_.wake);
+  if (!role_.inspecting) watcher_.emplace(std::vector{socket_.get(), process_.value().socket()}, setup_.wake);
 }
 
 bool script_process::go_on_as(const job_setup& trainer, const script_role& role) {
@@ -124,11 +131,11 @@ bool script_process::go_on_as(const job_setup& trainer, const script_role& role)
   output_shown_ = 0;
   pass_on_output();
   output_ = descriptor{};
-  setup_.report(job_spawned{setup_.attempt, pid_});
+  setup_.report(job_spawned{setup_.attempt, process_.value().pid()});
   for (const json& note : std::exchange(early_notes_, {})) take_note(note);
   check_declared();
   socket_.send(start_frame(setup_, role_, std::nullopt), std::array{STDERR_FILENO});
-  watcher_.emplace(std::vector{socket_.get(), host_.server->socket()}, setup_.wake);
+  watcher_.emplace(std::vector{socket_.get(), process_.value().socket()}, setup_.wake);
   return true;
 }
 
@@ -160,10 +167,11 @@ void script_process::check_declared() const {
 }
 
 std::string script_process::end() {
-  if (!alive_) return {};
-  alive_ = false;
+  if (!process_) return {};
   watcher_.reset();
-  return host_.server->end_job();
+  job_process ending = std::move(*process_);
+  process_.reset();
+  return ending.end();
 }
 
 void script_process::report_death() {
@@ -172,10 +180,10 @@ void script_process::report_death() {
 }
 
 std::optional<json> script_process::next(bool wait) {
-  ensure(alive_, "a script that has ended is asked nothing");
+  ensure(alive(), "a script that has ended is asked nothing");
   while (true) {
     std::array watched{pollfd{.fd = socket_.get(), .events = POLLIN},
-                       pollfd{.fd = host_.server->socket(), .events = POLLIN}};
+                       pollfd{.fd = process_.value().socket(), .events = POLLIN}};
     constexpr int output_interval_ms = 100;
     const int ready = ::poll(watched.data(), watched.size(), !wait ? 0 : output_ ? output_interval_ms : -1);
     pass_on_output();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/worker/loops/engine.hpp"
-#include "runtime/worker/script/fork_server.hpp"
+#include "runtime/worker/script/job_process.hpp"
 #include "runtime/worker/script/script_frames.hpp"
 #include "runtime/worker/script/script_launch.hpp"
 #include "runtime/worker/script/shared_memory.hpp"
@@ -11,7 +11,7 @@ namespace troupe {
 
 /// What a worker keeps from one script's job to the next.
 struct script_host {
-  std::optional<fork_server> server;
+  fork_access forks;
   variable_map early;  // What the script sets above `import torch`, which the server has to be started with.
   std::optional<std::vector<std::string>> early_is_for;  // The arguments with which that was found.
   shared_memory control_memory{"troupe-control", 4096};
@@ -48,9 +48,12 @@ public:
   const frames::ready& declared() const { return declared_; }
   script_host& host() { return host_; }
   const std::shared_ptr<shared_memory>& snapshot_memory() const { return snapshot_; }
-  bool alive() const { return alive_; }
+  bool alive() const { return process_.has_value(); }
 
-  void send(const json& command) const { socket_.send(command); }
+  template <class Frame>
+  void send(const Frame& command) const {
+    socket_.send(command);
+  }
   /// The next answer. Warnings and statuses are passed on meanwhile.
   json await();
   /// The same if there is one already. Otherwise the job is woken when there may be.
@@ -72,17 +75,16 @@ private:
   script_role role_;
   std::shared_ptr<shared_memory> snapshot_ =
       setup_.held ? setup_.held->copy.memory : std::make_shared<shared_memory>("troupe-snapshot", 0);
+  std::optional<job_process> process_;
   frame_socket socket_;
   std::optional<socket_watcher> watcher_;
   frames::ready declared_;
-  pid_t pid_ = 0;
   // What an inspection has printed and said, which belongs to the trainer's record if it goes on as that.
   descriptor output_;
   off_t output_shown_ = 0;
   std::vector<json> early_notes_;
   off_t log_start_ = 0;
   int notes_ = 0;
-  bool alive_ = false;
 };
 
 }  // namespace troupe

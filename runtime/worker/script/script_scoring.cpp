@@ -8,7 +8,7 @@ void script_scoring::begin(const checkpoint_reader& checkpoint, writable_file* r
   rows_ = rows;
   process_->host().control().step = 0;
   process_->host().in_long_call = true;
-  process_->send({{"type", "score"}, {"job", job_.text()}, {"file", checkpoint.file().string()}});
+  process_->send(frames::score{job_, checkpoint.file()});
 }
 
 scoring_result script_scoring::advance() {

@@ -36,12 +36,11 @@ void script_training::grant(step_number until) {
   granted_at_ = std::chrono::steady_clock::now();
   has_stepped_ = true;
   process_->send(
-      {{"type", "run"},
-       {"until", until},
-       {"next_batch", as_json(jump_)},
-       {"rate_scale", rate_scale_},
-       {"alarm_above", as_json(until >= recovery.begin_steps ? recovery.loss_upper_bound : bounds::infinity)},
-       {"careful", step_ < setup.careful_through}});
+      frames::run{.until = until,
+                  .next_batch = jump_,
+                  .rate_scale = rate_scale_,
+                  .alarm_above = until >= recovery.begin_steps ? recovery.loss_upper_bound : bounds::infinity,
+                  .careful = step_ < setup.careful_through});
   jump_.reset();
 }
 
@@ -65,11 +64,10 @@ void script_training::ask_for_result(const frames::want_result& request) {
   const auto scorer = setup.config.scorers.find(request.job);
   if (scorer == setup.config.scorers.end() || scorer->second.skips()) {
     const bool absent = scorer == setup.config.scorers.end();
-    const std::string text =
-        fmt::format("step.result asks for {}, which {}\n  fix: {}", request.job,
-                    absent ? "this run does not have" : "may skip checkpoints",
-                    absent ? "name one of the script's evalers" : "give it mode = \"every\", and no throttle_secs");
-    return process_->send({{"type", "refused"}, {"text", text}});
+    return process_->send(frames::refused{
+        fmt::format("step.result asks for {}, which {}", request.job,
+                    absent ? "this run does not have" : "may skip checkpoints"),
+        absent ? "name one of the script's evalers" : "give it mode = \"every\", and no throttle_secs"});
   }
   if (waits_for_result_ || request.step < 1 || request.step > step_) refuse_frame("it asks for a result out of turn");
   waits_for_result_ = true;
@@ -79,7 +77,7 @@ void script_training::ask_for_result(const frames::want_result& request) {
 void script_training::give_result(const result_given& result) {
   if (!waits_for_result_ || result.serial != requests_) return;
   waits_for_result_ = false;
-  process_->send({{"type", "result"}, {"metrics", as_json(result.metrics)}});
+  process_->send(frames::result{result.metrics});
 }
 
 void script_training::take(const frames::steps& report) {
@@ -107,7 +105,7 @@ void script_training::take(const frames::steps& report) {
 
 /// However the script has ended, a loss or a tensor that is not finite makes that a bad step.
 void script_training::take_last_words(const frames::failed& account) {
-  if (account.kind == "misuse") return;
+  if (account.kind == frames::failure::misuse || account.kind == frames::failure::internal) return;
   if (account.steps) take(*account.steps);
   if (account.step == 0 || (account.non_finite.empty() && std::isfinite(account.loss.value_or(0)))) return;
   outcomes_.push_back({.step = account.step,
@@ -118,7 +116,7 @@ void script_training::take_last_words(const frames::failed& account) {
 
 void script_training::capture(snapshot& into) {
   const instant start = std::chrono::steady_clock::now();
-  process_->send({{"type", "capture"}});
+  process_->send(frames::capture{});
   describe_snapshot(process_->await(), into);
   pace_.on_copied(step_, secs_since(start));
   const auto memory = process_->snapshot_memory()->map(static_cast<std::size_t>(into.own.index.lay_out()));
@@ -135,7 +133,7 @@ std::optional<step_number> script_training::hold_due() const {
 
 std::optional<held_copy> script_training::hold() {
   const instant start = std::chrono::steady_clock::now();
-  process_->send({{"type", "hold"}});
+  process_->send(frames::hold{});
   std::optional<std::string> description = frames::read<frames::held>(process_->await()).description;
   if (!description) {
     pace_.on_declined(step_);
@@ -146,12 +144,12 @@ std::optional<held_copy> script_training::hold() {
 }
 
 void script_training::restore_held(const held_state& from) {
-  process_->send({{"type", "restore_held"}, {"description", from.copy.description}});
+  process_->send(frames::restore_held{from.copy.description});
   await_restored(from.position.step);
 }
 
 void script_training::load(const checkpoint_reader& from, bool resumed) {
-  process_->send({{"type", "restore"}, {"file", from.file().string()}, {"resumed", resumed}});
+  process_->send(frames::restore{from.file(), resumed});
   await_restored(from.position().step);
 }
 
@@ -170,10 +168,7 @@ void script_training::begin_finishing(const finish_training& order, const checkp
                                       const checkpoint_reader* best) {
   process_->host().control().step = 0;
   process_->host().in_long_call = true;
-  process_->send({{"type", "finish"},
-                  {"file", last.file().string()},
-                  {"best", best != nullptr ? best->file().string() : ""},
-                  {"results", as_json(order.best_results)}});
+  process_->send(frames::finish{last.file(), best != nullptr ? best->file() : "", order.best_results});
 }
 
 std::optional<std::string> script_training::finish() {
@@ -193,7 +188,7 @@ std::optional<std::string> script_training::finish() {
 }
 
 std::vector<frames::leak> script_training::leaks() {
-  process_->send({{"type", "leaks"}});
+  process_->send(frames::find_leaks{});
   return frames::read<frames::leaks>(process_->await()).found;
 }
 

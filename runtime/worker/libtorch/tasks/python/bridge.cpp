@@ -27,7 +27,7 @@ held_object hold(py::object object) {
           }};
 }
 
-/// The package in python/troupe/_tasks. It is never released, because the interpreter is never shut down.
+/// The package in python/troupe/_module_tasks. It is never released, because the interpreter is never shut down.
 py::handle& helpers() {
   static py::handle module;
   return module;
@@ -232,7 +232,7 @@ py::object import_own_package() {
   const py::object spec = tools.attr("spec_from_file_location")("_troupe", file);
   // Its __init__ is for scripts, and need not run.
   py::module_::import("sys").attr("modules")["_troupe"] = tools.attr("module_from_spec")(spec);
-  return py::module_::import("_troupe._tasks");
+  return py::module_::import("_troupe._module_tasks");
 }
 
 class embedded_python final : public python_bridge {
