@@ -4,7 +4,7 @@ find_package(Catch2 3 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(troupe_test_support STATIC ${sources})
 target_include_directories(troupe_test_support PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(troupe_test_support PUBLIC troupe_actors)
+target_link_libraries(troupe_test_support PUBLIC troupe_actors troupe_data)
 
 file(GLOB sources CONFIGURE_DEPENDS actors/*.cpp runtime/*/*/*.cpp)
 list(FILTER sources EXCLUDE REGEX /runtime/worker/libtorch/)
@@ -22,17 +22,17 @@ target_link_libraries(troupe-round-trip-test PRIVATE troupe_test_support Catch2:
 target_compile_options(troupe-round-trip-test PRIVATE -O0)
 add_test(NAME round_trip COMMAND troupe-round-trip-test)
 
-if(NOT TROUPE_WITH_TORCH)
-  return()
-endif()
+set_tests_properties(unit simulation round_trip PROPERTIES LABELS quick)
 
-file(GLOB sources CONFIGURE_DEPENDS runtime/worker/libtorch/*.cpp)
-add_executable(troupe-engine-tests ${sources})
-target_include_directories(troupe-engine-tests PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(troupe-engine-tests PRIVATE troupe_engine troupe_task Catch2::Catch2WithMain)
-target_compile_options(troupe-engine-tests PRIVATE -O0)
-target_precompile_headers(troupe-engine-tests PRIVATE <ATen/ATen.h> <catch2/catch_all.hpp>)
-add_test(NAME engine COMMAND troupe-engine-tests)
+if(TROUPE_WITH_TORCH)
+  file(GLOB sources CONFIGURE_DEPENDS runtime/worker/libtorch/*.cpp)
+  add_executable(troupe-engine-tests ${sources})
+  target_include_directories(troupe-engine-tests PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(troupe-engine-tests PRIVATE troupe_engine troupe_task Catch2::Catch2WithMain)
+  target_compile_options(troupe-engine-tests PRIVATE -O0)
+  target_precompile_headers(troupe-engine-tests PRIVATE <ATen/ATen.h> <catch2/catch_all.hpp>)
+  add_test(NAME engine COMMAND troupe-engine-tests)
+endif()
 
 # Found through LD_LIBRARY_PATH by the tests that count GPUs.
 add_library(fake-driver MODULE fake_driver.cpp)
@@ -40,8 +40,9 @@ set_target_properties(fake-driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
                                              LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_driver)
 
 # The real binaries, driven by pytest. Without a Python that has what they import, they are reported as skipped.
-execute_process(COMMAND ${Python_EXECUTABLE} -c "import pytest, safetensors, torch" RESULT_VARIABLE python_problem
-                OUTPUT_QUIET ERROR_QUIET)
+find_package(Python COMPONENTS Interpreter)
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import pytest, safetensors, torch, xdist"
+                RESULT_VARIABLE python_problem OUTPUT_QUIET ERROR_QUIET)
 find_path(FASHION_MNIST_DIR t10k-images-idx3-ubyte.gz HINTS ENV FASHION_MNIST PATH_SUFFIXES ../share/datasets/fashion-mnist)
 find_file(CMUDICT_FILE cmudict-en-us.dict PATH_SUFFIXES ../share/pocketsphinx/model/en-us)
 list(JOIN CMAKE_PREFIX_PATH ":" prefixes)
@@ -53,28 +54,37 @@ if(CMUDICT_FILE)
   list(APPEND environment CMUDICT=set:${CMUDICT_FILE})
 endif()
 
-function(add_pytest name path)
+# Each test's time is recorded in times/NAME.xml.
+function(add_pytest name)
   if(python_problem)
-    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "no Python here has pytest, safetensors and torch: 1 skipped")
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "no Python here has pytest, xdist, safetensors and torch: 1 skipped")
   else()
-    add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -B -m pytest -q ${path} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    add_test(NAME ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+             COMMAND ${Python_EXECUTABLE} -B -m pytest -q --junitxml=${PROJECT_BINARY_DIR}/times/${name}.xml ${ARGN})
   endif()
-  # A file in which nothing could run is skipped, not passed.
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" TIMEOUT 1200
-                                          SKIP_REGULAR_EXPRESSION "(\n|: )[0-9]+ skipped( in [^\n]*)?\n*$")
+  # A suite in which nothing could run is skipped, not passed.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION "${environment}" TIMEOUT 3600
+                                          SKIP_REGULAR_EXPRESSION "(\n|: )[0-9]+ skipped(, [0-9]+ deselected)?( in [^\n]*)?\n*$")
 endfunction()
 
-add_pytest(package ${PROJECT_SOURCE_DIR}/python/tests)
-file(GLOB files CONFIGURE_DEPENDS end_to_end/test_*.py)
-foreach(file ${files})
-  cmake_path(GET file STEM name)
-  string(REPLACE test_ end_to_end. name ${name})
-  add_pytest(${name} ${file})
-endforeach()
+add_pytest(package python/tests tests/tools)
+add_pytest(end_to_end.quick -m quick)
+set_tests_properties(package end_to_end.quick PROPERTIES LABELS quick)
+if(NOT TROUPE_WITH_TORCH)
+  return()
+endif()
+
+include(ProcessorCount)
+ProcessorCount(cores)
+# One more than the cores, since some tests mostly wait.
+math(EXPR runners "${cores} + 1")
+add_pytest(end_to_end -m "not (quick or alone or cuda)" --numprocesses=${runners} --dist=loadfile)
+add_pytest(end_to_end.alone -m alone)
+add_pytest(end_to_end.cuda -m cuda)
+set_tests_properties(end_to_end PROPERTIES PROCESSORS ${cores})
+set_tests_properties(end_to_end.alone PROPERTIES RUN_SERIAL ON)
 set_tests_properties(end_to_end.cuda PROPERTIES LABELS cuda)
 if(NOT python_problem)
   add_test(NAME gpu_on_cpu COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/gpu/run --cpu)
   set_tests_properties(gpu_on_cpu PROPERTIES ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
 endif()
-# Its trainers have a thread on each core, and would spend their time waiting for the one that another test holds up.
-set_tests_properties(end_to_end.shipped_configs PROPERTIES RUN_SERIAL ON)

@@ -83,7 +83,8 @@ TEST_CASE_METHOD(bounded_run, "a rollback makes the good steps again, and leaves
     return plan.first_batch + 1 == 14 ? 1 : 0.1;
   };
   finish();
-  CHECK(step_pairs(made.begin() + 13, made.begin() + 18) == step_pairs{{14, 14}, {11, 11}, {12, 12}, {13, 13}, {14, 15}});
+  CHECK(step_pairs(made.begin() + 13, made.begin() + 18) ==
+        step_pairs{{14, 14}, {11, 11}, {12, 12}, {13, 13}, {14, 15}});
   CHECK(last<events::rolled_back>().next_batch == 14);
   const auto is_answer = [](const std::string& text) { return text.starts_with("roll_back"); };
   const auto answer = std::ranges::find_if(run->messages(), is_answer);

@@ -221,7 +221,8 @@ TEST_CASE_METHOD(run_fixture, "a journal that is cut short at any line costs no 
     disk.contents(in_run(layout::journal)) = journal.substr(0, end + 1);
     const auto before = saved();
     try {
-      CHECK(finish() == run_outcome::completed);
+      const run_outcome outcome = finish();
+      CHECK(outcome == run_outcome::completed);
       CHECK(weights() == final_weights);
     } catch (const damaged_file& error) {
       ++refused;

@@ -1,6 +1,6 @@
 #include <catch2/generators/catch_generators_all.hpp>
 
-#include "runtime/coordinator/control/worker_roster.hpp"
+#include "runtime/coordinator/scheduling/worker_roster.hpp"
 #include "runtime/core/base/random.hpp"
 #include "tests/support/run_fixture.hpp"
 

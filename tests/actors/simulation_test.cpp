@@ -136,8 +136,8 @@ private:
     command_.slots = replicas_ = one_in(4) ? 2 + static_cast<int>(random_.below(2)) : 1;
     sets.insert(sets.end(),
                 {fmt::format("train.max_steps={}", steps), "train.update_frequency=" + pick(1, 3),
-                 "optimizer.schedule={kind='cosine', decay_steps=30, end_rate=1e-5}", fmt::format("train.replicas={}", replicas_),
-                 fmt::format("train.batch_size={}", replicas_)});
+                 "optimizer.schedule={kind='cosine', decay_steps=30, end_rate=1e-5}",
+                 fmt::format("train.replicas={}", replicas_), fmt::format("train.batch_size={}", replicas_)});
   }
 
   /// What the run is first started with. A shorter run ends at a regular checkpoint, so it takes no other ones.

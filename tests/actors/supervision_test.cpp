@@ -215,5 +215,18 @@ TEST_CASE_METHOD(run_fixture,
   CHECK(weights() == undisturbed_weights());
 }
 
+TEST_CASE_METHOD(run_fixture, "a checkpoint that cannot be removed fails no run, and is removed later") {
+  set({"train.max_steps=60", "checkpoint.keep=2"});
+  results({{60, 1}, {50, 2}, {40, 3}, {30, 4}, {20, 5}});
+  int refusals = 0;
+  disk.before_change = [&](std::string_view operation, const path& target) {
+    if (operation == "remove" && target.filename() == "step-00000010.safetensors" && ++refusals <= 2)
+      throw storage_error{"cannot remove " + target.string() + ": Device or resource busy"};
+  };
+  CHECK(finish() == run_outcome::completed);
+  CHECK(refusals == 3);
+  CHECK(on_disk() == steps{50, 60});
+}
+
 }  // namespace
 }  // namespace troupe::testing

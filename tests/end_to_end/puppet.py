@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 import troupe
-from troupe._host import PAUSE
+from troupe._protocol.control_page import PAUSE
 
 
 def once(name):

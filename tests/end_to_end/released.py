@@ -71,9 +71,5 @@ def page_data(directory):
             server.terminate()
 
 
-def status(directory):
-    return troupe("status", directory).stdout.splitlines()
-
-
 def status_json(directory):
     return json.loads(troupe("status", directory, "--json").stdout)

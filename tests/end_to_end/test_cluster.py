@@ -112,7 +112,7 @@ class Peer:
 
     @staticmethod
     def ask(stream, **greeting):
-        text = json.dumps({"protocol": 2, **greeting}).encode()
+        text = json.dumps({"protocol": 3, **greeting}).encode()
         stream.sendall(struct.pack(">I", len(text)) + text)
         return Peer.hear(stream)
 
@@ -153,7 +153,7 @@ def test_strangers_are_turned_away_while_the_run_goes_on(project):
     web.sendall(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
     assert is_closed(web)
     assert (
-        "protocol version 2, and this node speaks 1"
+        "protocol version 3, and this node speaks 1"
         in peer.ask(peer.connect(peer.pem), **joining, protocol=1)["refusal"]
     )
     wrong = project.write(

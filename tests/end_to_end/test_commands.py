@@ -76,7 +76,7 @@ def test_the_run_directory_and_the_journal(project):
     } <= run.files().keys()
     events = run.events()
     assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
-    assert (events[0]["event"], events[0]["format"], events[-1]["outcome"]) == ("run_started", 1, "completed")
+    assert (events[0]["event"], events[0]["format"], events[-1]["outcome"]) == ("run_started", 2, "completed")
     assert len({event["pid"] for event in run.events("job_started")} | {events[0]["pid"]}) == 4
 
     status = json.loads(troupe("status", run.directory, "--json").stdout)
@@ -141,7 +141,7 @@ def test_hooks_get_their_events_and_can_neither_stall_nor_break_a_run(project):
 
 
 def test_init_writes_a_project_that_runs_and_overwrites_nothing(tmp_path):
-    troupe("init", "x", cwd=tmp_path)
+    troupe("init", "--module", "x", cwd=tmp_path)
     troupe("run", "x/config.toml", cwd=tmp_path)
     status = json.loads(troupe("status", "runs/config", "--json", cwd=tmp_path).stdout)
     assert status["trials"][0]["best"]["value"] > 0.95

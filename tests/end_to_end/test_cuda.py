@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
 ON_GPU = ["train.device=cuda", "evaler.test.device=cuda", "task.dropout=0.3", "checkpoint.every_steps=500"]
 
 

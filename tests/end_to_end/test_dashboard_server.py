@@ -5,8 +5,36 @@ import http.client
 import json
 import subprocess
 
-from harness import TROUPE, troupe
-from made_up import MadeUp
+import urllib.request
+
+from environments import environment, installs
+from harness import SOURCE, TROUPE, troupe
+from made_up import MadeUp, sweep_of, troubled_night
+
+
+@installs()
+def test_its_answers_have_the_types_that_the_page_is_checked_against(project, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project.folder / "cache"))
+    project.run("decoder.test={}").finish()
+    troubled_night(project.folder / "night")
+    sweep_of(project.folder / "sweep", [0.1, 0.01])
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with subprocess.Popen([TROUPE, "dashboard", project.folder], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = server.stdout.readline().strip()
+
+            def ask(question):
+                return direct.open(f"{address}state?{question}", timeout=30).read().decode()
+
+            incident = json.loads(ask("run=night"))["incidents"][0]["id"]
+            answers = map(ask, ("pick=:night", "run=run0", f"run=night&incident={incident}", "run=sweep&pick=0:sweep"))
+            typed = project.write("answers.ts", f"const answers: Page[] = [{','.join(answers)}];")
+        finally:
+            server.terminate()
+    tools = environment("lint")
+    tsc = [tools / "bin/node", tools / "lib/node_modules/typescript/bin/tsc", "--noEmit", "--strict", "--skipLibCheck"]
+    done = subprocess.run([*tsc, SOURCE / "runtime/views/dashboard/page/server.d.ts", typed], capture_output=True)
+    assert done.returncode == 0, done.stdout.decode()
 
 
 def test_it_is_read_only_checks_the_host_and_opens_no_path_that_a_request_names(tmp_path, monkeypatch):

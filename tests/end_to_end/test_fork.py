@@ -86,7 +86,7 @@ def test_what_does_not_fit_a_scripts_state_is_refused_and_so_is_continuing_at_an
     assert "`model`" in done.stderr
     assert not fork.directory.exists()
     shared_scripts.edit('"--lr", type=float, default=0.1', '"--lr", type=float, default=0.2')
-    errors = script.finish(status=2).stderr
+    errors = script.finish("--accept-changes", status=2).stderr
     assert "first.0.lr was 0.1" in errors
     assert "troupe fork" in errors
 
@@ -140,8 +140,8 @@ def test_a_fork_that_was_killed_while_it_copied_starts_again(project):
     parent = project.run()
     parent.finish()
     fork = Fork(parent, "fork", "--step=best", "--set=train.max_steps=80", "--set=decoder.test={}")
-    (fork.directory / "fork.partial").mkdir(parents=True)
-    (fork.directory / "fork.partial/step-00000060.safetensors").write_text("cut")
+    (fork.directory / "fork.troupe.partial").mkdir(parents=True)
+    (fork.directory / "fork.troupe.partial/step-00000060.safetensors").write_text("cut")
     fork.finish()
     parent.finish("--set=train.max_steps=80")
     assert fork.weights() == parent.weights()

@@ -115,6 +115,7 @@ def test_another_command_starts_the_next_run_and_each_finds_its_own(reading):
     assert run() == ("runs/train", True)
 
     reading.source = reading.source.rename(reading.folder / "moved")
+    assert run()[0] == "runs/train"
     assert run() == ("runs/train", True)
     assert [read_by(reading.source / "runs" / name)[0] for name in ("train", "train-2")] == [1, 2]
 

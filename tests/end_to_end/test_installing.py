@@ -18,7 +18,7 @@ def test_the_archive_runs_in_an_environment_with_only_the_run_time_dependencies(
         archive.extractall(prefix, filter="data")
 
     bare = {"PATH": f"{prefix}/bin:/usr/bin:/bin"}
-    subprocess.run("troupe init x && troupe run x/config.toml", shell=True, check=True, cwd=tmp_path, env=bare)
+    subprocess.run("troupe init --module x && troupe run x/config.toml", shell=True, check=True, cwd=tmp_path, env=bare)
     script = "troupe init --script y && troupe run y/train.py --set train.max_steps=20"
     subprocess.run(script, shell=True, check=True, cwd=tmp_path, env=bare)
     assert (tmp_path / "runs/train/trials/0/exports/final/model.safetensors").exists()

@@ -63,13 +63,13 @@ def test_a_cgroup_v1_quota_limits_threads_and_slots_and_its_memory_kills_are_exp
     assert "for lack of memory: this container or job may use 1.0 GiB\n  fix: " in run.next("job_lost")["reason"]
 
 
-def test_replicas_that_cannot_fit_are_refused_and_a_spent_schedule_is_warned_of(project):
+def test_replicas_that_cannot_fit_are_refused_and_so_is_a_spent_schedule(project):
     if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") < 256 << 30:
         sets = ["--set=train.replicas=4096", "--set=train.batch_size=4096"]
         assert "train.replicas: 4096 processes need" in troupe("check", project.config, *sets, status=2).stderr
     run = project.run("optimizer.schedule.kind=cosine", "train.max_steps=20")
     assert "warning" not in run.finish().stderr
-    assert "the learning rate is 0 after step 20, so steps 21 to 30" in run.finish("--set=train.max_steps=30").stderr
+    assert "the learning rate is 0 from step 20 on" in run.finish("--set=train.max_steps=30", status=2).stderr
 
 
 STARTS_PROCESSES = """

@@ -109,4 +109,4 @@ def test_a_kill_changes_no_byte(sweep, seed):
 def test_a_rollback_undoes_all_that_the_lost_steps_did(sweep, seed):
     rollbacks = sweep.events("rolled_back", trial=trial_of(sweep, seed, "poisoned"))
     assert [(event["from_step"], event["to_step"]) for event in rollbacks] == [(16, 10)]
-    assert_as_plain(sweep, seed, "poisoned", [*range(10), *range(16, 36)])
+    assert_as_plain(sweep, seed, "poisoned", [*range(15), *range(16, 31)])

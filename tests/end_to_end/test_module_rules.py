@@ -171,7 +171,7 @@ def test_a_command_restarts_and_exports_the_code_that_it_began_with(project):
     edits = """
     def setup(self): import helper; self.gain = helper.GAIN
     def on_step_end(self, context):
-        if context.step == 30 and (HERE / "helper.py").exists():
+        if context.step == 30 and "helper.py" in os.listdir(HERE):
             (HERE / "helper.py").unlink()
             (HERE / "model.py").write_text("not Python")
             os.kill(os.getpid(), 9)

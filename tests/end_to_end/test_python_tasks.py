@@ -90,7 +90,8 @@ def test_an_unedited_model_trains_and_its_export_predicts_without_the_source(pro
     assert run.events("eval_done")[-1]["metrics"]["accuracy"] > 0.9
 
     project.write("helper.py", "SIZE = 9")
-    assert "warning: the task's code has been edited" in run.finish("--set", "train.max_steps=61").stderr
+    assert "changed since this run began: helper.py" in run.finish("--set", "train.max_steps=61", status=2).stderr
+    run.finish("--set", "train.max_steps=61", "--accept-changes")
 
     export = shutil.move(run.directory / "best", project.folder / "shipped" / "best")
     for name in ("model.py", "helper.py"):
@@ -156,13 +157,13 @@ class Net(nn.Linear):
             self.centre = x.mean(0)
         return super().forward(x - self.centre)
 """
-    project.x[20] = float("nan")
+    project.x[3] = float("nan")
     project.save(x=project.x)
     whole = "data.test={inputs='x.npy', targets='y.npy'}"
     run = project.python_task(model, STANDARD, whole, "train.shuffle=false", "train.max_steps=5")
     run.finish()
-    assert [(event["from_step"], event["to_step"]) for event in run.events("rolled_back")] == [(2, 0)]
-    torch.testing.assert_close(run.tensors()["centre"], torch.tensor(project.x[32:48]).mean(0))
+    assert [(event["from_step"], event["to_step"]) for event in run.events("rolled_back")] == [(1, 0)]
+    torch.testing.assert_close(run.tensors()["centre"], torch.tensor(project.x[16:32]).mean(0))
 
 
 def test_callbacks_get_their_context_and_folders(project):

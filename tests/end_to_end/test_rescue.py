@@ -38,12 +38,13 @@ def test_a_script_that_spikes_goes_further_back_at_a_lower_rate(scripts):
     run = scripts.write(COUNTING, imports="").run(*KEYS)
     run.finish()
     rollbacks = [(e["from_step"], e["to_step"], e["next_batch"], e["rate_scale"]) for e in run.events("rolled_back")]
-    assert rollbacks == [(21, 15, 25, 0.5), (21, 10, 35, 0.25)]
+    # Without the spike's batches, then without all since the checkpoint, and only then further back.
+    assert rollbacks == [(21, 15, 25, 0.5), (21, 15, 32, 0.5), (21, 10, 42, 0.25)]
 
     rates = [0.99**done * (1 if done < 10 else 0.25) for done in range(30)]
     progress = {event["step"]: event for event in run.events("progress")}
     assert [progress[step]["learning_rate"] for step in range(1, 31)] == pytest.approx(rates)
-    assert [progress[step]["metrics"]["batch"] for step in (10, 11)] == [9, 35]
+    assert [progress[step]["metrics"]["batch"] for step in (10, 11)] == [9, 42]
     assert load_file(run.export() / "model.safetensors")["weight"].item() == pytest.approx(sum(rates))
     # Step 15 had done better before the rollbacks than any step does after them.
     assert sum(0.99**done for done in range(15)) > sum(rates)
@@ -65,7 +66,7 @@ def test_a_built_in_task_trains_on_at_the_lower_rate_as_plain_pytorch_would(proj
     start = load_file(run.directory / "trials/0/checkpoints/step-00000020.safetensors")
     weight, bias = (start[f"model.fc0.{name}"].requires_grad_() for name in ("weight", "bias"))
     optimizer = torch.optim.SGD([weight, bias], 0.005)
-    for first in range(0, 160, 16):
+    for first in (*range(16 * 20, 16 * 25, 16), *range(0, 16 * 5, 16)):
         inputs, targets = (torch.tensor(each[first : first + 16]) for each in (project.x, y))
         optimizer.zero_grad()
         functional.mse_loss(functional.linear(inputs, weight, bias), targets).backward()

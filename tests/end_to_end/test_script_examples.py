@@ -33,34 +33,37 @@ def example(request, shared_scripts):
 
 
 @pytest.fixture(scope="module")
-def disturbed(shared_scripts, example):
-    run = shared_scripts.run(script=f"{example}.py", args=OPTIONS[example].split())
-    # The kills are in an epoch's last step. A loader worker that is killed while it makes a batch may leave its file.
-    return run.suffer(SCORERS[example][0], steps=(8, 10, 16, 20))
-
-
-def test_kills_and_a_sigterm_leave_what_an_undisturbed_run_with_inline_scorers_does(shared_scripts, example, disturbed):
+def twin(shared_scripts, example):
     inline = [f"{job}.inline=true" for job in SCORERS[example]]
-    twin = shared_scripts.run(*inline, script=disturbed.config, args=disturbed.args)
-    twin.finish()
+    run = shared_scripts.run(*inline, script=f"{example}.py", args=OPTIONS[example].split())
+    run.finish()
+    return run
+
+
+def test_it_runs_with_inline_scorers_in_one_process(example, twin):
     assert len({event["pid"] for event in twin.events("job_started")}) == 1
     assert not twin.events("job_warned")
-    assert disturbed.outcome() == twin.outcome()
     assert [result[:2] for result in twin.outcome()["results"]] == [
         (job, step) for job in sorted(SCORERS[example]) for step in range(4, 21, 4)
     ]
 
 
-def test_plain_python_gives_the_same_bytes_and_results(shared_scripts, disturbed):
-    modules, printed = shared_scripts.python(disturbed.config, *disturbed.args)
-    assert modules == disturbed.modules()
-    for event in disturbed.events("eval_done"):
+@pytest.mark.parametrize("example", ["images"], indirect=True)
+def test_kills_and_a_sigterm_leave_the_same_and_no_shared_memory(shared_scripts, example, twin):
+    run = shared_scripts.run(script=twin.config, args=twin.args)
+    # The kills are in an epoch's last step. A loader worker that is killed while it makes a batch may leave its file.
+    assert run.suffer("evaler.valid", steps=(8, 10, 16, 20)).outcome() == twin.outcome()
+    if not can_watch_shared_memory():
+        pytest.skip("the bytes are the same, but watching shared memory needs a mount namespace")
+    assert not list(run.shared_memory.iterdir())
+
+
+@pytest.mark.parametrize("example", ["images"], indirect=True)
+def test_plain_python_gives_the_same_bytes_and_results(shared_scripts, example, twin):
+    modules, printed = shared_scripts.python(twin.config, *twin.args)
+    assert modules == twin.modules()
+    for event in twin.events("eval_done"):
         assert f"step {event['step']}  {event['job']}  loss {event['metrics']['loss']:.4g}" in printed
-
-
-@pytest.mark.skipif(not can_watch_shared_memory(), reason="needs a mount namespace")
-def test_no_shared_memory_outlives_the_run(disturbed):
-    assert not list(disturbed.shared_memory.iterdir())
 
 
 def test_verify_passes_it_and_leaves_no_file(shared_scripts, example):

@@ -54,6 +54,34 @@ def results(run):
     return {event["step"]: event["metrics"] for event in run.events("eval_done")}
 
 
+@pytest.mark.parametrize(("sets", "is_shared"), [([], True), (["train.replicas=1"], False)])
+def test_transformers_and_lightning_are_imported_once_unless_they_would_read_a_rank(project, python, sets, is_shared):
+    project.write(
+        "train.py",
+        """
+        import sys
+        from transformers import Trainer
+        import lightning
+        import os, torch, troupe
+
+        def is_from_the_server():
+            # The server freezes what it imports, and the collector then lists it no more.
+            listed = set(map(id, __import__("gc").get_objects()))
+            return not {id(Trainer), id(lightning.Trainer)} & listed
+
+        @troupe.evaler
+        def valid():
+            return {"loss": 0, "shared": is_from_the_server()}
+
+        for step, _ in troupe.steps(state={}, max_steps=1):
+            step.log(loss=0.0)
+        """,
+    )
+    run = project.run(f"task.python={python}", *sets, config=project.folder / "train.py")
+    run.finish()
+    assert run.events("eval_done")[0]["metrics"]["shared"] == is_shared
+
+
 def test_a_transformers_model_with_a_peft_adapter(project, python):
     source = """
         from peft import LoraConfig, get_peft_model

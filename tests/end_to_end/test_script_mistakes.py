@@ -19,7 +19,7 @@ MISTAKES = r"""
     if step.number == 6: break
     if step.number == 10:
         body = b'{"type": "steps", "first": -1, "next_batches": "many"}'
-        troupe._loop.supervisor._link.socket.sendall(len(body).to_bytes(4, "little") + body)
+        troupe._session.session.current()._supervisor._link.socket.sendall(len(body).to_bytes(4, "little") + body)
 """
 
 

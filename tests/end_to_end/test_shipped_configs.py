@@ -7,7 +7,7 @@ from harness import SOURCE, troupe
 from torch import nn
 
 CONFIGS = SOURCE / "configs"
-pytestmark = pytest.mark.usefixtures("fashion_mnist")
+pytestmark = [pytest.mark.alone, pytest.mark.usefixtures("fashion_mnist")]
 
 
 class ConvNet(nn.Module):

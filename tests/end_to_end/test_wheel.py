@@ -19,6 +19,30 @@ EXAMPLES = {
     "gpt": ("--steps=20 --checkpoint-every=10 --width=16 --layers=1", "model", "perplexity"),
     "gan": ("--rows=512 --epochs=2 --width=16", "average", "drawn.pgm"),
 }
+REPLICAS = """
+import os, sys, torch, troupe
+from torch import nn
+from torch.distributed._composable.fsdp import fully_shard
+from torch.distributed.device_mesh import init_device_mesh
+
+torch.distributed.init_process_group("gloo")
+ddp, fsdp = (nn.Sequential(nn.Linear(8, 600), nn.Tanh(), nn.Linear(600, 600), nn.Linear(600, 1)) for _ in range(2))
+ddp = nn.parallel.DistributedDataParallel(ddp)
+fully_shard(fsdp, mesh=init_device_mesh("cpu", (3,)))
+optimizers = [torch.optim.Adam(model.parameters()) for model in (ddp, fsdp)]
+state = {"ddp": ddp, "fsdp": fsdp, "optimizers": optimizers}
+for step, _ in troupe.steps(state=state, max_steps=6, checkpoint_every=3):
+    if sys.argv[1] == "killed" and (step.number, troupe.job.rank) == (5, 1) and not os.path.exists("died"):
+        open("died", "w").close()
+        os.kill(os.getpid(), 9)
+    x = torch.randn(4, 8)
+    loss = ddp(x).square().mean() + fsdp(x).square().mean()
+    loss.backward()
+    for optimizer in optimizers:
+        optimizer.step()
+        optimizer.zero_grad()
+    step.log(loss=loss)
+"""
 
 pytestmark = installs()
 
@@ -69,8 +93,8 @@ def installed(request, wheel, tmp_path_factory):
 
 
 def test_the_wheel_is_small_and_bound_to_no_python_or_pytorch(wheel):
-    assert re.fullmatch(r"troupe-[\d.]+-py3-none-manylinux_2_\d+_\w+\.whl", wheel.name)
-    assert wheel.stat().st_size < 30 << 20
+    assert re.fullmatch(r"troupe-[\d.]+-py3-none-manylinux_2_28_x86_64\.whl", wheel.name)
+    assert wheel.stat().st_size < 15 << 20
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
         metadata = archive.read(next(name for name in names if name.endswith("/METADATA"))).decode()
@@ -82,6 +106,7 @@ def test_each_library_in_the_wheel_has_its_licence(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     projects = {"crypto": "openssl", "ssl": "openssl", "gcc_s": "gcc-runtime", "stdc++": "gcc-runtime", "z": "zlib"}
+    projects["iconv"] = "libiconv"
     licences = tuple(Path(name).stem.lower() for name in names if "/licenses/" in name and name.endswith(".txt"))
     libraries = re.findall(r"troupe\.libs/lib([^-]+)", "\n".join(names))
     assert libraries
@@ -97,8 +122,48 @@ def test_the_command_is_the_wheels_version_and_imports_no_pytorch(installed, whe
     done = installed.run("troupe", "--version", cwd=tmp_path, PYTHONPROFILEIMPORTTIME="1")
     assert wheel.name.split("-")[1] in done.stdout
     imported = re.findall(r"\| +(\S+)$", done.stderr, re.MULTILINE)
-    assert "troupe._command" in imported
+    assert "troupe._programs.command" in imported
     assert "torch" not in imported
+
+
+def test_its_programs_run_on_glibc_2_28(installed, tmp_path):
+    """That of the compiler's own sysroot, which is AlmaLinux 8's."""
+    old = SOURCE / ".deps/env/x86_64-conda-linux-gnu/sysroot/lib64"
+    site = next(installed.folder.glob("lib/python*/site-packages"))
+    for name in ("troupe", "troupe.libs"):
+        shutil.copytree(site / name, tmp_path / name)
+    for program in (tmp_path / "troupe/_bin").iterdir():
+        loader = ["--set-interpreter", old / "ld-linux-x86-64.so.2", "--force-rpath"]
+        rpath = ["--set-rpath", f"{tmp_path}/troupe.libs:{old}"]
+        subprocess.run([environment("wheel") / "bin/patchelf", *loader, *rpath, program], check=True)
+    for library in (tmp_path / "troupe.libs").iterdir():
+        subprocess.run([environment("wheel") / "bin/patchelf", "--force-rpath", *rpath, library], check=True)
+    command, python = tmp_path / "troupe/_bin/troupe", str(installed.folder / "bin/python")
+    assert f"{old}/libc.so.6" in installed.run(command, cwd=tmp_path, LD_TRACE_LOADED_OBJECTS="1").stdout
+    installed.run(command, "init", "mine", cwd=tmp_path)
+    installed.run(command, "run", "mine/train.py", "--set=train.max_steps=20", cwd=tmp_path, TROUPE_PYTHON=python)
+    assert completed(tmp_path / "runs/train")
+
+
+def test_every_private_part_of_this_pytorch_is_as_troupe_takes_it_to_be(installed, tmp_path):
+    probe = """if True:
+        import torch, torch.distributed.tensor
+        from troupe._private_apis import probes
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        print([name for feature in probes.Feature for name in probes.missing(feature)])"""
+    assert installed.run("python", "-c", probe, cwd=tmp_path).stdout == "[]\n"
+
+
+def test_ddp_and_fsdp2_end_with_the_same_bytes_after_a_kill(installed, tmp_path):
+    (tmp_path / "train.py").write_text(REPLICAS)
+    for name in ("calm", "killed"):
+        sets = ["--set=train.replicas=3", "--set=train.threads=1"]
+        installed.run("troupe", "run", "train.py", f"--dir={name}", *sets, "--", name, cwd=tmp_path)
+    journal = (tmp_path / "killed/events.jsonl").read_text()
+    assert ('"job_lost"' in journal, '"job_warned"' in journal) == (True, False)
+    for module in ("ddp", "fsdp"):
+        calm, killed = (tmp_path / name / f"trials/0/exports/final/{module}.safetensors" for name in ("calm", "killed"))
+        assert calm.read_bytes() == killed.read_bytes()
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -132,13 +197,15 @@ def test_a_config_that_needs_libtorch_gets_one_line_on_how_to_install_it(install
 
 @installs("TROUPE_TEST_PIP_BUILD")
 def test_pip_builds_it_from_the_last_commit(tmp_path):
-    """With a compiler, conda and the build's Python packages. It fetches the libraries and compiles everything."""
+    """With conda and the build's Python packages. It fetches the compiler and the libraries, and compiles everything."""
     tools = environment("wheel")
     made = Installation(tools, tmp_path / "venv")
     path = f"{tmp_path}/venv/bin:{tools}/bin:{Path(CONDA).parent}:/usr/bin:/bin"
     variables = {name: value for name, value in os.environ.items() if name != "CMAKE_PREFIX_PATH"} | {"PATH": path}
     made.pip_install("--no-build-isolation", f"git+file://{SOURCE}", **variables)
     assert {library.parent.name for library in made.libraries()} == {"troupe.libs"}
+    (record,) = made.folder.glob("lib/python*/site-packages/troupe-*.dist-info/WHEEL")
+    assert "manylinux_2_28" in record.read_text()
     made.run("troupe", "init", "mine", cwd=tmp_path)
     python = f"--set=task.python={environment('oldest')}/bin/python"
     made.run("troupe", "run", "mine/config.toml", "--dir=run", "--set=train.max_steps=20", python, cwd=tmp_path)

@@ -174,9 +174,7 @@ def main(root):
                 each.kill()
         assert name != "sweep" or run.events("trial_ended", outcome="pruned")
         shown = {
-            "status": released.status(run.directory),
             "status_json": released.status_json(run.directory),
-            "page_data": released.page_data(run.directory),
             "predictions": predictions(run.directory / export, project.folder / rows),
         }
         lines = ",\n".join(

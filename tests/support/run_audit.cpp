@@ -43,7 +43,8 @@ public:
     }
     if (const auto* e = fact.as<events::checkpoint_damaged>())
       expect(was_damaged(e->step), "a journalled checkpoint was not whole");
-    expect(std::ranges::count(rollbacks_, false, &events::rolled_back::widens) <= config_.recovery.max_trials, "it had more rollbacks than max_trials");
+    expect(std::ranges::count(rollbacks_, false, &events::rolled_back::widens) <= config_.recovery.max_trials,
+           "it had more rollbacks than max_trials");
   }
 
   void finish(memory_file_system& disk) {

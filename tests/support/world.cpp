@@ -8,7 +8,7 @@
 #include "actors/recorder.hpp"
 #include "actors/scheduler.hpp"
 #include "actors/worker_pool.hpp"
-#include "runtime/coordinator/control/run_opening.hpp"
+#include "runtime/coordinator/startup/run_opening.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/fail_fast.hpp"
 #include "runtime/core/storage/run_layout.hpp"

@@ -1,4 +1,4 @@
-#include "runtime/coordinator/control/run_advice.hpp"
+#include "runtime/coordinator/startup/run_advice.hpp"
 
 #include <catch2/catch_all.hpp>
 

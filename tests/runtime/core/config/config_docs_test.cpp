@@ -18,7 +18,7 @@ std::vector<std::vector<std::string>> documented_rows() {
   return rows;
 }
 
-TEST_CASE("docs/config.md has every key that the parser has, with its type and default, and no other") {
+TEST_CASE("docs/config.md has every key that the parser has, with its type, default and rule, and no other") {
   // The parser offers every key of a table, whether or not it applies, so one of each table is enough.
   const config_document document = config_document::parse(std::string{least_config} + R"(
 [train]
@@ -41,14 +41,15 @@ seed = [1]
   parse_sweep_config(document, &catalogue);
   std::vector<std::string> parsed;
   for (const auto& [key, description] : catalogue)
-    parsed.push_back(joined({key, description.type, description.fallback}, " | "));
+    if (!description.type.empty())
+      parsed.push_back(joined({key, description.type, description.fallback, description.rule.text()}, " | "));
 
   std::vector<std::string> documented;
   for (const std::vector<std::string>& row : documented_rows()) {
-    if (row.size() != 4) continue;
-    CHECK(!row[3].empty());
+    if (row.size() != 5) continue;
+    CHECK(!row[4].empty());
     // A default in italics is described, not given: there is none, or it depends on something else.
-    const std::string rest = joined({"", row[1], row[2].starts_with('*') ? "" : row[2]}, " | ");
+    const std::string rest = joined({"", row[1], row[2].starts_with('*') ? "" : row[2], row[3]}, " | ");
     documented.push_back(row[0] + rest);
     if (row[0].starts_with("evaler.")) documented.push_back("decoder" + row[0].substr(row[0].find('.')) + rest);
   }

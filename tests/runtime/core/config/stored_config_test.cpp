@@ -1,4 +1,6 @@
 // A resolved config is read again, by workers and by the command that continues the run.
+#include "runtime/core/config/stored_config.hpp"
+
 #include <catch2/catch_all.hpp>
 
 #include "runtime/core/config/config_changes.hpp"
@@ -48,9 +50,12 @@ TEST_CASE("a run from before the data's checks goes on without them, and a new o
   CHECK(lenient(parse_trial_config(document, {.previous = &stored})) == std::pair{false, false});
   stored["data"]["train"].erase("allow_non_finite");
   stored["data"]["table"].erase("merge_spellings");
-  const trial_config continued = parse_trial_config(document, {.previous = &stored});
-  CHECK(lenient(continued) == std::pair{true, true});
-  CHECK(accepted_changes(stored, continued.resolved, document).empty());
+  stored["recovery"].erase("max_depth");
+  CHECK(upgrade_stored_config(stored, 2) == stored);
+  stored = upgrade_stored_config(stored, 1);
+  const run_config continued{document, {.previous = &stored}};
+  CHECK(lenient(continued.first()) == std::pair{true, true});
+  CHECK(accepted_changes(stored, continued.resolved(), continued).empty());
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
-#include "runtime/core/base/encoding.hpp"
+#include "runtime/worker/data/encoding.hpp"
 
 #include <catch2/catch_all.hpp>
+
+#include "runtime/core/base/utf8.hpp"
 
 namespace troupe::testing {
 namespace {
@@ -15,6 +17,7 @@ std::string bytes_of_units(std::basic_string_view<Unit> text, bool little) {
 }
 
 TEST_CASE("UTF-16 and UTF-32 are read in either byte order, with or without a mark") {
+  const auto decode_text = GENERATE(&troupe::decode_text, &text_of_file);
   const bool little = GENERATE(true, false);
   const std::size_t skipped = GENERATE(0, 1);
   CAPTURE(little, skipped);
@@ -39,7 +42,12 @@ TEST_CASE("bytes that are no Unicode are Windows-1252, with the five that it lea
   CHECK(repaired_utf8("\xed\xa0\x80") == "í\u00a0€");  // UTF-8 has no surrogates.
 }
 
+TEST_CASE("a config in Windows-1252 is read, and a byte that has no meaning there does not stop that") {
+  CHECK(text_of_file("a = '\xe9 \x81\x80'") == "a = 'é \ufffd€'");
+}
+
 TEST_CASE("UTF-8 stays as it is, however short, and loses only its mark") {
+  const auto decode_text = GENERATE(&troupe::decode_text, &text_of_file);
   const std::string text = GENERATE("", "a", "ab", "1,2\n", "+/v8,b\n", "名前,値\n", "é");
   CHECK(decode_text(text) == text);
   CHECK(decode_text("\xef\xbb\xbf" + text) == text);

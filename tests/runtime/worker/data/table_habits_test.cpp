@@ -122,10 +122,8 @@ TEST_CASE_METHOD(tables, "with merge_spellings, in training and in predicting, a
 }
 
 TEST_CASE_METHOD(tables, "texts that look alike stay apart, with a warning that shows both") {
-  const auto [one, other] = GENERATE(table<std::string, std::string>({{"Oslo", "oslo"},
-                                                                      {"dark red", "dark  red"},
-                                                                      {"a b", "a\u00a0b"},
-                                                                      {"Ärger", "ärger"}}));
+  const auto [one, other] = GENERATE(table<std::string, std::string>(
+      {{"Oslo", "oslo"}, {"dark red", "dark  red"}, {"a b", "a\u00a0b"}, {"Ärger", "ärger"}}));
   const gathered got = read("a,label\n" + one + ",x\nBern,x\n" + other + ",y\n");
   CHECK(got.schema.columns.at(0).categories.size() == 3);
   REQUIRE(got.notes.size() == 1);
@@ -137,7 +135,7 @@ TEST_CASE_METHOD(tables, "two Unicode forms of one text are one category and one
   const std::string other = "cafe\u0301";
   const std::string both = "a,label\n" + one + "," + other + "\nBern,x\n" + other + "," + one + "\n";
   const gathered got = read(both);
-  CHECK(got.schema.columns.at(0).categories == labels{"Bern", one});
+  CHECK(got.schema.columns.at(0).categories == std::vector<std::string>{"Bern", one});
   CHECK(got.inputs == numbers{0, 1, 1, 0, 0, 1});
   CHECK(got.schema.labels.size() == 2);
   CHECK(got.notes.empty());
