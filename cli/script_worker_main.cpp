@@ -1,5 +1,7 @@
 // troupe-script-worker: runs one of a script's jobs at a time for a coordinator, which starts it. It also answers
 // `troupe verify`.
+#include <poll.h>
+
 #include "cli/exit_status.hpp"
 #include "cli/serve.hpp"
 #include "cli/verifying.hpp"
@@ -16,6 +18,21 @@ std::vector<leak> leaks_of_script(training_model& model) {
   return leaks;
 }
 
+int verify_script(const verify_arguments& arguments) {
+  fork_servers servers;
+  auto [watched, lifeline] = socket_pair();
+  int status = exit_failed;
+  {
+    script_engine engine{servers.requests(), std::move(lifeline)};
+    status = verify_in_worker(engine, arguments, leaks_of_script);
+  }
+  // Until the jobs' keepers are gone too.
+  constexpr int patience_ms = 10'000;
+  pollfd released{.fd = watched.get()};
+  ::poll(&released, 1, patience_ms);
+  return status;
+}
+
 int dispatch(int count, char** arguments) {
   CLI::App app{"Started by troupe. Use `troupe` itself.", "troupe-script-worker"};
   app.require_subcommand(1);
@@ -28,11 +45,7 @@ int dispatch(int count, char** arguments) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? exit_done : exit_bad_input;
   }
-  if (verify_app->parsed()) {
-    fork_servers servers;
-    script_engine engine{servers.requests(), {}};
-    return verify_in_worker(engine, verified, leaks_of_script);
-  }
+  if (verify_app->parsed()) return verify_script(verified);
   serve(served, [](executor& /*compute*/, descriptor lifeline) {
     return std::make_unique<script_engine>(descriptor{fork_requests_descriptor}, std::move(lifeline));
   });

@@ -5,6 +5,8 @@ Both happen in one hook, because pip deletes its clone afterwards, with the libr
 
 import dataclasses
 import importlib.util
+import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -55,10 +57,12 @@ def repair(wheel: Path, folder: Path) -> None:
         subprocess.run(["strip", library], check=True)
         rename(self, library, name)
 
+    # The glibc that the programs are built and tested for. With the machine's own compiler, auditwheel finds out.
+    tag = [] if os.environ.get("CAF_ROOT") else [f"--plat=manylinux_2_28_{platform.machine()}", "--only-plat"]
     with (
         mock.patch.object(WheelPolicies, "__init__", allow_glibc_alone),
         mock.patch.object(Patchelf, "set_soname", strip_and_rename),
-        mock.patch.object(sys, "argv", ["auditwheel", "repair", f"--wheel-dir={folder}", str(wheel)]),
+        mock.patch.object(sys, "argv", ["auditwheel", "repair", *tag, f"--wheel-dir={folder}", str(wheel)]),
     ):
         if main():
             raise RuntimeError(f"auditwheel could not repair {wheel.name}")

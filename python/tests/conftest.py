@@ -5,7 +5,7 @@ import pytest
 
 sys.path[:0] = [str(Path(__file__).parents[1]), str(Path(__file__).parent)]
 
-from troupe._script_files import intercept
+from troupe._script_files import intercept  # noqa: E402
 
 # As in the fork server, before NumPy keeps a reference to `open`.
 intercept.install()

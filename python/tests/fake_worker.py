@@ -61,7 +61,16 @@ class Server(End):
     def __init__(self, *preloads, command=(sys.executable,), env=None):
         super().__init__()
         self.process = subprocess.Popen(
-            ["sh", "-c", 'exec "$@" 3<&0 </dev/null', "sh", *command, PACKAGE / "_programs/bootstrap.py", "fork_server", *preloads],
+            [
+                "sh",
+                "-c",
+                'exec "$@" 3<&0 </dev/null',
+                "sh",
+                *command,
+                PACKAGE / "_programs/bootstrap.py",
+                "fork_server",
+                *preloads,
+            ],
             stdin=self.other,
             env=os.environ | {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"} | (env or {}),
         )

@@ -21,7 +21,9 @@ def fits(value, kind):
     if origin is typing.Literal:
         return value in inner
     if origin in (list, dict):
-        return type(value) is origin and all(fits(one, inner[-1]) for one in (value if origin is list else value.values()))
+        return type(value) is origin and all(
+            fits(one, inner[-1]) for one in (value if origin is list else value.values())
+        )
     if kind is float:
         return type(value) in (int, float) or value in ("nan", "inf", "-inf")
     return kind is typing.Any or type(value) is kind

@@ -16,12 +16,12 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import Replicate, Shard, zeros
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
+from troupe._base.errors import Misuse
 from troupe._checkpoint_io.reader import CheckpointFiles
 from troupe._data_position.feed import Feed
-from troupe._training.limits import Limits, Request
-from troupe._base.errors import Misuse
 from troupe._data_position.rescaling import rescaled
 from troupe._state.state import State
+from troupe._training.limits import Limits, Request
 
 BUCKETS = """
 import os, sys, torch, torch.distributed as dist

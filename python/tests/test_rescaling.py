@@ -7,8 +7,8 @@ import pytest
 from torch.utils.data import DataLoader, DistributedSampler
 
 from troupe._data_position.feed import Feed
-from troupe._training.limits import Limits, Request
 from troupe._data_position.rescaling import rescaled
+from troupe._training.limits import Limits, Request
 
 
 def go_on(position, rows, replicas, size, batches=None):

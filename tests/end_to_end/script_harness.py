@@ -160,7 +160,8 @@ class ScriptProject:
         return self.runs[-1]
 
     def node(self, run, name):
-        self.nodes.append(start_node(run, self.folder / name, env=self.environment))
+        environment = {**self.environment, "PUPPET_GATES": str(run.gates)}
+        self.nodes.append(start_node(run, self.folder / name, env=environment))
         return self.nodes[-1]
 
     def troupe(self, *arguments, status=0):

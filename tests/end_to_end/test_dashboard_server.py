@@ -4,9 +4,9 @@ import contextlib
 import http.client
 import json
 import subprocess
-
 import urllib.request
 
+import pytest
 from environments import environment, installs
 from harness import SOURCE, TROUPE, troupe
 from made_up import MadeUp, sweep_of, troubled_night
@@ -37,6 +37,7 @@ def test_its_answers_have_the_types_that_the_page_is_checked_against(project, mo
     assert done.returncode == 0, done.stdout.decode()
 
 
+@pytest.mark.quick
 def test_it_is_read_only_checks_the_host_and_opens_no_path_that_a_request_names(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     troupe("dashboard", tmp_path, status=2)

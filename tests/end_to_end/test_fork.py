@@ -64,6 +64,7 @@ def fork_script(scripts, parent, name, *flags, status=0):
     return fork, fork.finish(status=status, env=scripts.environment)
 
 
+@pytest.mark.quick
 def test_a_script_forked_with_no_change_ends_with_its_parents_bytes(shared_scripts, script):
     fork, _ = fork_script(shared_scripts, script, "same")
     assert fork.weights() == script.weights()
@@ -71,6 +72,7 @@ def test_a_script_forked_with_no_change_ends_with_its_parents_bytes(shared_scrip
     assert not fork.events("job_warned")
 
 
+@pytest.mark.quick
 def test_a_forks_own_values_take_effect_and_its_rates_in_proportion(shared_scripts, script):
     fork, done = fork_script(shared_scripts, script, "gentler", "--", "--lr=0.01", "--noise=0.5")
     for own, parents in zip(fork.events("progress"), script.events("progress")[10:], strict=True):
@@ -81,6 +83,7 @@ def test_a_forks_own_values_take_effect_and_its_rates_in_proportion(shared_scrip
     assert "`first.0.lr` from 0.075" in done.stderr
 
 
+@pytest.mark.quick
 def test_what_does_not_fit_a_scripts_state_is_refused_and_so_is_continuing_at_another_rate(shared_scripts, script):
     fork, done = fork_script(shared_scripts, script, "wider", "--", "--width=4", status=2)
     assert "`model`" in done.stderr

@@ -115,7 +115,8 @@ def test_sigterm_to_every_process_saves_the_step_and_a_lost_save_is_not_claimed(
     run.wait(143)
     status = json.loads(troupe("status", run.directory, "--json").stdout)
     assert "did not save the steps after 9" in status["verdict"]["reason"]
-    assert "stopped, but did not save the steps after 9" in [incident["action"] for incident in status["incidents"]]
+    actions = [each["action"] for each in status["incidents"][0]["occurrences"]]
+    assert actions == ["saved and stopped", "stopped, but did not save the steps after 9"]
 
 
 def test_a_thousand_names_have_curves_and_a_flood_of_lines_is_said_to_be_cut(scripts):

@@ -141,6 +141,7 @@ def test_a_live_run_is_stalled_only_once_it_is_much_quieter_than_usual(tmp_path)
     assert word("slow", 600, 500) == ("running", False)
 
 
+@pytest.mark.quick
 def test_a_real_run_tells_its_crash_its_suspension_and_how_to_go_on(scripts):
     scripts.write("""
         model = nn.Linear(2, 1)

@@ -72,7 +72,9 @@ def test_a_continued_run_ends_as_an_undisturbed_one_does(root, name, sets, first
         first_step = run.steps("checkpoint_saved", kind="resume")[-1]
     if rollbacks := run.events("rolled_back"):
         # That release left out more batches than a new run would, so the twin has to begin after that.
-        step = min(step for step in run.steps("checkpoint_saved") if step > rollbacks[-1]["to_step"] and kept(run, step))
+        step = min(
+            step for step in run.steps("checkpoint_saved") if step > rollbacks[-1]["to_step"] and kept(run, step)
+        )
         troupe("fork", run.directory, f"--step={step}", "--dir", twin.directory)
     else:
         finish(twin)
@@ -82,9 +84,10 @@ def test_a_continued_run_ends_as_an_undisturbed_one_does(root, name, sets, first
 
     def endings(each):
         trials = released.status_json(each.directory)["trials"]
-        return [(t["trial"], t["outcome"], t["step"], t["best"]["step"], t["rollbacks"], t["exports"]) for t in trials]
+        return [(t["trial"], t["outcome"], t["step"], t["best"]["step"], t["exports"]) for t in trials]
 
     assert endings(run) == endings(twin)
+    assert len(run.events("rolled_back")) == len(rollbacks) + len(twin.events("rolled_back"))
     # The release's steps were taken on one kind of processor, and the last bits differ on another.
     same_platform = len({event["platform"] for event in run.events("run_started")}) == 1
     for trial, outcome, *_ in endings(run):

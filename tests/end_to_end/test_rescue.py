@@ -65,8 +65,11 @@ def test_a_built_in_task_trains_on_at_the_lower_rate_as_plain_pytorch_would(proj
 
     start = load_file(run.directory / "trials/0/checkpoints/step-00000020.safetensors")
     weight, bias = (start[f"model.fc0.{name}"].requires_grad_() for name in ("weight", "bias"))
-    optimizer = torch.optim.SGD([weight, bias], 0.005)
+    optimizer = torch.optim.SGD([weight, bias], 0.01)
     for first in (*range(16 * 20, 16 * 25, 16), *range(0, 16 * 5, 16)):
+        # The good steps are made again as they were.
+        if first == 0:
+            optimizer.param_groups[0]["lr"] = 0.005
         inputs, targets = (torch.tensor(each[first : first + 16]) for each in (project.x, y))
         optimizer.zero_grad()
         functional.mse_loss(functional.linear(inputs, weight, bias), targets).backward()

@@ -7,6 +7,8 @@ import pytest
 import torch
 from toy import Toy
 
+pytestmark = pytest.mark.quick
+
 MAIN = """
 import importlib
 options = dict(argument.split("=") for argument in sys.argv[1:])
@@ -106,9 +108,9 @@ def sweep(shared_scripts):
 
 
 def rolled_back(each_epoch=lambda toy: None):
-    """Steps 1 to 4, and then the batches after the bad one."""
+    """Every batch but the bad one."""
     toy = Toy()
-    for step, number in enumerate([0, 1, 2, 3, *range(7, 23)], start=1):
+    for step, number in enumerate([*range(6), *range(7, 21)], start=1):
         toy.train(*toy.batch(number))
         if step % 6 == 0:
             each_epoch(toy)

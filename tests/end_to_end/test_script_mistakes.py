@@ -38,19 +38,19 @@ def test_each_mistake_is_named_and_the_mended_script_goes_on_with_nothing_lost(s
     assert "fix: call step.stop()" in errors
 
     scripts.edit("break", "pass")
-    errors = run.finish("--jobs", "trainer", status=2).stderr
+    errors = run.finish("--accept-changes", "--jobs", "trainer", status=2).stderr
     assert "sent a message that troupe cannot read" in errors
     assert run.steps("job_started") == [0, 4]
     assert run.steps("checkpoint_saved") == [0, 4, 8]
 
     scripts.edit("== 10", "== 0")
-    errors = run.finish("--jobs", "evaler.valid", status=1).stderr
+    errors = run.finish("--accept-changes", "--jobs", "evaler.valid", status=1).stderr
     assert "ZeroDivisionError" in errors
     assert "fix: mend evaler.valid" in errors
     assert errors.split("Traceback (most recent call last):")[1].split('"')[1] == str(scripts.source / "train.py")
 
     scripts.edit("- 8", "+ 8")
-    run.finish()
+    run.finish("--accept-changes")
     assert run.steps("job_started", job="trainer") == [0, 4, 8]
     assert run.steps("eval_done") == [4, 8, 12, 16, 20]
 

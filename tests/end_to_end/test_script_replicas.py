@@ -146,7 +146,7 @@ def test_the_exports_are_the_whole_weights_and_load_strictly_into_plain_models(c
 
 def test_a_nan_on_one_rank_alone_takes_all_back_whether_or_not_it_raises(calm):
     found = [(e["from_step"], e["to_step"], e["next_batch"], e["reason"]) for e in calm.events("rolled_back")]
-    assert found == [(8, 5, 16, "the loss is nan on replica 1"), (27, 25, 60, "the loss is nan on replica 2")]
+    assert found == [(8, 5, 16, "the loss is nan on replica 1"), (29, 25, 60, "the loss is nan on replica 2")]
     assert not calm.events("job_lost")
     assert {event["metrics"]["rank"] for event in calm.events("progress")} == {1}
 
@@ -205,10 +205,10 @@ def test_a_run_goes_on_with_another_number_of_replicas_from_the_same_state_and_e
     assert "train.replicas was 3 and is now 2" in run.finish("--slots=2").stderr
     assert [(e["old"], e["new"]) for e in run.events("config_changed", key="train.replicas")] == [(3, 2)]
     assert written_down(run, "before-18-on-2") == written_down(run, "after-17")
-    # It was 17 steps of 6 into its epochs, which now have 9: that is 25 of them, so 29 of the 54 are left.
+    # The rollback has left out a step's batches, so 17 steps have read three whole passes. Three of 9 steps are left.
     progress = {event["step"]: event for event in run.events("progress") if event["seq"] > before}
-    assert [step for step, event in progress.items() if event["metrics"]["last_of_epoch"]] == [19, 28, 37, 46]
-    assert (progress[18]["epoch"], progress[18]["last_step"], run.events("trial_ended")[-1]["step"]) == (3, 46, 46)
+    assert [step for step, event in progress.items() if event["metrics"]["last_of_epoch"]] == [26, 35, 44]
+    assert (progress[18]["epoch"], progress[18]["last_step"], run.events("trial_ended")[-1]["step"]) == (4, 44, 44)
 
 
 def test_over_two_nodes_after_losing_a_rank_a_node_and_the_coordinator_the_bytes_are_the_same(project, calm):

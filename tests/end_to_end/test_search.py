@@ -75,7 +75,7 @@ def test_points_are_ranked_by_their_mean_over_seeds(project):
     assert status["best_trial"] == min([3, 4, 5], key=lambda trial: trials[trial][1][1]["value"])
 
 
-def test_a_script_that_seeds_itself_is_noticed(scripts):
+def test_repeats_of_a_script_that_seeds_itself_are_refused(scripts):
     scripts.write("""
         torch.manual_seed(0)
         model = nn.Linear(1, 1)
@@ -86,7 +86,6 @@ def test_a_script_that_seeds_itself_is_noticed(scripts):
             model.bias.data += torch.rand(1)
             step.log(loss=1)
         """)
-    assert (
-        "your code seeds itself"
-        in scripts.run("sweep.repeats=2", "evaler.valid.inline=true").finish("--slots=1").stderr
-    )
+    run = scripts.run("sweep.repeats=2", "evaler.valid.inline=true")
+    assert "seeds PyTorch with 0 whatever the trial's seed is" in run.finish("--slots=1", status=2).stderr
+    assert not run.events()

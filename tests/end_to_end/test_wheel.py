@@ -25,6 +25,14 @@ from torch import nn
 from torch.distributed._composable.fsdp import fully_shard
 from torch.distributed.device_mesh import init_device_mesh
 
+if torch.__version__ < "2.6":
+    # Its FSDP2 knows only CUDA's streams. On a CPU, all is in order without any.
+    from unittest import mock
+    from torch.distributed._composable.fsdp._fsdp_param_group import FSDPCommContext
+    for name in ("Stream", "Event", "stream", "current_stream"):
+        setattr(torch.cuda, name, mock.MagicMock())
+    FSDPCommContext.lazy_init = mock.patch("torch.cuda.is_available", lambda: True)(FSDPCommContext.lazy_init)
+
 torch.distributed.init_process_group("gloo")
 ddp, fsdp = (nn.Sequential(nn.Linear(8, 600), nn.Tanh(), nn.Linear(600, 600), nn.Linear(600, 1)) for _ in range(2))
 ddp = nn.parallel.DistributedDataParallel(ddp)
@@ -106,7 +114,7 @@ def test_each_library_in_the_wheel_has_its_licence(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     projects = {"crypto": "openssl", "ssl": "openssl", "gcc_s": "gcc-runtime", "stdc++": "gcc-runtime", "z": "zlib"}
-    projects["iconv"] = "libiconv"
+    projects |= {"iconv": "libiconv", "yaml": "yaml-cpp"}
     licences = tuple(Path(name).stem.lower() for name in names if "/licenses/" in name and name.endswith(".txt"))
     libraries = re.findall(r"troupe\.libs/lib([^-]+)", "\n".join(names))
     assert libraries
@@ -197,7 +205,7 @@ def test_a_config_that_needs_libtorch_gets_one_line_on_how_to_install_it(install
 
 @installs("TROUPE_TEST_PIP_BUILD")
 def test_pip_builds_it_from_the_last_commit(tmp_path):
-    """With conda and the build's Python packages. It fetches the compiler and the libraries, and compiles everything."""
+    """With conda and the build's Python packages. It fetches the compiler and the libraries, and compiles it all."""
     tools = environment("wheel")
     made = Installation(tools, tmp_path / "venv")
     path = f"{tmp_path}/venv/bin:{tools}/bin:{Path(CONDA).parent}:/usr/bin:/bin"

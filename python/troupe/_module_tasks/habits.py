@@ -1,7 +1,7 @@
 """What a module does that troupe cannot follow, or that its author may not have meant."""
 
-from collections.abc import Iterator
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor, nn

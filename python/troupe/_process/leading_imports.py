@@ -20,6 +20,7 @@ import torch
 from .._base.project_files import file_of, is_own
 from .._determinism.generators import global_generators, state_of
 from .._private_apis import cpython
+from . import early_variables
 
 MAX_BYTES = 16 << 10
 # The variables that the worker sets anew for each job, and those that it adds in a run with replicas.
@@ -27,6 +28,8 @@ _OF_THE_JOB = re.compile(r"WANDB_(MODE|RUN_ID|RESUME)$|CUDA_VISIBLE")
 _OF_A_REPLICA = re.compile(r"TORCHELASTIC_|MASTER_|ROLE_|\w*_SOCKET_IFNAME|\w*RANK$|\w*WORLD_SIZE$")
 # It only prints a line if that is "offline".
 _READ_TO_NO_EFFECT = {("WANDB_MODE", "transformers.integrations.integration_utils")}
+# These go through all the variables, and keep none of a job's.
+_SIFTING = ("fsspec.config", early_variables.__name__)
 
 
 def import_and_tell(
@@ -42,7 +45,7 @@ def import_and_tell(
             continue
         files = [file_of(sys.modules[name]) for name in sys.modules.keys() - modules]
         line = f"{ast.unparse(statement)}\n".encode()
-        names = [name for name, _ in read - _READ_TO_NO_EFFECT]
+        names = [name for name, reader in read - _READ_TO_NO_EFFECT if reader not in _SIFTING]
         is_the_jobs = any(_OF_THE_JOB.match(name) or (has_replicas and _OF_A_REPLICA.match(name)) for name in names)
         if is_the_jobs or any(file and is_own(file) for file in files) or _traces() != before:
             break

@@ -19,7 +19,8 @@ std::set<int> numbers_taken(const path& first) {
   const std::string prefix = first.filename().string() + "-";
   std::set<int> numbers;
   for (const std::string& name : real_file_system().list(first.parent_path())) {
-    const int number = name.starts_with(prefix) ? std::atoi(name.c_str() + prefix.size()) : 1;
+    const int number =
+        name.starts_with(prefix) ? static_cast<int>(std::strtol(name.c_str() + prefix.size(), nullptr, 10)) : 1;
     if (number >= 1 && number < 1'000'000 && numbered(first, number).filename() == name) numbers.insert(number);
   }
   return numbers;

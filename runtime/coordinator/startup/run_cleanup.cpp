@@ -48,7 +48,7 @@ std::vector<path> checkpoints_ahead(file_system& files, const path& folder, cons
 std::optional<path> proof_of_lost_lines(file_system& files, const path& directory, trial_id id,
                                         const trial_state& trial) {
   for (const std::string& name : files.list(directory / layout::exports(id))) {
-    const path folder = directory / layout::export_folder(id, name);
+    path folder = directory / layout::export_folder(id, name);
     if (names_export(name) && step_of_export(files, folder) > trial.furthest_saved) return folder;
   }
   const std::vector<path> ahead = checkpoints_ahead(files, directory / layout::checkpoints(id), trial);
@@ -90,7 +90,7 @@ std::set<std::string> remove_unjournalled(file_system& files, const path& direct
 void check_journal_is_current(file_system& files, const path& directory, const run_state& state) {
   const trial_state unknown;
   for (const std::string& name : files.list(directory / path{layout::trial(0)}.parent_path())) {
-    const trial_id id = std::atoi(name.c_str());
+    const auto id = static_cast<trial_id>(std::strtol(name.c_str(), nullptr, 10));
     if (name != std::to_string(id)) continue;
     const auto known = state.trials.find(id);
     if (const auto proof =

@@ -234,8 +234,8 @@ section section::when(bool applies, std::string condition) const {
   return narrowed;
 }
 
-void section::describe(const std::string& name, key_description description) const {
-  if (reader_->catalogue_ != nullptr) reader_->catalogue_->try_emplace(pattern_ + name, std::move(description));
+void section::describe(const std::string& name, const key_description& description) const {
+  if (reader_->catalogue_ != nullptr) reader_->catalogue_->try_emplace(pattern_ + name, description);
 }
 
 const json* section::any(const setting& key, std::string_view type, std::string_view fallback) const {

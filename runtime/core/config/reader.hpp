@@ -119,7 +119,7 @@ private:
   key_path key_of(const std::string& name) const;
   const json* given(const std::string& name) const;
   void offer(const std::string& name) const;
-  void describe(const std::string& name, key_description description) const;
+  void describe(const std::string& name, const key_description& description) const;
   template <class T>
   std::optional<T> read(const setting& key, bounds limits, const T* fixed_default = nullptr) const;
 

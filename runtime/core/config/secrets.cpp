@@ -150,11 +150,14 @@ json secret_store::revealed(json value) const {
 }
 
 std::string secret_store::masked(std::string text) const {
-  for (const auto* secrets : {&credentials_, &never_stored_})
-    for (const std::string& secret : *secrets)
-      for (std::size_t at = 0; secret.size() >= shortest_masked && (at = text.find(secret, at)) != std::string::npos;
-           at += std::string_view{plain_mark}.size())
-        text.replace(at, secret.size(), plain_mark);
+  std::vector<std::string_view> secrets{credentials_.begin(), credentials_.end()};
+  secrets.insert(secrets.end(), never_stored_.begin(), never_stored_.end());
+  // One may be part of another, whose rest would show.
+  std::ranges::stable_sort(secrets, std::greater{}, &std::string_view::size);
+  for (const std::string_view secret : secrets)
+    for (std::size_t at = 0; secret.size() >= shortest_masked && (at = text.find(secret, at)) != std::string::npos;
+         at += std::string_view{plain_mark}.size())
+      text.replace(at, secret.size(), plain_mark);
   return replace_credentials(text, [](const std::string& /*found*/) { return std::string{plain_mark}; });
 }
 

@@ -24,7 +24,8 @@ config_document with_tables_for(const std::vector<job_id>& scorers, config_docum
 
 /// The first number of an OMP_NUM_THREADS, which may list one for each level of nesting.
 std::optional<std::int64_t> threads_in(const std::string& text) {
-  const std::int64_t count = std::atoll(with_variables(text, [](const std::string& /*unset*/) {}).c_str());
+  const std::int64_t count =
+      std::strtoll(with_variables(text, [](const std::string& /*unset*/) {}).c_str(), nullptr, 10);
   return count > 0 ? std::optional{std::min<std::int64_t>(count, 1024)} : std::nullopt;
 }
 

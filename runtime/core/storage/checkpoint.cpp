@@ -59,7 +59,7 @@ bool is_checkpoint_file(file_system& files, const path& file) try {
   const auto& metadata = stored.index().metadata;
   if (metadata.contains(part_format.key)) return file.filename() == layout::part_name(stored.stored_checksum());
   return metadata.contains(checkpoint_format.key) && metadata.contains("step") &&
-         file.filename() == layout::checkpoint_name(std::atoll(metadata.at("step").c_str()));
+         file.filename() == layout::checkpoint_name(std::strtoll(metadata.at("step").c_str(), nullptr, 10));
 } catch (const damaged_file&) {
   return false;
 }

@@ -194,7 +194,7 @@ std::optional<step_number> step_of_export(file_system& files, const path& folder
   for (const std::string& name : own_files(files, folder))
     if (const auto weights = holds_weights(name) ? exported_weights_in(files, folder / name) : std::nullopt;
         weights && weights->index().metadata.contains("step"))
-      return std::atoll(weights->index().metadata.at("step").c_str());
+      return std::strtoll(weights->index().metadata.at("step").c_str(), nullptr, 10);
   return std::nullopt;
 }
 

@@ -47,8 +47,10 @@ path own_file(const path& run_directory, trial_id trial, const std::string& name
   if (!stays_inside(name) || std::ranges::none_of(layout::own_folders(trial), holds))
     throw link_error{"that is none of the trial's own files"};
   path file = run_directory;
-  for (const path& part : path{name})
-    if (std::filesystem::is_symlink(file /= part)) throw link_error{name + " lies behind a link"};
+  for (const path& part : path{name}) {
+    file /= part;
+    if (std::filesystem::is_symlink(file)) throw link_error{name + " lies behind a link"};
+  }
   return file;
 }
 

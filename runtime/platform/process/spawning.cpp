@@ -46,7 +46,8 @@ void close_all_at_exec() {
   for (long size = 0; (size = ::syscall(SYS_getdents64, listing, entries.data(), entries.size())) > 0;) {
     for (long at = 0; at < size;) {
       const auto* entry = reinterpret_cast<const dirent64*>(entries.data() + at);
-      if (const int number = std::atoi(entry->d_name); number > STDERR_FILENO) ::fcntl(number, F_SETFD, FD_CLOEXEC);
+      if (const auto number = static_cast<int>(std::strtol(entry->d_name, nullptr, 10)); number > STDERR_FILENO)
+        ::fcntl(number, F_SETFD, FD_CLOEXEC);
       at += entry->d_reclen;
     }
   }

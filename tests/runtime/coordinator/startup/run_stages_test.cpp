@@ -29,7 +29,7 @@ struct starting {
       return task_inspected{.imported_files = {script}, .script = script_facts{.last_step = 10}};
     };
     return inspect_run(settle(), request,
-                       {[&](const run_plan&, int) { return ask; }, [](const path&) { return "abc"; }});
+                       {[&](const run_plan&, int) { return inspect_one{ask}; }, [](const path&) { return "abc"; }});
   }
 
   ready_run open() {
