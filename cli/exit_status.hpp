@@ -12,6 +12,7 @@ namespace troupe {
 inline constexpr int exit_done = 0;
 inline constexpr int exit_failed = 1;
 inline constexpr int exit_bad_input = 2;
+inline constexpr int exit_not_exact = 3;
 
 inline int exit_for_signal(int number) { return 128 + number; }
 

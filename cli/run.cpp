@@ -25,9 +25,10 @@ namespace {
 constexpr std::size_t trials_in_summary = 30;
 constexpr const char* disk_fix = "\n  fix: make room or mend the disk, and run the same command to continue";
 
-int exit_status_for(run_outcome outcome, int stop_signal) {
+int exit_status_for(run_outcome outcome, const run_state& state, int stop_signal) {
   if (outcome == run_outcome::interrupted) return exit_for_signal(stop_signal);
-  return outcome == run_outcome::failed ? exit_failed : exit_done;
+  if (outcome == run_outcome::failed) return exit_failed;
+  return state.is_exact() ? exit_done : exit_not_exact;
 }
 
 /// What is drawn from the journal. Each sees it once, as the run is opened.
@@ -78,7 +79,7 @@ int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, op
   // Such a trial has not ended only because the absent jobs have yet to judge its checkpoints.
   const bool doomed = result.outcome == run_outcome::partial && !overview.state.sweep &&
                       overview.state.trials.at(0).halt && !plan->config.first().early_stop;
-  return doomed ? exit_failed : exit_status_for(result.outcome, host.stop_signal());
+  return doomed ? exit_failed : exit_status_for(result.outcome, overview.state, host.stop_signal());
 }
 
 int run_with(coordinator& host, const run_arguments& arguments, std::optional<detachment>& detached) {
@@ -105,7 +106,7 @@ int run_with(coordinator& host, const run_arguments& arguments, std::optional<de
     print_line(
         "this run has already finished; to train on, raise train.max_steps, and to start anew, choose another --dir");
     print_result(summary_text(views.overview, trials_in_summary));
-    return exit_status_for(opened.state.ended.value().outcome, 0);
+    return exit_status_for(opened.state.ended.value().outcome, opened.state, 0);
   }
   if (arguments.verbose) {
     const auto trials = std::views::keys(opened.state.trials);

@@ -1,5 +1,6 @@
 // troupe-script-worker: runs one of a script's jobs at a time for a coordinator, which starts it. It also answers
 // `troupe verify`.
+#include <fcntl.h>
 #include <poll.h>
 
 #include "cli/exit_status.hpp"
@@ -11,20 +12,19 @@
 namespace troupe {
 namespace {
 
-std::vector<leak> leaks_of_script(training_model& model) {
-  std::vector<leak> leaks;
-  for (const frames::leak& found : dynamic_cast<script_training&>(model).leaks())
-    leaks.push_back({found.name, found.is_module});
-  return leaks;
-}
-
 int verify_script(const verify_arguments& arguments) {
   fork_servers servers;
   auto [watched, lifeline] = socket_pair();
   int status = exit_failed;
   {
-    script_engine engine{servers.requests(), std::move(lifeline)};
-    status = verify_in_worker(engine, arguments, leaks_of_script);
+    const descriptor held = std::move(lifeline);
+    std::deque<script_engine> engines;
+    const engine_supply supply = [&](int number) -> engine& {
+      while (std::ssize(engines) <= number)
+        engines.emplace_back(servers.requests(), descriptor{::fcntl(held.get(), F_DUPFD_CLOEXEC, 0)});
+      return engines[static_cast<std::size_t>(number)];
+    };
+    status = verify_in_worker(supply, arguments, [](training_model& /*model*/) { return std::vector<std::string>{}; });
   }
   // Until the jobs' keepers are gone too.
   constexpr int patience_ms = 10'000;

@@ -53,18 +53,20 @@ inline trial_config config_to_verify(const config_document& document, const task
   return config;
 }
 
-inline int verify_in_worker(engine& learning, const verify_arguments& arguments, const leak_finder& find_leaks) {
+inline int verify_in_worker(const engine_supply& engines, const verify_arguments& arguments,
+                            const leak_finder& find_leaks) {
   const config_document document =
       config_document::parse(read_whole(real_file_system(), arguments.config_file), "config.toml");
   task_inspected found;
   try {
-    found = learning.inspect(parse_trial_config(document), {});
+    found = engines(0).inspect(parse_trial_config(document), {});
   } catch (const std::runtime_error& error) {
     throw input_error{error.what()};
   }
   const verification result = [&] {
     const hidden_output quiet;
-    return verify(learning, config_to_verify(document, found), found.data, arguments.steps, find_leaks);
+    const auto replicas = static_cast<int>(found.script ? found.script->replicas : 1);
+    return verify(engines, config_to_verify(document, found), found.data, replicas, arguments.steps, find_leaks);
   }();
   print_result(result.report);
   return result.exact ? exit_done : exit_failed;

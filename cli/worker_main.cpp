@@ -50,7 +50,10 @@ int dispatch(int count, char** arguments) {
       if (with_python) compute.post(start_python_early);
       return make_torch_engine();
     });
-  if (verify_app->parsed()) return verify_in_worker(*make_torch_engine(), verified, leaks_of);
+  if (verify_app->parsed()) {
+    const std::unique_ptr<engine> only = make_torch_engine();
+    return verify_in_worker([&](int /*number*/) -> engine& { return *only; }, verified, leaks_of);
+  }
   return predict_command(request);
 }
 

@@ -112,6 +112,25 @@ struct replay_differs {
   double now = 0;
 };
 
+/// The trial's result may not be the one that its script would have given undisturbed. Training goes on.
+struct not_exact {
+  job_id job;
+  step_number step = 0;
+  inexact_cause cause = inexact_cause::replay;
+  std::string name;  // Of the variable, or whatever else is to blame.
+  std::string text;
+  std::string fix;
+};
+
+/// From here on, a replay has to give the same losses only under these terms, which stand for the code, the hardware
+/// and the like. Empty if it never has to.
+struct replay_terms {
+  std::string hash;
+};
+
+/// An epoch has had another length than the first, so the last step is not known until it comes.
+struct last_step_moved {};
+
 /// A script's code after its loop has run to its end.
 struct script_finished {
   std::string output;
@@ -278,7 +297,8 @@ using event_body =
                  events::export_removed, events::node_joined, events::node_lost, events::trial_ended, events::run_ended,
                  events::training_ended, events::job_warned, events::replay_differs, events::script_finished,
                  events::forked, events::queue_waiting, events::slots_taken, events::inputs_pinned,
-                 events::inputs_added, events::inputs_changed>;
+                 events::inputs_added, events::inputs_changed, events::not_exact, events::replay_terms,
+                 events::last_step_moved>;
 
 struct event {
   event_body body;

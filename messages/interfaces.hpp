@@ -21,9 +21,10 @@ using job_listener_actor =
     caf::typed_actor<hears<job_ready>, hears<job_alive>, hears<training_progress>, hears<training_paused>,
                      hears<training_ended>, hears<checkpoint_written>, hears<loss_out_of_bounds>, hears<eval_started>,
                      hears<eval_done>, hears<decode_done>, hears<job_failed>, hears<job_stopped>,
-                     hears<rendezvous_entry>, hears<job_spawned>, hears<job_warning>, hears<job_busy>,
-                     hears<result_wanted>, hears<training_finished>, hears<replica_order>, hears<write_share>,
-                     hears<replica_answer>, hears<share_written>, hears<replica_beat>, hears<files_used>>;
+                     hears<rendezvous_entry>, hears<job_spawned>, hears<job_warning>, hears<job_inexact>,
+                     hears<last_step_moved>, hears<job_busy>, hears<result_wanted>, hears<training_finished>,
+                     hears<replica_order>, hears<write_share>, hears<replica_answer>, hears<share_written>,
+                     hears<replica_beat>, hears<files_used>>;
 
 /// Hears how an inspection went: the inspector.
 using inspection_listener_actor = caf::typed_actor<hears<task_inspected>, hears<job_alive>, hears<job_failed>>;

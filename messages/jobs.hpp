@@ -131,6 +131,13 @@ struct job_warning {
   std::string text;
 };
 
+struct job_inexact {
+  attempt_id attempt;
+  events::not_exact finding;
+  std::optional<events::replay_differs> replay;  // If it is a loss that differs.
+  int rank = 0;
+};
+
 /// The user's files that a job has come upon, each for the first time.
 struct files_used {
   attempt_id attempt;
@@ -174,6 +181,12 @@ struct training_progress {
   attempt_id attempt;
   double time = 0;
   events::progress progress;
+  std::string replay_terms;
+};
+
+/// The script's loop no longer ends where it said.
+struct last_step_moved {
+  attempt_id attempt;
 };
 
 /// There is no batch for the step after this one, whose scheduled checkpoint has been reported.

@@ -48,6 +48,7 @@ struct replica_order {
   step_number step = 0;  // To train until, or of the checkpoint.
   std::optional<batch_number> skip_to;
   double rate_scale = 1;
+  std::uint64_t lineage = 0;
   job_id scorer;
   std::optional<finish_training> finish;
 };

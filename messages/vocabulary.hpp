@@ -133,7 +133,7 @@ struct checkpoint_ref {
 /// Which worker program runs a trial's jobs.
 enum class engine_kind { libtorch, script };
 
-// The journal stores the next five by name, and an unknown name reads as damage. A new one needs a new journal_format.
+// The journal stores the next six by name, and an unknown name reads as damage. A new one needs a new journal_format.
 
 /// `unstated` is what a line without the field gives, until the journal's reader has filled it in.
 enum class job_state {
@@ -151,6 +151,7 @@ enum class job_fate { unstated, restarted, given_up, stopped, killed_unsaved };
 enum class checkpoint_kind { scheduled, resume };
 enum class trial_outcome { completed, early_stopped, pruned, diverged, failed };
 enum class run_outcome { completed, partial, failed, interrupted };
+enum class inexact_cause { replay, not_restored, data_order, set_up_differs, replicas_differ, other_weights };
 
 enum class failure_kind {
   task_error,          // Worth another attempt.
@@ -184,6 +185,9 @@ constexpr auto names_of(trial_outcome /*tag*/) {
   return std::array{"completed", "early_stopped", "pruned", "diverged", "failed"};
 }
 constexpr auto names_of(run_outcome /*tag*/) { return std::array{"completed", "partial", "failed", "interrupted"}; }
+constexpr auto names_of(inexact_cause /*tag*/) {
+  return std::array{"replay", "not_restored", "data_order", "set_up_differs", "replicas_differ", "other_weights"};
+}
 constexpr auto names_of(failure_kind /*tag*/) {
   return std::array{"task_error", "bad_input", "storage", "lost_peer",    "damaged_checkpoint",
                     "internal",   "misuse",    "crash",   "needs_restart"};

@@ -22,8 +22,9 @@ using message_types =
               worker_gone, worker_connected, process_exited, commit, committed, judge_result, result_accepted,
               stop_trial, judge_rung, rung_verdict, export_checkpoint, export_winner, export_done, export_failed,
               start_run, interrupt, abort_run, trial_finished, training_ended, worker_broke, result_given, park_trainer,
-              finish_training, job_spawned, job_warning, job_busy, result_wanted, training_finished, node_leaving,
-              worker_recalled, dismiss_idle_workers, slots_offered, values_chosen, files_used>;
+              finish_training, job_spawned, job_warning, job_inexact, last_step_moved, job_busy, result_wanted,
+              training_finished, node_leaving, worker_recalled, dismiss_idle_workers, slots_offered, values_chosen,
+              files_used>;
 
 /// The position of T in a list, or the length of the list.
 template <class T, class... Types>

@@ -35,7 +35,7 @@ OURS = ("messages/", "runtime/", "actors/", "cli/", "tests/", "bench/", "example
 COORDINATOR_ORDER = ("policy", "plan", "trial", "scheduling", "nodes", "machine", "inputs", "startup")
 PACKAGE_ORDER = (
     *("_base", "_private_apis", "_protocol", "_script_files", "_determinism", "_state", "_checkpoint_io"),
-    *("_data_position", "_checks", "_distributed", "_training", "_process", "_session", "_api", "_programs"),
+    *("_carry", "_data_position", "_checks", "_distributed", "_training", "_process", "_session", "_api", "_programs"),
     "_module_tasks",
 )
 

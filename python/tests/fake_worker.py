@@ -89,12 +89,13 @@ class Job(End):
         super().__init__()
         self.server, self.folder, self.log = server, folder, folder / "log"
         self.warnings, self.statuses, self.code = [], [], None
+        self.inexact = []
         self.read, self.written = set(), []
         with contextlib.ExitStack() as stack:
             page, log = (stack.enter_context(open(path, "a+b")) for path in (folder / "control", self.log))
             page.truncate(0)
-            page.truncate(4096)
-            self.control = memoryview(mmap.mmap(page.fileno(), 4096)).cast("q")
+            page.truncate(1 << 15)
+            self.control = memoryview(mmap.mmap(page.fileno(), 1 << 15)).cast("q")
             self.memory = os.open(folder / "snapshot", os.O_RDWR | os.O_CREAT)
             self.keeper = End()
             server.send("serve", [self.keeper.other.fileno()])
@@ -107,8 +108,10 @@ class Job(End):
         self.ready = self.answer()
 
     def answer(self):
-        while (frame := self.receive())["type"] in ("warning", "status", "used"):
-            if frame["type"] == "used":
+        while (frame := self.receive())["type"] in ("warning", "status", "used", "inexact"):
+            if frame["type"] == "inexact":
+                self.inexact.append(frame)
+            elif frame["type"] == "used":
                 self.read |= frame["read"].keys()
                 self.written += frame["written"]
             else:

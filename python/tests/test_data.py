@@ -72,7 +72,7 @@ def test_a_rollback_skips_the_same_batches_whenever_it_is_noticed(project, kind)
         else:
             job.run(noticed)
         job.restore(saved)
-        if kind == "iterator" and noticed == 8:
+        if kind == "iterator" and noticed:
             assert job.run(7, next_batch=6, expected="failed")["kind"] == "needs_new_process"
             continue
         steps = job.run(7, next_batch=6)
@@ -110,7 +110,8 @@ def test_each_pass_has_every_row_once_in_a_new_order_and_none_is_loaded_in_vain(
     assert sorted(rows[:100]) == sorted(rows[100:]) == list(range(100))
     assert rows[:100] != rows[100:]
     assert project.start().run(1, next_batch=170)["logged"]["loss"] == [rows[170]]
-    assert job.log.read_text().count("loaded") == 201
+    # The jump opens each of its two passes, to learn how long that is.
+    assert job.log.read_text().count("loaded") == 200 + 2 + 1
 
 
 @pytest.mark.parametrize("kind", ["map", "stateful"])

@@ -158,7 +158,7 @@ def test_pause_and_a_high_loss_end_a_run_early_and_stop_is_remembered(project):
 def test_the_config_replaces_both_limits(project):
     project.write("for step, _ in troupe.steps([0] * 100, state=state, max_steps=3, checkpoint_every='epoch'): pass")
     ready = project.start(max_epochs=0.07).ready
-    assert [ready[key] for key in ("last_step", "checkpoint_every", "parameters", "export_bytes")] == [7, 100, 17, 68]
+    assert [ready[key] for key in ("last_step", "checkpoint_every", "parameters", "export_bytes")] == [7, None, 17, 68]
 
 
 def test_the_end_runs_exit_handlers_and_flushes_files(project):
@@ -196,7 +196,7 @@ def test_an_example_is_exact_and_draws_no_warning(project, monkeypatch, capsys, 
     if variable not in os.environ:
         pytest.skip(f"{variable} is not set")
     project.assert_exact(6, [3], file=str(ROOT / path), args=arguments.split())
-    assert (project.job.warnings, project.job.ask("find_leaks")["found"]) == ([], [])
+    assert (project.job.warnings, project.job.inexact) == ([], [])
     monkeypatch.setattr(sys, "argv", [path, *arguments.split()])
     monkeypatch.chdir(project.source)
     runpy.run_path(str(ROOT / path), run_name="__main__")

@@ -35,7 +35,7 @@ def test_a_probe_holds_and_leaves_no_trace(feature, name):
         (torch.optim.Optimizer, "register_state_dict_post_hook", lambda self, hook: None, Feature.TRAINING),
         (torch.nn.parallel.DistributedDataParallel, "__init__", lambda self: None, Feature.REPLICAS),
         (torch.nn.parallel.DistributedDataParallel, "will_sync_module_buffers", lambda self: True, Feature.REPLICAS),
-        (torch.Tensor, "_version", 0, Feature.LEAK_SEARCH),
+        (torch.Tensor, "_version", 0, Feature.TRAINING),
     ],
 )
 def test_a_change_that_would_raise_nothing_is_noticed(monkeypatch, holder, name, changed, feature):
@@ -56,13 +56,12 @@ def test_what_training_needs_is_named_before_any_job(tmp_path):
 
 def test_an_extra_is_turned_off_and_the_weights_stay(project, tmp_path_factory):
     wanted = project.write(LOOP).straight(3).read_bytes()
-    assert "not in state" in "".join(project.job.warnings)
     folder = tmp_path_factory.mktemp("newer")
-    with server_without(folder, "torch.Tensor._version = 0") as server:
+    with server_without(folder, "import numpy.random; del numpy.random.bit_generator.randbits") as server:
         assert server.receive() == {"type": "started"}
         newer = Project(server, folder).write(LOOP)
         assert newer.straight(3).read_bytes() == wanted
         newer.end_job()
     (warning,) = newer.job.warnings
     assert "is turned off" in warning
-    assert "Tensor._version" in warning
+    assert "randbits" in warning

@@ -123,7 +123,7 @@ def moved_on(position, replicas, data, **limits):
     position = {**position, "data": moved, "shift": steps - number}
     feed.restore(position["data"])
     feed.move(0)
-    limits.set_shift(position["shift"])
+    limits.count_epochs(limits.steps_per_epoch, position["shift"])
     return feed.take(), feed.epoch, limits.last_step, len(warnings)
 
 

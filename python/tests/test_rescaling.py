@@ -26,7 +26,7 @@ def go_on(position, rows, replicas, size, batches=None):
                 own = {**own, "data": data, "shift": done - own["number"]}
             feed.restore(own["data"])
             feed.move(0)
-            limits.set_shift(own["shift"])
+            limits.count_epochs(limits.steps_per_epoch, own["shift"])
         steps = limits.max_steps - own["number"] if batches is None else batches
         seen += [row for _ in range(steps) for row in feed.take().tolist()]
     return seen, {**own, "number": own["number"] + steps, "replicas": replicas, "data": feed.position()}

@@ -17,6 +17,10 @@ from troupe._state.tensors import Copies
 Pair = collections.namedtuple("Pair", "left right")
 
 
+def restore(state, saved):
+    state.restore(saved[0], state.loader_for(*saved))
+
+
 def checkpoint(state):
     saved = state.save()
     return json.loads(json.dumps(saved.tree, allow_nan=False)), Copies.of(saved.tensors)
@@ -97,9 +101,9 @@ def test_training_goes_on_as_in_plain_pytorch(recipe, stop):
     train(entries, range(stop))
     saved = checkpoint(state)
     train(entries, range(20, 24))
-    state.restore(*saved)
+    restore(state, saved)
     assert train(entries, range(stop, 8)) == wanted
-    State(fresh := make(recipe)).restore(*saved)
+    restore(State(fresh := make(recipe)), saved)
     assert train(fresh, range(stop, 8)) == wanted
 
 
@@ -111,7 +115,7 @@ def test_plain_values_come_back_as_they_were():
     }
     state = State({"carry": (carry := {})})
     carry.update(copy.deepcopy(values))
-    State({"carry": (fresh := {})}).restore(*checkpoint(state))
+    restore(State({"carry": (fresh := {})}), checkpoint(state))
     assert repr(fresh) == repr(values)
 
 
@@ -120,7 +124,7 @@ def test_tensors_of_every_kind_come_back():
     tensors = [grid.t(), grid > 0, grid.bfloat16(), grid.to(torch.complex128), grid.to_sparse(), grid[:0], grid[0, 0]]
     state = State({"carry": (carry := [])})
     carry.extend(tensors)
-    State({"carry": (fresh := [])}).restore(*checkpoint(state))
+    restore(State({"carry": (fresh := [])}), checkpoint(state))
     for got, wanted in zip(fresh, tensors, strict=True):
         torch.testing.assert_close(got, wanted, rtol=0, atol=0)
     assert fresh[0].stride() == tensors[0].stride()
@@ -134,7 +138,7 @@ def test_arrays_and_numpy_generators_come_back():
     saved, wanted = checkpoint(state), (array.tolist(), generator.random(), carry["legacy"].rand())
     array += 1
     carry.clear()
-    state.restore(*saved)
+    restore(state, saved)
     assert (array.tolist(), generator.random(), carry["legacy"].rand()) == wanted
     assert (type(carry["number"]), carry["zero"].shape, carry["none"].shape) == (numpy.float32, (), (0, 2))
 
@@ -147,7 +151,7 @@ def test_what_was_there_at_first_is_refilled_and_what_came_later_is_left_alone()
     weight += 1
     inner.append(2)
     carry.update(last=rows[2:], inner=[], more=1)
-    state.restore(*saved)
+    restore(state, saved)
     assert (weight.tolist(), inner, rows.tolist(), carry["last"].tolist()) == ([0, 0], [1], [0, 1, 2, 3], [0, 1])
     assert (carry["inner"] is inner, carry["last"] is carry["same"], "more" in carry) == (True, True, False)
 
@@ -163,7 +167,7 @@ def test_an_optimizer_keeps_its_precision_and_a_group_that_was_added():
     optimizer.state[model.bias]["master"] = master = torch.randn(2)
     saved = checkpoint(state)
     model, optimizer, state = build()
-    state.restore(*saved)
+    restore(state, saved)
     assert optimizer.param_groups[1]["lr"] == 0.5
     assert optimizer.state[model.bias]["master"].equal(master)
 
@@ -180,14 +184,14 @@ def test_wrappers_are_removed_by_type_and_tied_weights_are_stored_once():
     )
     keys, state = list(wrapped.state_dict()), State({"net": wrapped})
     assert state.save().exports == {"net": dict.fromkeys(plain.state_dict(), "model.net.module.weight")}
-    State({"net": plain}).restore(*checkpoint(state))
+    restore(State({"net": plain}), checkpoint(state))
     assert plain["head"].weight.equal(next(wrapped.parameters()).cpu())
     assert list(wrapped.state_dict()) == keys
 
 
 def test_another_shape_is_refused():
     with pytest.raises(Misuse, match="`model` in state is module"):
-        State({"model": nn.Linear(2, 3)}).restore(*checkpoint(State({"model": nn.Linear(2, 2)})))
+        restore(State({"model": nn.Linear(2, 3)}), checkpoint(State({"model": nn.Linear(2, 2)})))
 
 
 def test_an_object_that_a_new_process_would_lack_is_named_at_once():

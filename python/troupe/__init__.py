@@ -9,7 +9,7 @@ afterwards. Importing this package does not import PyTorch.
 """
 
 from ._api.job import Job, job
-from ._api.loop import load, steps
+from ._api.loop import cycle, ignore, load, steps
 from ._api.runs import Run
 from ._api.runs import open as open  # Not in __all__, where a * would hide the built-in.
 from ._api.scorers import decoder, evaler
@@ -17,4 +17,18 @@ from ._base.errors import Misuse
 from ._training.scorers import Checkpoint
 from ._training.step import Batches, Step
 
-__all__ = ["Batches", "Checkpoint", "Job", "Misuse", "Run", "Step", "decoder", "evaler", "job", "load", "steps"]
+__all__ = [
+    "Batches",
+    "Checkpoint",
+    "Job",
+    "Misuse",
+    "Run",
+    "Step",
+    "cycle",
+    "decoder",
+    "evaler",
+    "ignore",
+    "job",
+    "load",
+    "steps",
+]

@@ -144,7 +144,8 @@ def troubled_night(directory):
     run.reach(300).train(340).roll_back(300).reach(400)
     for _ in range(3):
         run.train(410).crash().restart(400)
-    run.say("replay_differs", step=410, was=0.5, now=0.25).reach(500)
+    differs = {"cause": "replay", "name": "the loss", "text": "made again, the step gave another loss"}
+    run.say("not_exact", job="trainer", step=410, fix="keep the clock out of the step", **differs).reach(500)
     run.say("node_joined", node="big", labels=[], slots=1).say("node_lost", node="big", reason="it fell silent")
     run.train(530).save(kind="resume").end_run("interrupted").wait(3600).go_on(530)
     run.reach(600).train(620).wait(1800).go_on(600)

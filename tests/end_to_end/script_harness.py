@@ -98,7 +98,7 @@ class ScriptRun(Run):
         self.wait()
         assert not living_descendants()
         assert sorted(event["job"] for event in self.events("job_lost")) == [evaler, "trainer", "trainer"]
-        assert not self.events("replay_differs")
+        assert not self.events("not_exact")
         return self
 
     def modules(self, name="final", trial=0):

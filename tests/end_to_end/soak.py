@@ -92,7 +92,7 @@ def test_no_kill_changes_a_byte(scripts, kind):
                 break
         run.wait()
         assert not living_descendants()
-        assert not run.events("replay_differs")
+        assert not run.events("not_exact")
         assert outcomes(run) == outcomes(calm)
         saved = {(event["trial"], event["step"]) for event in run.events("checkpoint_saved")}
         starts = {(event["trial"], event["step"]) for event in run.events("job_started", job="trainer")}

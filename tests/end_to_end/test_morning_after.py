@@ -33,7 +33,7 @@ def test_each_incident_has_its_time_step_cause_and_cost(tmp_path):
         ("job_lost", 0, "trainer", 220, 1, 20 + 600 + 10),
         ("rolled_back", 0, "trainer", 340, 1, 40),
         ("job_lost", 0, "trainer", 410, 3, 3 * (10 + 10)),
-        ("replay_differs", 0, "trainer", 410, 1, 0),
+        ("not_exact", 0, "trainer", 410, 1, 0),
         ("node_lost", None, None, None, 1, 0),
         ("run_ended", 0, None, 530, 1, 10),
         ("run_started", 0, None, 600, 1, 20 + 10),

@@ -49,7 +49,7 @@ def test_a_continued_run_ends_as_an_undisturbed_one_does(root, name, sets, first
     for each in (run, twin):
         troupe(*each.arguments("--slots=2"))
     assert next(e["step"] for e in run.events("job_started", job="trainer") if e["seq"] > old) == first_step
-    assert not run.events("replay_differs")
+    assert not run.events("not_exact")
     assert_same_weights(run, twin)
     assert not [file for file in (run.directory / "best").iterdir() if b"hf_madeUp" in file.read_bytes()]
 

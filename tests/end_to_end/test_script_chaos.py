@@ -100,7 +100,7 @@ def test_a_script_that_is_killed_again_and_again_ends_as_an_undisturbed_one(scri
     print(f"seed {SEED}: {dict(tally)}, {len(run.events('rolled_back'))} rollbacks")
     assert tally["after progress"] >= KILLS / 2
     assert run.events("rolled_back")
-    assert not run.events("replay_differs")
+    assert not run.events("not_exact")
     twin = scripts.run(*sets)
     twin.finish()
     assert run.outcome() == twin.outcome()

@@ -84,7 +84,7 @@ class Simulator:
         return toy.batch(next(self.clock))
 
 toy, simulator = Toy(), Simulator()
-for step, _ in troupe.steps(state=toy.state, max_steps=12, checkpoint_every=4, exact=sys.argv[1] == "exact"):
+for step, _ in troupe.steps(state=toy.state, max_steps=12, checkpoint_every=4, exact=False):
     if step.restored:
         simulator = Simulator()
         print("reset in step", step.number)
@@ -150,27 +150,16 @@ def test_a_recurrent_model_carries_its_hidden_state_through_a_kill(sweep):
         toy.train(hidden, y)
     assert sweep.steps("job_lost", trial=TRIAL["recurrent"]) == [11]
     assert sweep.modules(trial=TRIAL["recurrent"])["model"] == toy.weights()["model"]
-    assert not sweep.events("replay_differs")
+    assert not sweep.events("not_exact")
 
 
 def test_a_simulator_that_cannot_be_saved_is_reset_and_its_replays_are_not_compared(scripts):
-    run = scripts.write(SIMULATOR).run(args=["inexact"])
+    run = scripts.write(SIMULATOR).run("checkpoint.in_memory=false")
     done = run.finish("--verbose")
     assert "reset in step 5" in done.stderr
     assert "exact=False" in done.stdout
-    assert not run.events("replay_differs")
+    assert not run.events("not_exact")
     toy = Toy()
     for number in [*range(4), *range(8)]:
         toy.train(*toy.batch(number))
     assert run.modules() == toy.weights()
-
-
-def test_a_replay_that_differs_is_recorded_and_the_run_goes_on(scripts):
-    run = scripts.write(SIMULATOR).run(args=["exact"])
-    done = run.finish()
-    was, now = (event["loss"] for event in run.events("progress", step=5))
-    first = run.events("replay_differs")[0]
-    assert (first["step"], first["was"], first["now"]) == (5, was, now)
-    assert "replay" in done.stderr
-    assert "replay" in done.stdout
-    assert run.events("trial_ended", outcome="completed", step=12)

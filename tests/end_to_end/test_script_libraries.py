@@ -45,7 +45,7 @@ def killed_and_calm(project, python, source, *, file="train.py", **task):
     assert calm.steps("progress") == [*range(1, 13)]
     assert killed.weights() == calm.weights()
     assert results(killed) == results(calm)
-    assert not killed.events("replay_differs")
+    assert not killed.events("not_exact")
     assert not killed.events("job_warned")
     return killed
 

@@ -193,7 +193,7 @@ def test_after_losing_each_rank_a_worker_and_the_coordinator_the_bytes_are_the_s
     run.kill()
     assert not living_descendants(within=PATIENCE_SECS)
     run.finish("--slots=3")
-    assert not run.events("replay_differs")
+    assert not run.events("not_exact")
     assert run.outcome() == calm.outcome()
     assert checkpoint_files(run) == checkpoint_files(calm)
 
@@ -232,7 +232,7 @@ def test_over_two_nodes_after_losing_a_rank_a_node_and_the_coordinator_the_bytes
     run.reach("kill-33")
     run.kill()
     run.start(*options).wait()
-    assert not run.events("replay_differs")
+    assert not run.events("not_exact")
     assert run.outcome() == calm.outcome()
     assert checkpoint_files(run) == checkpoint_files(calm)
     for each in project.nodes:

@@ -27,11 +27,11 @@ def test_a_killed_script_goes_on_from_memory_unless_that_is_turned_off(scripts, 
     assert run.steps("checkpoint_saved") == [0, 60]
     assert (starts(run)[-1] > 0) == in_memory
     assert set(run.steps("progress")) == set(range(1, 61))
-    assert not run.events("replay_differs")
+    assert not run.events("not_exact")
     assert run.modules() == trained(60).weights()
 
 
-def test_a_script_that_accumulates_by_itself_goes_on_only_from_an_update(scripts):
+def test_a_script_that_accumulates_by_itself_goes_on_from_memory_too(scripts):
     scripts.write("""
         import time
 
@@ -51,7 +51,6 @@ def test_a_script_that_accumulates_by_itself_goes_on_only_from_an_update(scripts
     killed.finish()
     calm.finish()
     assert starts(killed)[-1] > 0
-    assert [step % 7 for step in starts(killed)] == [0, 0, 0]
     assert killed.modules() == calm.modules()
 
 

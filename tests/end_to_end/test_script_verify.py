@@ -1,41 +1,58 @@
-"""`troupe verify` fails each kind of leak, and names it. test_script_examples.py has the scripts that it passes."""
+"""`troupe verify` finds what a restart would change, and names it. test_script_examples.py has more that it passes."""
 
 import re
 
 import pytest
 
 SCRIPT = """
+import itertools, time
 def main():
-    toy = Toy()
+    toy = Toy(batches=30)
+    @troupe.evaler
+    def valid():
+        return toy.score()
     {before}
     for step, (x, y) in troupe.steps(toy.batches, state=toy.state, max_steps=100):
         {inside}
-        step.log(loss=toy.train(x, y))
+        step.log(loss=toy.train(x, y), secs=time.time())
 main()
 """
-
-# By the variable's name: what comes before the loop, and what is in it.
-LEAKS = {
-    "counter": ("counter = 0", "counter += 1; x = x / counter"),
-    "running_mean": ("running_mean = torch.zeros(4)", "running_mean.lerp_(x.mean(0), 0.5); x = x - running_mean"),
-    "previous": ("previous = 0", "x, previous = x + previous, x"),
-    "own_generator": ("own_generator = torch.Generator()", "x = x + torch.randn(4, generator=own_generator)"),
-    "moving_average": (
-        "moving_average = Toy().model",
-        "moving_average[0].weight.data.lerp_(toy.model[0].weight.data, 0.5)",
-    ),
+# By what is said: what comes before the loop, and what is in it.
+FAULTS = {
+    "`more in main()` was not restored": ("more = itertools.cycle(toy.batches)", "x = x + next(more)[0]"),
+    "the step gave a loss of": ("", "x = x + time.time() % 1"),
+    "after a restart to step 32, step 33 differs": ("", "x = x + (step.epoch > 1 and step.restored)"),
+    "after a restart to step 6, step 7 differs": ("", "x = x + bool(step.result('valid') and step.restored)"),
 }
 
 
-@pytest.mark.parametrize("name", LEAKS)
-def test_a_leak_fails_and_is_named(scripts, name):
-    before, inside = LEAKS[name]
+def test_what_is_carried_passes_at_several_places(scripts):
+    inside = "count += 1; x = x / count * (step.result('valid') or {'loss': 1})['loss']"
+    said = scripts.write(SCRIPT.format(before="count = 0", inside=inside)).troupe("verify", "train.py").stdout
+    assert "after a restart at each of the steps 6, 13, 32, and so do the results" in said
+
+
+@pytest.mark.parametrize("said", FAULTS)
+def test_a_fault_is_found_and_named(scripts, said):
+    before, inside = FAULTS[said]
     done = scripts.write(SCRIPT.format(before=before, inside=inside)).troupe("verify", "train.py", status=1)
-    assert f"{name} (a local of main)" in done.stdout
-    # That one affects no loss and no weight.
-    if name != "moving_average":
-        assert re.search(r"step \d+", done.stdout)
-        assert "0.weight" in done.stdout
+    assert said in done.stdout
+    assert "\n  fix: " in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("rate", "status", "said"), [("1", 0, "on 2 replicas"), ("1 + rank", 1, "replica 1 has other")]
+)
+def test_it_runs_the_replicas(scripts, rate, status, said):
+    scripts.write(f"""
+        torch.distributed.init_process_group("gloo")
+        rank = troupe.job.rank
+        toy = Toy(0.01 * ({rate}))
+        toy.state["model"] = toy.model = nn.parallel.DistributedDataParallel(toy.model)
+        for step, batch in troupe.steps(toy.batches[rank::2], state=toy.state):
+            step.log(loss=toy.train(*batch))
+    """)
+    assert said in scripts.troupe("verify", "train.py", "--steps=6", "--set=train.replicas=2", status=status).stdout
 
 
 def test_a_scheduler_that_is_left_out_is_a_misuse(scripts):

@@ -52,7 +52,7 @@ def test_a_killed_script_ends_with_the_same_bytes(trial, kind):
     assert (len(calm.trainers), len(killed.trainers)) == (1, 3)
     assert (killed.weights, killed.results) == (calm.weights, calm.results)
     assert calm.results[40]["loss"] < 0.8 * calm.results[10]["loss"]
-    assert calm.rollbacks + killed.events("replay_differs") + killed.events("job_warned") == []
+    assert calm.rollbacks + killed.events("not_exact") + killed.events("job_warned") == []
 
 
 def test_each_precision_is_its_own_and_an_overflow_in_fp16_is_no_bad_step(trial):

@@ -10,6 +10,7 @@ from .._training.limits import Request
 from .._training.step import Batches, Step
 
 Batch = TypeVar("Batch")
+Value = TypeVar("Value")
 Every = int | Literal["epoch"] | None
 
 
@@ -60,14 +61,13 @@ def steps(
     Args:
         data: A DataLoader or any other iterable of batches. With None, `batch` is None, and the script draws its own
             from the global generators, which are seeded before each step.
-        state: All that one step hands to the next, by name: modules, optimizers, anything with `state_dict` and
-            `load_state_dict`, tensors, arrays, generators, and dicts or lists of these and of plain values. It is
-            restored in place.
+        state: The modules, which are exported under these names, the optimizers and their schedulers. troupe carries
+            whatever else the steps change by itself, so anything more is needed here only if it is very large.
         max_steps: With `max_epochs` too, the lower holds. With neither, the loop runs until `step.stop()`.
         max_epochs: It may be a fraction if the data has a length.
         update_frequency: Makes `batch` that many batches, to accumulate gradients over.
         checkpoint_every: A number of steps, or "epoch". The default is 1000.
-        exact: False says that something cannot be saved, such as a simulator, so replayed steps are not compared.
+        exact: False accepts that a restart or a rollback changes the result, as with a simulator that cannot be saved.
     """
     request = Request(data, state, max_steps, max_epochs, update_frequency, checkpoint_every, bool(exact))
     return _steps(request, cpython.caller_frame(1))
@@ -84,6 +84,24 @@ def _steps(request: Request, caller: FrameType) -> Iterator[tuple[Step, Any]]:
     except BaseException as error:
         session.abandon(by_break=isinstance(error, GeneratorExit) and bytecode.is_dropping_iterator(caller))
         raise
+
+
+def cycle(data: Iterable[Batch]) -> Iterator[Batch]:
+    """Gives the batches of a second loader without end, in a new order for each pass. Its position is restored.
+
+    Call it above the loop, and take batches with `next` inside it.
+    """
+    return current().add_cycle(data)
+
+
+def ignore(what: Value) -> Value:
+    """Keeps an object, or the variables of this name, out of checkpoints. Restores leave it alone. Returns it."""
+    ignored = current().declared.ignored
+    if isinstance(what, str):
+        ignored.names.add(what)
+    else:
+        ignored.add(what)
+    return what
 
 
 def load(which: Literal["best", "final"] = "best") -> dict[str, dict[str, float]]:

@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Literal, Protocol, TypeVar, cast
 
 from .blame import acts_for_script
 
+InexactCause = Literal["replay", "not_restored", "data_order", "set_up_differs", "replicas_differ", "other_weights"]
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
@@ -23,6 +24,16 @@ class JobFacts:
     dir: str
 
 
+@dataclass(frozen=True)
+class Loss:
+    """Something that makes a result differ from what an undisturbed script would have given."""
+
+    cause: InexactCause
+    name: str
+    text: str
+    fix: str
+
+
 class Host(Protocol):
     # The control page, as 64-bit integers.
     control: memoryview
@@ -30,6 +41,11 @@ class Host(Protocol):
     def warn(self, text: str) -> None: ...
 
     def status(self, text: str) -> None: ...
+
+    def report_loss(self, step: int, loss: Loss, scorer: str = "") -> None: ...
+
+    def conditions(self) -> str:
+        """Two processes with the same have to set up alike."""
 
     def result(self, job: str, step: int) -> dict[str, float]:
         """Waits for a scorer's metrics for a checkpoint."""

@@ -1,1 +1,1 @@
-"""Finds a script's mistakes, such as what its loop changes and does not list in `state`."""
+"""Finds a script's mistakes, such as an optimizer that is not in `state`."""

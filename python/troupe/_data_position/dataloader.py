@@ -1,7 +1,10 @@
 """A DataLoader over a map-style data set, with each batch made under a seed of its own."""
 
 import copy
+import functools
 import itertools
+import marshal
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,11 +19,12 @@ from torch.utils.data import (
 )
 
 from .._base.blame import acts_for_script
+from .._determinism.digests import digest_of
 from .._determinism.seeds import Stream, seed_all, seed_host, undisturbed
 from .._private_apis import pytorch
 from .._state.encode import is_stateful
 from .components import Parts
-from .sources import Source
+from .sources import Source, skip
 
 # The sampler is run for this many batches at a time, under a seed for each stretch. What it draws then does not depend
 # on how far ahead the workers are, and an endless one still works.
@@ -114,6 +118,13 @@ def _share(batch: Any, depth: int = 0) -> None:
             _share(item, depth + 1)
 
 
+def _digest_of_indices(drawn: list[Any], digest: int) -> int:
+    try:
+        return zlib.crc32(marshal.dumps(drawn, 2), digest)
+    except ValueError:
+        return functools.reduce(lambda so_far, indices: digest_of(indices, so_far), drawn, digest)
+
+
 def _own_copy(indices: Any) -> Any:
     return list(indices) if type(indices) is list else indices
 
@@ -138,24 +149,43 @@ class MapLoader(Source):
         super().__init__(data, rank)
         self._orders = _Orders()
         self._loader: DataLoader[Any] | None = None
+        # For each stretch of this pass, a digest of the indices up to its end.
+        self._digests: list[int] = []
 
     def open(self, epoch: int, first: int, offset: int, mark: Any) -> Iterator[Any]:
         self.parts.set_epoch(epoch)
+        self._digests = []
+        orders: Iterator[Order]
         if self.taken_up is not None and self.taken_up[0] == epoch:
             _, start, rows = self.taken_up
-            rest = ((epoch, first + start + at, one) for at, one in enumerate(self.batches_after(epoch, rows)))
-            orders = itertools.islice(rest, offset - start, None)
+            orders = ((epoch, first + start + at, one) for at, one in enumerate(self.batches_after(epoch, rows)))
+            offset -= start
         else:
-            orders = itertools.islice(self._sample(epoch, first), offset, None)
+            orders = self._sample(epoch, first)
         if self.data.num_workers == 0:
-            batches = map(self._maker().make_here, orders)
+            batches = map(self._maker().make_here, skip(orders, offset))
             if self.data.pin_memory and torch.cuda.is_available():
                 return map(pytorch.pinned, batches)
             return batches
-        self._orders.orders = orders
+        # The workers start before the sampler does, whatever the offset.
+        self._orders.orders = itertools.islice(orders, offset, None)
         if self._loader is None:
             self._loader = self._make_loader()
         return iter(self._loader)
+
+    def drawn_through(self, offset: int) -> list[int] | None:
+        stretches = -(-offset // _STRETCH)
+        return [stretches * _STRETCH, self._digests[stretches - 1]] if 0 < stretches <= len(self._digests) else None
+
+    @property
+    def awaits_workers(self) -> bool:
+        return self._loader is None and self.data.num_workers > 0 and self.data.persistent_workers
+
+    def start_workers(self) -> None:
+        if self.awaits_workers:
+            self.parts.set_epoch(0)
+            self._orders.orders, self._loader = iter(()), self._make_loader()
+            iter(self._loader)
 
     def shared_batch_size(self) -> int | None:
         batches = self.data.batch_sampler
@@ -209,6 +239,7 @@ class MapLoader(Source):
                     sampler = iter(self.data.sampler if self.data.batch_sampler is None else self.data.batch_sampler)
                 # A sampler may yield one list again and again, refilled.
                 drawn = list(map(_own_copy, itertools.islice(sampler, _STRETCH)))
+            self._digests.append(_digest_of_indices(drawn, self._digests[-1] if self._digests else 1))
             for index, indices in enumerate(drawn):
                 yield epoch, first + stretch * _STRETCH + index, indices
             if len(drawn) < _STRETCH:

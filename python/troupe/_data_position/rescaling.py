@@ -22,6 +22,8 @@ def rescaled(
     data, (were, are) = saved.copy(), replicas
     if feed.source.data is None or (feed.length is None) != (data["length"] is None):
         return saved, steps
+    # Each replica has another share now, so nothing that was read can be compared.
+    data.update({"first_length": feed.first_length, "ahead": 0, "next_digest": None, "drawn": None})
     starts_again = data["mark"] is not None
     if starts_again:
         warn("the data's own state is that of other replicas, so it starts its present pass again")

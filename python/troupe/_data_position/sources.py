@@ -1,5 +1,6 @@
 """The kinds of data, each with its way to begin in the middle of a pass."""
 
+import collections
 import copy
 import itertools
 from collections.abc import Iterator
@@ -9,6 +10,21 @@ from .._base.blame import acts_for_script
 from .._determinism.seeds import Stream, seed_all
 from .._state.encode import is_stateful
 from .components import Parts
+
+
+@acts_for_script
+def length_of(data: Any) -> int | None:
+    try:
+        return len(data)
+    # Lightning's CombinedLoader raises the second until it has been iterated.
+    except (TypeError, RuntimeError):
+        return None
+
+
+def skip(batches: Iterator[Any], count: int) -> Iterator[Any]:
+    """At once, and not when the next is asked for."""
+    collections.deque(itertools.islice(batches, count), maxlen=0)
+    return batches
 
 
 class Source:
@@ -31,7 +47,23 @@ class Source:
     def open(self, epoch: int, first: int, offset: int, mark: Any) -> Iterator[Any]:
         """The batches of a pass from `offset` on. `first` is the number of the pass's first batch, over all passes."""
         self.begin(epoch)
-        return itertools.islice(self.read(first, 0), offset, None)
+        return skip(self.read(first, 0), offset)
+
+    def length_of_pass(self) -> int | None:
+        """Once its first batch is read."""
+        return length_of(self.data)
+
+    def drawn_through(self, offset: int) -> list[int] | None:
+        """An offset at or after this one, and a digest of the indices up to there. None if those are not known."""
+        return None
+
+    @property
+    def awaits_workers(self) -> bool:
+        """Whether it has yet to start workers that outlive a pass."""
+        return False
+
+    def start_workers(self) -> None:
+        """Those, if it has to."""
 
     def shared_batch_size(self) -> int | None:
         """Of a replica's batches, if a DistributedSampler shares out the rows."""
@@ -90,6 +122,7 @@ class Stateful(Source):
     def __init__(self, data: Any, rank: int) -> None:
         super().__init__(data, rank)
         self.can_rewind = True
+        self._length: int | None = None
 
     @staticmethod
     @acts_for_script
@@ -108,7 +141,18 @@ class Stateful(Source):
         self.begin(epoch)
         if mark is not None:
             self.return_to(mark)
+        self._length = None if offset else length_of(self.data)
         return self.read(first, offset)
+
+    def read_again(self, epoch: int, first: int, offset: int, start: Any) -> Iterator[Any]:
+        """From the mark `start`, with which the pass may have begun."""
+        if start is not None:
+            self.return_to(start)
+        return super().open(epoch, first, offset, None)
+
+    def length_of_pass(self) -> int | None:
+        # Later it might say how many are left.
+        return self._length
 
     @acts_for_script
     def return_to(self, mark: Any) -> None:

@@ -11,6 +11,8 @@ import torch
 from .._private_apis import probes, pytorch
 
 _MAX_WARNINGS = 20
+# The kernels that this process has used, and that are not deterministic.
+_told: set[str] = set()
 
 
 def prepare_libraries() -> None:
@@ -31,14 +33,13 @@ def make_deterministic(warn: Callable[[str], None]) -> None:
     if not probes.allows(probes.Feature.KERNEL_NAMES, warn):
         return
     show = warnings.showwarning
-    told: set[str] = set()
 
     def show_once(message: Any, *rest: Any, **more: Any) -> None:
         text = str(message)
         if not pytorch.is_about_determinism(text):
             show(message, *rest, **more)
-        elif (first := text.split(", but ")[0].split(". ")[0][:200]) not in told and len(told) < _MAX_WARNINGS:
-            told.add(first)
+        elif (first := text.split(", but ")[0].split(". ")[0][:200]) not in _told and len(_told) < _MAX_WARNINGS:
+            _told.add(first)
             # Attention has a deterministic kernel, which PyTorch picks only when it is told to insist.
             can_insist = "warn_only=False" in text
             fix = (
@@ -47,6 +48,11 @@ def make_deterministic(warn: Callable[[str], None]) -> None:
             warn(f"{first}, so a restart may not be exact\n  fix: {fix}, or set train.deterministic = false")
 
     warnings.showwarning = show_once
+
+
+def may_differ() -> bool:
+    """Whether the same step may give other bits another time."""
+    return bool(_told) or (torch.cuda.is_initialized() and not torch.are_deterministic_algorithms_enabled())
 
 
 def describe_platform() -> str:

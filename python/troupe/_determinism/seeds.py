@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import random
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,6 +17,8 @@ _PYTHON = random.random.__self__  # type: ignore[attr-defined]
 _seed_python = super(random.Random, _PYTHON).seed
 _seed_torch = torch.default_generator.manual_seed
 _latest = 0
+# What unseeded.py has counted since the global generators were last seeded.
+draws = Counter[object]()
 
 
 class Stream:
@@ -32,6 +35,7 @@ class Stream:
 
 def seed_host(seed: int) -> None:
     """The global generators but for the GPUs', which a forked loader worker must not touch."""
+    draws.clear()
     _seed_torch(seed)
     _seed_python(seed)
     _PYTHON.gauss_next = None

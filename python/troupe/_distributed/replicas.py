@@ -59,6 +59,9 @@ class Replicas:
         numbers[self._rank] = number
         return self._add_up(numbers).tolist()
 
+    def least(self, number: int) -> int:
+        return min(self.gather(number))
+
     def mark(self) -> None:
         """This replica has come to a place that all of them pass."""
         self._collectives_at_mark = self._collectives()

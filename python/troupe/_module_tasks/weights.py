@@ -52,7 +52,7 @@ class Keeper:
 
     def __init__(self, module: nn.Module) -> None:
         self._module = module
-        self._state = State({"model": module})
+        self._state = State({"model": module}, is_all_that_is_saved=True)
 
     def save(self) -> tuple[NamedTensors, str]:
         """The live tensors, and the description that `restore` needs."""
@@ -71,7 +71,7 @@ class Keeper:
 
     def restore(self, description: str, read: Reader) -> None:
         found = json.loads(description)
-        self._state.restore_modules(found["tree"], _Renamed(found["names"], read))
+        self._state.restore_modules(found["tree"], self._state.loader(_Renamed(found["names"], read)))
 
 
 class _Renamed:

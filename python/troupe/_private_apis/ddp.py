@@ -9,6 +9,7 @@ import functools
 import weakref
 from typing import Any
 
+from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
 _wrappers: "weakref.WeakSet[DistributedDataParallel]" = weakref.WeakSet()
@@ -38,6 +39,18 @@ def fix_buckets() -> None:
 
     DistributedDataParallel._ddp_init_helper = make_reversed  # type: ignore[method-assign]
     DistributedDataParallel.__init__ = construct_and_settle  # type: ignore[method-assign]
+
+
+def parameters_kept_alike(module: Any, replicas: int) -> list[Any]:
+    """Those that it trains, if it is a wrapper that spans all the replicas."""
+    inner: Any = (one for one in module.modules() if one in _wrappers) if isinstance(module, Module) else ()
+    return [
+        parameter
+        for wrapper in inner
+        if wrapper.process_group.size() == replicas
+        for name, parameter in wrapper.module.named_parameters()
+        if parameter.requires_grad and name not in wrapper.parameters_to_ignore
+    ]
 
 
 def begin_step() -> None:

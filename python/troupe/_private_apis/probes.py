@@ -34,7 +34,8 @@ class Feature(enum.Enum):
 
     TRAINING = "training"
     REPLICAS = "training with replicas"
-    LEAK_SEARCH = "the search for what the loop changes outside `state`"
+    LIVENESS = "leaving out of checkpoints the variables that no later step reads"
+    SEEDED_SET_UP = "seeding the NumPy generators that are made with no seed"
     EARLY_BREAK = "noticing a `break` at once"
     SLOW_REPLICA = "naming the replica that holds the others up"
     KERNEL_NAMES = "naming the kernels that are not deterministic"
@@ -162,7 +163,7 @@ def _observed_loop() -> list[object]:
 
     def items() -> Iterator[int]:
         frame = cpython.caller_frame(1)
-        seen.append(bytecode.written_in_loop(frame))
+        seen.append(bytecode.uses_from_loop(frame))
         try:
             yield 1
         except GeneratorExit:
@@ -178,6 +179,45 @@ def _observed_loop() -> list[object]:
 
     loop(0)
     return seen
+
+
+def _follows_bytecode() -> bool:
+    uses: Any = _observed_loop()[0]
+    return bool(uses.written == {"item", "total"} and uses.live == {"total"} | (uses.live & {"items"}))
+
+
+def _sees_tensor_hooks() -> bool:
+    with torch.inference_mode(False):
+        tensor = _zeros().requires_grad_()
+    tensor.register_hook(print)
+    tensor.register_post_accumulate_grad_hook(print)
+    return [list(table.values()) for table in list(pytorch.settings_of(tensor).values())[1:]] == [[print], [print]]
+
+
+def _writes_locals() -> bool:
+    variable = 1
+    cpython.write_locals(cpython.caller_frame(), {"variable": 2})
+    return variable == 2
+
+
+def _knows_layouts() -> bool:
+    items: list[object] = [None] * 1000
+    counter = iter(items)
+    first = cpython.own_memory(counter)
+    next(counter)
+    compared = [cpython.have_same_items(items, other) for other in (items.copy(), [*items[1:], 0])]
+    return compared == [True, False] and cpython.own_memory(counter) != first
+
+
+def _replaces_entropy() -> bool:
+    if (numpy := sys.modules.get("numpy")) is None:
+        return True
+    usual = numpy.random.bit_generator.randbits
+    pytorch.replace_numpy_entropy(numpy, lambda bits: 7)
+    try:
+        return bool(numpy.random.SeedSequence().entropy == 7)
+    finally:
+        pytorch.replace_numpy_entropy(numpy, usual)
 
 
 def _notes_variables() -> bool:
@@ -199,6 +239,15 @@ PROBES: dict[Feature, dict[str, Callable[[], object]]] = {
         "torch.cuda._is_in_bad_fork": lambda: isinstance(pytorch.is_in_bad_fork(), bool),
         "torch.cuda._lazy_call(seed_all=)": lambda: _uses(torch.cuda._lazy_call, "seed_all"),
         "torch._foreach_copy_": _copies_each,
+        "Tensor._version": _counts_writes,
+        "Tensor._backward_hooks": _sees_tensor_hooks,
+        "the loader's _num_yielded": lambda: _uses(dataloader._BaseDataLoaderIter.__next__, "_num_yielded"),
+        "a way to write a function's variables": _writes_locals,
+        "the layout of a list and of an iterator": _knows_layouts,
+        "the flags of a class": lambda: (
+            [cpython.is_written_in_python(kind) for kind in (Misuse, functools.partial, torch.Generator)]
+            == [True, False, False]
+        ),
         "UntypedStorage._cdata": _identifies_storage,
         "Tensor._indices and _values": lambda: _torch.Tensor._indices and _torch.Tensor._values,
         "DTensor._local_tensor": _knows_dtensor,
@@ -225,11 +274,8 @@ PROBES: dict[Feature, dict[str, Callable[[], object]]] = {
             _ddp.will_sync_module_buffers, "require_forward_param_sync"
         ),
     },
-    Feature.LEAK_SEARCH: {
-        "Tensor._version": _counts_writes,
-        "the loader's _num_yielded": lambda: _uses(dataloader._BaseDataLoaderIter.__next__, "_num_yielded"),
-        "bytecode that troupe can follow": lambda: _observed_loop()[0] == {"item": False, "total": True},
-    },
+    Feature.LIVENESS: {"bytecode that troupe can follow": _follows_bytecode},
+    Feature.SEEDED_SET_UP: {"numpy.random.bit_generator.randbits": _replaces_entropy},
     Feature.EARLY_BREAK: {"bytecode that troupe can follow": lambda: _observed_loop()[1] is True},
     Feature.SLOW_REPLICA: {
         "_world.pg_map": lambda: pytorch.count_collectives() >= 0,

@@ -5,14 +5,16 @@ probes.py checks each. ddp.py has those for DistributedDataParallel.
 
 import contextlib
 import importlib
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.hooks import RemovableHandle
 
 # What nn.Module itself keeps in every instance.
 MODULE_ATTRIBUTES = frozenset(vars(nn.Module())) | {"_compiled_call_impl"}
@@ -20,12 +22,36 @@ MODULE_ATTRIBUTES = frozenset(vars(nn.Module())) | {"_compiled_call_impl"}
 COMPILED_CHILD = "_orig_mod"
 # Where a scheduler keeps the rates that it last set.
 LAST_RATES = "_last_lr"
+LOADER_ITERATOR: type = torch.utils.data.dataloader._BaseDataLoaderIter
+# Where a loader keeps the workers that outlive a pass.
+PERSISTENT_ITERATOR = "_iterator"
+# The packages of the compiler and the like.
+MACHINERY = (
+    "torch._dynamo.",
+    "torch._inductor.",
+    "torch._functorch.",
+    "torch._ops.",
+    "torch._library.",
+    "torch._C._distributed",
+)
+_TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+_OF_STATE = (
+    "training",
+    "_buffers",
+    "_non_persistent_buffers_set",
+    *(name for name in MODULE_ATTRIBUTES if "state_dict" in name),
+)
 
 
 def import_compiler() -> None:
     """The first optimizer imports it, which takes almost as long as PyTorch does."""
     with contextlib.suppress(Exception):
         importlib.import_module("torch._dynamo")
+
+
+def replace_numpy_entropy(numpy: Any, draw: Callable[[int], int]) -> None:
+    """`draw` then gives so many bits to each generator that is made with no seed."""
+    numpy.random.bit_generator.randbits = draw
 
 
 def numpy_global_generator(numpy: Any) -> Any:
@@ -57,6 +83,49 @@ def copy_each(targets: list[Tensor], sources: list[Tensor], non_blocking: bool) 
 
 def count_of_writes(tensor: Tensor) -> int:
     return tensor._version
+
+
+def mark_gradients(parameters: list[Tensor]) -> None:
+    for parameter in parameters:
+        if (gradient := parameter.grad) is not None:
+            gradient._writes_when_used = gradient._version  # type: ignore[attr-defined]
+
+
+def is_as_marked(gradient: Tensor) -> bool:
+    return bool(vars(gradient).get("_writes_when_used") == gradient._version)
+
+
+def settings_of(tensor: Tensor) -> dict[str, Any]:
+    """Whether it trains, its hooks, and the attributes that a script has given it."""
+    if not tensor.is_leaf:
+        return {}
+    own = {name: value for name, value in vars(tensor).items() if name[0] != "_"}
+    hooks = {name: table for name in _TENSOR_HOOKS if (table := getattr(tensor, name)) is not None}
+    return {"requires_grad": tensor.requires_grad, **hooks, **own}
+
+
+def change_settings(tensor: Tensor, values: dict[str, Any], gone: Iterable[str]) -> None:
+    for name in gone:
+        if name not in _TENSOR_HOOKS:
+            vars(tensor).pop(name, None)
+        elif (table := getattr(tensor, name)) is not None:
+            # Autograd may hold on to the table itself.
+            table.clear()
+            setattr(tensor, name, None)
+    for name, value in values.items():
+        if tensor.is_leaf or name != "requires_grad":
+            setattr(tensor, name, value)
+
+
+def is_about_backward(step: str) -> bool:
+    """Whether an attribute holds hooks that only a backward pass calls."""
+    return step[1:] in (*_TENSOR_HOOKS, "_backward_pre_hooks")
+
+
+def keep_hook_numbers_clear(step: str, numbers: list[Any] | None) -> None:
+    """A hook that is registered later must not take the number of one that was restored."""
+    if numbers and "hooks" in step:
+        RemovableHandle.next_id = max(RemovableHandle.next_id, *(one + 1 for one in numbers if type(one) is int), 0)
 
 
 def storage_identity(tensor: Tensor) -> int:
@@ -100,10 +169,33 @@ def transient_buffers_of(module: nn.Module) -> set[str]:
     return module._non_persistent_buffers_set
 
 
+def left_to_state(with_parameters: bool) -> tuple[str, ...]:
+    """The attributes of a module that `state` restores, or that only FSDP changes."""
+    return (*_OF_STATE, "_parameters") if with_parameters else _OF_STATE
+
+
+def is_compiled_wrapper(kind: type) -> bool:
+    return issubclass(kind, getattr(sys.modules.get("torch._dynamo.eval_frame"), "OptimizedModule", ()))
+
+
+def compiles_its_hooks(module: nn.Module) -> bool:
+    return vars(module).get("_compiled_call_impl") is not None
+
+
 def inside_compiled(module: nn.Module) -> nn.Module | None:
     """None unless it is torch.compile's wrapper."""
-    kind = getattr(sys.modules.get("torch._dynamo.eval_frame"), "OptimizedModule", ())
-    return vars(module)["_modules"][COMPILED_CHILD] if isinstance(module, kind) else None
+    return vars(module)["_modules"][COMPILED_CHILD] if is_compiled_wrapper(type(module)) else None
+
+
+def wrapped_modules(wrapper: nn.Module) -> dict[str, Any]:
+    """Or the tensors of one that TorchScript has compiled."""
+    is_scripted = isinstance(wrapper, torch.jit.ScriptModule)
+    return dict(wrapper.state_dict(keep_vars=True) if is_scripted else vars(wrapper)["_modules"])
+
+
+def without_module_tables(path: str) -> str:
+    """Turns `model._modules['fc']._parameters['weight']` into `model.fc.weight`."""
+    return re.sub(r"\._(?:modules|parameters|buffers)\['([^']*)'\]", r".\1", path)
 
 
 # Optimizers and schedulers

@@ -26,8 +26,8 @@ def import_all(preloads: list[str]) -> bool:
     pytorch.import_compiler()
     # Jobs inherit the answers.
     probes.require(probes.Feature.TRAINING)
-    for feature in (probes.Feature.LEAK_SEARCH, probes.Feature.EARLY_BREAK, probes.Feature.SHARED_IMPORTS):
-        probes.missing(feature)
+    for name in ("LIVENESS", "SEEDED_SET_UP", "EARLY_BREAK", "SHARED_IMPORTS"):
+        probes.missing(probes.Feature[name])
     intercept.install_for_savers()
     importlib.import_module(".job", __package__)
     project_files.note_libraries()

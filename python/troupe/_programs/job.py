@@ -15,6 +15,7 @@ from .._base.host import JobFacts
 from .._base.leaving import leave
 from .._determinism import kernels
 from .._determinism.seeds import seed_script
+from .._determinism.unseeded import seed_the_unseeded
 from .._distributed.rendezvous import open_store
 from .._private_apis import ddp, probes
 from .._process import children, early_variables, failures, script
@@ -58,6 +59,7 @@ def run_job(worker: int, control: int, snapshot: int, tell_server: socket.socket
         if not early_variables.sets_threads(early):
             torch.set_num_threads(start["threads"])
         seed_script(start["seed"])
+        seed_the_unseeded(start["seed"], start["rank"], supervised.warn)
         if store is not None and start["replicas"] > 1:
             supervised.meet_replicas(store)
             ddp.fix_buckets()

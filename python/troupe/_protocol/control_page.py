@@ -3,7 +3,9 @@
 import mmap
 
 STEP, PAUSE, LOADING, POSITION, PULSE = range(5)
-_BYTES = 4096
+# A ring of steps' records follows. Each has the step, its batch's digest, and as a double the sum of its losses.
+FIRST_RECORD, RECORDS = 5, 1024
+_BYTES = 8 * (FIRST_RECORD + 3 * RECORDS)
 
 
 def open_page(descriptor: int = -1) -> memoryview:

@@ -7,6 +7,7 @@ A `float` that is not finite travels as text.
 from typing import Any, Literal, TypedDict
 
 from .._base.errors import FailureKind
+from .._base.host import InexactCause
 
 Metrics = dict[str, float]
 
@@ -149,10 +150,6 @@ class Score(TypedDict):
     file: str
 
 
-class FindLeaks(TypedDict):
-    type: Literal["find_leaks"]
-
-
 class Finish(TypedDict):
     type: Literal["finish"]
     file: str
@@ -185,6 +182,7 @@ class Ready(TypedDict):
     last_step: int | None
     checkpoint_every: int | None
     checkpoint_at_epochs: bool
+    has_epochs: bool
     data_length: int | None
     exact: bool
     state: dict[str, str]
@@ -209,6 +207,7 @@ class StepsMade(TypedDict):
     learning_rate: float | None
     last: bool
     ends_epoch: bool
+    last_step: int | None
     non_finite: str
     dwell: dict[str, int]
 
@@ -238,7 +237,7 @@ class Restored(TypedDict):
 
 class Held(TypedDict):
     type: Literal["held"]
-    description: str | None
+    description: str
 
 
 class Rows(TypedDict):
@@ -252,14 +251,14 @@ class Scored(TypedDict):
     examples: int
 
 
-class Leak(TypedDict):
+class Inexact(TypedDict):
+    type: Literal["inexact"]
+    job: str
+    cause: InexactCause
+    step: int
     name: str
-    is_module: bool
-
-
-class Leaks(TypedDict):
-    type: Literal["leaks"]
-    found: list[Leak]
+    text: str
+    fix: str
 
 
 class Finished(TypedDict):
@@ -302,8 +301,8 @@ class Failed(TypedDict):
     early_variables: dict[str, str] | None
 
 
-Command = Start | Run | Foresee | Capture | Restore | Hold | RestoreHeld | Score | FindLeaks | Finish
+Command = Start | Run | Foresee | Capture | Restore | Hold | RestoreHeld | Score | Finish
 Received = Command | Result | Refused | Serve | Fork | Search
-Answer = Ready | Steps | Foreseen | Captured | Restored | Held | Rows | Scored | Leaks | Finished
-News = Store | Warned | Status | Used | WantResult | Failed
+Answer = Ready | Steps | Foreseen | Captured | Restored | Held | Rows | Scored | Finished
+News = Store | Warned | Inexact | Status | Used | WantResult | Failed
 Sent = Answer | News | Started | Unusable | Forked | Exited | Chosen

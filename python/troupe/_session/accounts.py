@@ -4,11 +4,14 @@ import contextlib
 
 from .._base.errors import Failure, Misuse, NeedsNewProcess, shortened
 from .._base.project_files import import_folders, own_imports, package_versions
+from .._carry.carrier import Carrier
 from .._determinism import kernels
 from .._protocol.frames import Failed, Ready
 from .._state.state import Saved
 from .._training.limits import Limits, Request
 from .._training.training import Training
+
+_MOST_NAMED = 20
 
 
 def ready(training: Training, saved: Saved, own_request: Request, seed: int, is_inspecting: bool) -> Ready:
@@ -24,6 +27,7 @@ def ready(training: Training, saved: Saved, own_request: Request, seed: int, is_
         "own_last_step": own_last_step,
         "checkpoint_every": limits.checkpoint_every,
         "checkpoint_at_epochs": limits.at_epochs,
+        "has_epochs": own_request.data is not None,
         "data_length": training.feed.length,
         "exact": own_request.exact,
         "state": training.state.description,
@@ -38,6 +42,17 @@ def ready(training: Training, saved: Saved, own_request: Request, seed: int, is_
         "import_folders": import_folders() if is_inspecting else [],
         "packages": package_versions() if is_inspecting else {},
     }
+
+
+def of_restore(carrier: Carrier) -> str:
+    """To go before an error in the first step after a restore, which may have left the script half set up."""
+    if not (carrier.carried_names or carrier.losses):
+        return ""
+    carried, lost = (
+        ", ".join(names[:_MOST_NAMED]) or "nothing"
+        for names in (carrier.carried_names, [one.name for one in carrier.losses])
+    )
+    return f"In the first step after a restore. Carried outside `state`: {carried}. Not restored: {lost}.\n"
 
 
 def failed(failure: Failure, training: Training | None = None, output: str = "") -> Failed:

@@ -7,14 +7,14 @@ from types import FrameType
 from typing import Any
 
 from .._base.errors import Misuse, left_early
-from .._base.host import JobFacts
+from .._base.host import JobFacts, Loss
 from .._private_apis import probes
 from .._protocol.control_page import open_page
 from .._protocol.frames import StepsMade
 from .._state.tensors import Copies
+from .._training.declarations import Declarations
 from .._training.limits import Request
 from .._training.results import MAX_LAG
-from .._training.scorers import Scorer
 from .._training.scoring import score
 from .._training.training import Training
 from .session import Scores
@@ -37,11 +37,12 @@ class Plain:
         self._losses: list[float] = []
         self._printed_at = time.monotonic()
         self._has_met_bad_step = False
+        self._told: set[Loss] = set()
 
-    def begin(self, request: Request, scorers: dict[str, Scorer], job: JobFacts, caller: FrameType) -> Training:
+    def begin(self, request: Request, declared: Declarations, job: JobFacts, caller: FrameType) -> Training:
         probes.require(probes.Feature.TRAINING)
         self._notices_break = probes.allows(probes.Feature.EARLY_BREAK, self.warn)
-        self._training = Training(request, scorers, job, self, caller)
+        self._training = Training(request, declared, job, self, caller)
         return self._training
 
     def attend(self, training: Training) -> bool:
@@ -79,7 +80,7 @@ class Plain:
 
     def load(self, which: str) -> Scores | None:
         if which in self._kept:
-            self._training.state.restore_modules(*self._kept[which])
+            self._training.load_weights(*self._kept[which], as_scored=which == "best")
         elif which == "best":
             if results := _judged(next(iter(self._results.values()), {})):
                 self._refuse_unless_loss(results)
@@ -97,6 +98,14 @@ class Plain:
 
     def warn(self, text: str) -> None:
         print(f"warning: {text}", file=sys.stderr)
+
+    def report_loss(self, step: int, loss: Loss, scorer: str = "") -> None:
+        if loss not in self._told:
+            self._told.add(loss)
+            self.warn(f"{loss.text}\n  fix: {loss.fix}")
+
+    def conditions(self) -> str:
+        return ""
 
     def status(self, text: str) -> None:
         pass
@@ -118,9 +127,8 @@ class Plain:
             self._losses, self._printed_at = [], time.monotonic()
 
     def _checkpoint(self, training: Training, is_last: bool) -> None:
-        training.check_checkpoint()
         # Even with nothing to score, so that what cannot be saved is named here as it would be in a run.
-        saved = training.save()
+        saved = training.save(is_checkpoint=True)
         if not training.scorers:
             return
         tree, copies = saved.tree, Copies.of(saved.tensors)
@@ -128,10 +136,10 @@ class Plain:
         results = Scores()
         for job, scorer in training.scorers.items():
             shown: list[str] = []
-            results[job], _ = score(scorer, training.state, tree, copies, _keep_first(shown))
+            results[job], _ = score(scorer, training, tree, copies, _keep_first(shown))
             metrics = "  ".join(f"{name} {value:.4g}" for name, value in results[job].items())
             print(f"step {training.number}  {job}  {metrics}", *shown, sep="\n  ")
-        training.restore(tree, copies, is_resumed=False)
+        training.take_up_after_scoring(tree, copies)
         self._results = {**dict(list(self._results.items())[-_RESULTS_KEPT:]), training.number: results}
         if math.isfinite(value := _judged(results).get("loss", math.nan)) and value < self._best_value:
             self._best_value, self._best_results = value, results

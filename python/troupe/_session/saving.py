@@ -10,6 +10,7 @@ from .._checkpoint_io.snapshot import Snapshot
 from .._protocol.frames import Captured, Start
 from .._script_files.job_files import JobFiles
 from .._state.state import Saved
+from .._state.tensors import TensorSource
 from .._training.training import Training
 
 
@@ -26,7 +27,6 @@ class Saving:
     def capture(self, has_replicas: bool) -> Captured:
         training = self._training
         self._files.begin_training(self._step)
-        training.check_checkpoint()
         saved = self._save(is_durable=True)
         with self._snapshot.writing(saved.tensors) as layout:
             shards = saved.saver.shards
@@ -39,34 +39,41 @@ class Saving:
                 "parameters": training.state.parameter_names(saved) if has_replicas else None,
             }
 
-    def restore(self, path: str, is_resumed: bool) -> None:
+    def restore(self, path: str) -> bool:
+        """Returns false if step 1 has to be made first, which it has granted."""
         with self.open(path) as checkpoint:
-            self._training.restore(checkpoint.tree, checkpoint, is_resumed, self._start["fork_step"])
-            if is_resumed:
-                self._restore_logs(checkpoint.tree)
+            return self._restore(checkpoint.tree, checkpoint, self._start["fork_step"])
 
-    def hold(self) -> str | None:
-        """Describes the copy that it has made. None if this step is no place to go on from."""
-        if not self._training.can_be_held():
-            return None
+    def take_up_after_scoring(self, path: str) -> None:
+        with self.open(path) as checkpoint:
+            self._training.take_up_after_scoring(checkpoint.tree, checkpoint, self._start["fork_step"])
+
+    def hold(self) -> str:
+        """Describes the copy that it has made."""
         saved = self._save(is_durable=False)
         with self._snapshot.writing(saved.tensors) as layout:
-            return _as_text([saved.tree, layout, self._training.checks.owes_leaks])
+            return _as_text([saved.tree, layout])
 
-    def restore_held(self, description: str) -> None:
-        tree, layout, owes_leaks = json.loads(description)
-        self._training.restore(tree, self._snapshot.read(layout), is_resumed=True)
-        self._restore_logs(tree)
-        self._training.checks.owes_leaks = owes_leaks
+    def restore_held(self, description: str) -> bool:
+        """Returns what `restore` does."""
+        tree, layout = json.loads(description)
+        return self._restore(tree, self._snapshot.read(layout), None)
+
+    def _restore(self, tree: Any, source: TensorSource, fork_step: int | None) -> bool:
+        training = self._training
+        if (first_step := training.carrier.must_make_first_step(tree.get("carried"))) is not None:
+            # What it writes goes where the script's top has written.
+            training.rehearse(first_step)
+            return False
+        training.restore(tree, source, fork_step)
+        self._files.restore(training.number, tree.get("files", {}), self._step)
+        return True
 
     def _save(self, is_durable: bool) -> Saved:
-        saved = self._training.save()
+        saved = self._training.save(is_checkpoint=is_durable)
         if lengths := self._files.lengths(is_durable):
             saved.tree["files"] = lengths
         return saved
-
-    def _restore_logs(self, tree: Any) -> None:
-        self._files.restore(self._training.number, tree.get("files", {}), self._step)
 
 
 def _as_text(value: object) -> str:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .._base.errors import Misuse
 from .._base.host import Host, JobFacts, called_by_script
 from .._process import children
+from .._training.declarations import Declarations
 from .._training.limits import Request
-from .._training.scorers import Scorer, scorer_for
+from .._training.scorers import scorer_for
 from .._training.step import Step
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ Scores = dict[str, dict[str, float]]
 class Driver(Host, Protocol):
     """Decides what happens between steps: a worker does, or under plain `python` troupe's defaults."""
 
-    def begin(self, request: Request, scorers: dict[str, Scorer], job: JobFacts, caller: FrameType) -> Training: ...
+    def begin(self, request: Request, declared: Declarations, job: JobFacts, caller: FrameType) -> Training: ...
 
     def attend(self, training: Training) -> bool:
         """Takes the report of the steps that are made, and does what is due. Returns whether it has granted more."""
@@ -35,12 +37,12 @@ class Driver(Host, Protocol):
 
 
 class Session:
-    def __init__(self, job: JobFacts, supervisor: Driver | None, scorers: dict[str, Scorer]) -> None:
+    def __init__(self, job: JobFacts, supervisor: Driver | None, declared: Declarations) -> None:
         self.job = job
         self.has_begun = self.has_ended = False
         self._supervisor = self._driver = supervisor
-        # In order of definition, until a loop takes them.
-        self.scorers = scorers
+        # Until a loop takes them.
+        self.declared = declared
         self._training: Training | None = None
         self._pid = os.getpid()
 
@@ -54,8 +56,17 @@ class Session:
         if self._supervisor is not None and self.has_begun:
             what = f"{scorer.job} is defined after the loop has begun, so it would never run"
             raise Misuse(what, "define it above troupe.steps")
-        if self.scorers.setdefault(scorer.job, scorer) is not scorer:
+        if self.declared.scorers.setdefault(scorer.job, scorer) is not scorer:
             raise Misuse(f"the script defines {scorer.job} twice", "give each function its own name")
+
+    @called_by_script
+    def add_cycle(self, data: Any) -> Iterator[Any]:
+        from .._data_position.cycle import Cycle
+
+        if self.has_begun and not self.has_ended:
+            raise Misuse("troupe.cycle is called after the loop has begun", "call it above troupe.steps")
+        self.declared.cycles.append(Cycle(data))
+        return self.declared.cycles[-1]
 
     def for_new_loop(self) -> Session:
         """Plain `python` may run one loop after another, as a notebook does."""
@@ -71,8 +82,8 @@ class Session:
 
             self._driver = Plain()
         self.has_begun, self._pid = True, os.getpid()
-        scorers, self.scorers = self.scorers, {}
-        self._training = self._driver.begin(request, scorers, self.job, caller)
+        declared, self.declared = self.declared, Declarations(ignored=self.declared.ignored)
+        self._training = self._driver.begin(request, declared, self.job, caller)
 
     @called_by_script
     def boundary(self) -> tuple[Step, Any] | None:
@@ -115,9 +126,9 @@ _current: Session | None = None
 
 
 def start(job: JobFacts, supervisor: Driver | None = None) -> Session:
-    """Makes a new session the current one. It takes the scorers that no loop has taken."""
+    """Makes a new session the current one. It takes the declarations that no loop has taken."""
     global _current
-    _current = Session(job, supervisor, _current.scorers if _current else {})
+    _current = Session(job, supervisor, _current.declared if _current else Declarations())
     return _current
 
 

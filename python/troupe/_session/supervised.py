@@ -10,7 +10,7 @@ import torch
 
 from .._base.blame import is_own_bug
 from .._base.errors import Bug, Failure, LostPeer, Misuse, in_child_process, left_early, shortened
-from .._base.host import JobFacts
+from .._base.host import JobFacts, Loss
 from .._base.leaving import flush_output, leave
 from .._checkpoint_io.snapshot import Snapshot
 from .._determinism import kernels
@@ -23,8 +23,8 @@ from .._protocol.frames import Finish, Metrics, Received, Run, Start
 from .._protocol.link import Link, finite_json
 from .._script_files import intercept
 from .._script_files.job_files import JobFiles
+from .._training.declarations import Declarations
 from .._training.limits import Request
-from .._training.scorers import Scorer
 from .._training.scoring import score
 from .._training.training import Training
 from . import accounts
@@ -53,6 +53,9 @@ class Supervised:
         self._is_mute = start["inspecting"] and start["rank"] > 0
         self._first_output = os.dup(1)
         self._has_begun = self._notices_break = self._owes_report = self._has_reported = False
+        self._is_exact = True
+        # A restore that waits for step 1 to be made again.
+        self._put_off: Received | None = None
         # Once the loop is over.
         self._finish: Finish | None = None
         self._output: OutputTail | None = None
@@ -69,25 +72,25 @@ class Supervised:
         """Call it just before the script."""
         self._top = Top(self._start, self._files, early_variables, self, self.fail)
 
-    def begin(self, request: Request, scorers: dict[str, Scorer], job: JobFacts, caller: FrameType) -> Training:
+    def begin(self, request: Request, declared: Declarations, job: JobFacts, caller: FrameType) -> Training:
         if self.is_forked:
             raise in_child_process()
         if self._has_begun:
             place = f"{caller.f_code.co_filename}:{caller.f_lineno}"
             fix = "keep one loop, and choose the phase by step.number; to score a checkpoint, define a @troupe.evaler"
             raise Misuse(f"the script has a second loop over troupe.steps, at {place}", fix)
-        self._has_begun = True
+        self._has_begun, self._is_exact = True, request.exact
         self._top.end()
         self._notices_break = probes.allows(probes.Feature.EARLY_BREAK, self.warn)
         start, seed = self._start, torch.initial_seed()
         if start["deterministic"]:
             kernels.make_deterministic(self.warn)
         limited = request.overridden(start["max_steps"], start["max_epochs"], start["checkpoint_every"])
-        training = self._training = Training(limited, scorers, job, self, caller, self._replicas)
+        training = self._training = Training(limited, declared, job, self, caller, self._replicas)
         self._saving = Saving(training, self._snapshot, self._files, start, self._step_under_way)
         if self._is_mute:
             threading.Event().wait()
-        saved = training.save()
+        saved = training.state.save()
         if start["job"] == "trainer" and not start["inspecting"]:
             self._snapshot.reserve(saved.tensors)
         if start["rights"] == "once_scoring":
@@ -103,15 +106,21 @@ class Supervised:
         if self._owes_report:
             self._report(training)
         while True:
-            command = self._next_command()
+            command, self._put_off = self._put_off or self._next_command(), None
             if command["type"] == "run":
                 self._grant(training, command)
                 return True
             if command["type"] == "finish":
-                self._saving.restore(command["file"], is_resumed=True)
+                self._saving.restore(command["file"])
                 self._finish, self._output = command, OutputTail()
                 return False
-            self._obey(training, command)
+            if command["type"] not in ("restore", "restore_held"):
+                self._obey(training, command)
+            elif self._restore(command):
+                self._link.send({"type": "restored", "last_step": training.limits.last_step})
+            else:
+                self._put_off = command
+                return True
 
     def left_early(self) -> None:
         if self._notices_break:
@@ -124,12 +133,31 @@ class Supervised:
         if not path:
             return None
         with self._saving.open(path) as checkpoint:
-            self._training.state.restore_modules(checkpoint.tree, checkpoint)
+            self._training.load_weights(checkpoint.tree, checkpoint, as_scored=which == "best")
         return {job: _numbers(metrics) for job, metrics in self._finish["results"].items()} if which == "best" else {}
 
     def warn(self, text: str) -> None:
         if not (self.is_forked or self._is_mute):
             self._link.send({"type": "warning", "text": shortened(text)})
+
+    def report_loss(self, step: int, loss: Loss, scorer: str = "") -> None:
+        if self._is_exact and not self.is_forked:
+            job, name, text = scorer or self._start["job"], loss.name[:200], shortened(loss.text)
+            self._link.send(
+                {
+                    "type": "inexact",
+                    "job": job,
+                    "cause": loss.cause,
+                    "step": step,
+                    "name": name,
+                    "text": text,
+                    "fix": loss.fix,
+                }
+            )
+
+    def conditions(self) -> str:
+        start = self._start
+        return f"{os.path.basename(start['code_copy'])} {start['replicas']}"
 
     def status(self, text: str) -> None:
         self._link.send({"type": "status", "text": text})
@@ -158,6 +186,8 @@ class Supervised:
                 f"{failure}\nthe files that this job made above the loop are in {start['scratch']}, where only Python"
                 " finds them under their own names; make them only `if troupe.job.is_main`"
             )
+        if failure.kind == "error" and (training := self._training) and training.is_restored and training.is_in_step:
+            failure = Failure(accounts.of_restore(training.carrier) + str(failure))
         is_training = start["job"] == "trainer" and self._finish is None and not self.is_forked
         output = self._output.stop() if self._output is not None and not self.is_forked else ""
         self._link.send(finite_json(accounts.failed(failure, self._training if is_training else None, output)))
@@ -191,7 +221,7 @@ class Supervised:
             made["dwell"] = self._replicas.take_samples()
         if not self._has_reported:
             # The optimizers have their state by now.
-            self._snapshot.reserve(training.save().tensors)
+            self._snapshot.reserve(training.state.save().tensors)
         self._owes_report, self._has_reported = False, True
         self._link.send(finite_json({"type": "steps", **made}))
 
@@ -204,20 +234,22 @@ class Supervised:
         elif command["type"] == "foresee":
             with saving.open(command["file"]) as checkpoint:
                 send({"type": "foreseen", "fault": training.foresee(checkpoint.tree, checkpoint)})
-        elif command["type"] == "restore":
-            saving.restore(command["file"], command["resumed"])
-            send({"type": "restored", "last_step": training.limits.last_step})
         elif command["type"] == "hold":
             send({"type": "held", "description": saving.hold()})
-        elif command["type"] == "restore_held":
-            saving.restore_held(command["description"])
-            send({"type": "restored", "last_step": training.limits.last_step})
         elif command["type"] == "score":
             self._score(training, command["job"], command["file"])
-        elif command["type"] == "find_leaks":
-            send({"type": "leaks", "found": training.checks.find_leaks(with_new=True)})
         else:
             raise Bug(f"the worker sent `{command['type']}`, which is no command")
+
+    def _restore(self, command: Received) -> bool:
+        """Returns whether it is done."""
+        if command["type"] == "restore_held":
+            return self._saving.restore_held(command["description"])
+        assert command["type"] == "restore"
+        if command["resumed"]:
+            return self._saving.restore(command["file"])
+        self._saving.take_up_after_scoring(command["file"])
+        return True
 
     def _go_on_as_trainer(self, training: Training, start: Start) -> None:
         """After an inspection. The trainer's log has come with the frame."""
@@ -229,7 +261,7 @@ class Supervised:
         os.close(log)
         self._start.update(start)
         self._files.read_pinned(start["code_root"], start["code_copy"])
-        self._snapshot.reserve(training.save().tensors)
+        self._snapshot.reserve(training.state.save().tensors)
 
     def _score(self, training: Training, job: str, path: str) -> None:
         if job not in training.scorers:
@@ -238,7 +270,7 @@ class Supervised:
         try:
             with self._saving.open(path) as checkpoint:
                 sink = None if self._start["rank"] else rows.add
-                metrics, count = score(training.scorers[job], training.state, checkpoint.tree, checkpoint, sink)
+                metrics, count = score(training.scorers[job], training, checkpoint.tree, checkpoint, sink)
         except (Exception, SystemExit) as error:
             fix = f"mend {job}, and go on with --accept-changes; under plain `python` it runs inline, for pdb"
             self._training = None

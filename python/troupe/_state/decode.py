@@ -15,7 +15,7 @@ from .._determinism.generators import numpy
 from . import dtensor
 from .encode import CONTAINERS, FACTORIES, Node, find_class
 from .originals import Originals
-from .tensors import SPELLINGS, TensorSource
+from .tensors import SPELLINGS, TensorSource, overlaps_itself
 
 _FROM_ITEMS: dict[str, Callable[[list[Any]], Any]] = {
     "tuple": tuple,
@@ -38,7 +38,7 @@ class Loader:
 
     def __init__(self, originals: Originals, source: TensorSource) -> None:
         self.originals = originals
-        self._source = source
+        self.source = source
         self._loaded: dict[str | int, Any] = {}
         # Emptying a container must not free an original that is about to go back into it.
         self._alive = originals.all()
@@ -67,9 +67,9 @@ class Loader:
         # Unlike detach(), this also writes to a tensor that is an output of the graph or was made in inference mode.
         with torch.inference_mode(tensor.is_inference()), torch.no_grad():
             if dtype in SPELLINGS:
-                self._source.read(node["name"], tensor.detach())
+                self.source.read(node["name"], tensor.detach())
             else:
-                tensor.detach().copy_(self._source.read(node["name"]).view(dtype).view(node["shape"]))
+                tensor.detach().copy_(self.source.read(node["name"]).view(dtype).view(node["shape"]))
         return tensor
 
     def _make(self, node: Node, original: Any) -> Any:
@@ -81,7 +81,7 @@ class Loader:
         if kind == "array":
             return self._array(node, original)
         if kind == "generator":
-            return self._generator(node, original)
+            return self.generator(node, original)
         if kind == "sparse":
             indices, values = map(self.load, node["parts"])
             sparse = torch.sparse_coo_tensor(
@@ -106,7 +106,7 @@ class Loader:
 
     def _tensor(self, node: Node, original: Any) -> Tensor:
         dtype, shape = getattr(torch, node["dtype"]), tuple(node["shape"])
-        if isinstance(original, Tensor) and not _overlaps_itself(original):
+        if isinstance(original, Tensor) and not overlaps_itself(original):
             # A job may keep its weights in another precision than the trainer.
             both_float = original.is_floating_point() and dtype.is_floating_point
             if original.shape != shape or not (original.dtype == dtype or both_float):
@@ -133,14 +133,14 @@ class Loader:
 
     def _array(self, node: Node, original: Any) -> Any:
         dtype = numpy.lib.format.descr_to_dtype(self.load(node["dtype"]))
-        array = self._source.read(node["name"]).numpy().view(dtype).reshape(node["shape"])
+        array = self.source.read(node["name"]).numpy().view(dtype).reshape(node["shape"])
         if not isinstance(original, numpy.ndarray) or (original.shape, original.dtype) != (array.shape, dtype):
             return array
         if original.flags.writeable:
             original[...] = array
         return original
 
-    def _generator(self, node: Node, original: Any) -> Any:
+    def generator(self, node: Node, original: Any) -> Any:
         generator = original if generators.is_generator(original) else generators.make(node["kind"])
         state = self.load(node["state"])
         if generators.kind_of(generator).partition(":")[0] == node["kind"].partition(":")[0]:
@@ -171,7 +171,3 @@ class Loader:
         else:
             container.extend(items)
         return container
-
-
-def _overlaps_itself(tensor: Tensor) -> bool:
-    return any(stride == 0 and size > 1 for stride, size in zip(tensor.stride(), tensor.shape, strict=True))

@@ -1,12 +1,13 @@
 """Turns values into a tree of JSON and a set of named tensors. decode.py is the way back."""
 
+import contextlib
 import enum
 import functools
 import math
 import pathlib
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
@@ -32,7 +33,9 @@ _MAX_DEPTH = 64
 
 class Unsaveable(Misuse):
     def __init__(self, path: str, why: str, fix: str = "") -> None:
-        usual = "give it state_dict() and load_state_dict(), or leave it out and reset it when step.restored is true"
+        usual = (
+            "leave it out of state, since troupe carries it by itself; or give it state_dict() and load_state_dict()"
+        )
         super().__init__(f"`{path}` in state cannot be saved: {why}", fix or usual)
 
 
@@ -106,18 +109,31 @@ class Saver:
 
     def attempt(self, value: Any, path: str) -> tuple[bool, Node]:
         """Saves a value if it holds no other kind of object, and otherwise leaves no trace of it."""
-        tables: list[dict[Any, Any]] = [self.tensors, self.shards, self._names, self._seen]
-        sizes = [len(table) for table in tables]
         save_object, self.save_object = self.save_object, None
         try:
-            return True, self.save(value, path)
+            with self.tentatively():
+                return True, self.save(value, path)
         except Unsaveable:
-            for table, size in zip(tables, sizes, strict=True):
-                while len(table) > size:
-                    table.popitem()
             return False, None
         finally:
             self.save_object = save_object
+
+    @contextlib.contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """If the block raises, what it has saved is forgotten."""
+        tables: list[dict[Any, Any]] = [self.tensors, self.shards, self._names, self._seen]
+        sizes = [len(table) for table in tables]
+        try:
+            yield
+        except Exception:
+            for table, size in zip(tables, sizes, strict=True):
+                while len(table) > size:
+                    table.popitem()
+            raise
+
+    def has_saved(self, value: object) -> bool:
+        """Whether it is one that was made in the loop and has a node, which a second `save` would share."""
+        return id(value) in self._seen
 
     def store(self, name: str, tensor: Tensor) -> str:
         """Adds a dense or sharded tensor, unless it is tied to one that is there, and returns the name that it has."""
@@ -194,15 +210,19 @@ class Saver:
         ):
             return self._container(value, path, prefix)
         if numpy and isinstance(value, numpy.ndarray):
-            if value.dtype.hasobject or isinstance(value, numpy.ma.MaskedArray):
-                raise Unsaveable(path, "it is an array of objects, or a masked one", "use a list, or a plain array")
-            return {"is": "array", "shape": list(value.shape), **self._array(value, path, prefix)}
-        if is_generator(value):
-            is_transient, self.is_transient = self.is_transient, True
-            state = self.save(state_of(value), f"{path}.state", prefix)
-            self.is_transient = is_transient
-            return {"is": "generator", "kind": kind_of(value), "state": state}
-        return None
+            return self.array(value, path, prefix)
+        return self.generator(value, path, prefix) if is_generator(value) else None
+
+    def array(self, value: Any, path: str, prefix: str) -> Node:
+        if value.dtype.hasobject or isinstance(value, numpy.ma.MaskedArray):
+            raise Unsaveable(path, "it is an array of objects, or a masked one", "use a list, or a plain array")
+        return {"is": "array", "shape": list(value.shape), **self._array(value, path, prefix)}
+
+    def generator(self, value: Any, path: str, prefix: str) -> Node:
+        is_transient, self.is_transient = self.is_transient, True
+        state = self.save(state_of(value), f"{path}.state", prefix)
+        self.is_transient = is_transient
+        return {"is": "generator", "kind": kind_of(value), "state": state}
 
     def _array(self, array: Any, path: str, prefix: str) -> Node:
         flat = numpy.require(array, requirements="CW").reshape(-1).view(numpy.uint8)

@@ -77,14 +77,17 @@ class ModuleState:
     An attribute is saved only if it differs from that, or holds a tensor. One that holds other objects is not saved.
     """
 
-    def __init__(self, module: nn.Module, name: str) -> None:
+    def __init__(self, module: nn.Module, name: str, may_move_parameters: bool) -> None:
+        """Pruning moves a parameter to another name, which something else has to do again before `load`."""
         self.module = unwrap(module)
+        self._may_move_parameters = may_move_parameters
         self._name = name
         self._first_values: dict[str, object] = {}
         self._first_nodes: dict[str, Node] = {}
         self._first_names: dict[str, set[str]] = {}
-        # Whether each parameter trained at first.
-        self._first_parameters: dict[str, bool] | None = None
+        self._first_keys: set[str] = set()
+        # Whether each parameter trained at first, by its path among the originals.
+        self._first_parameters: dict[str | None, bool] | None = None
 
     def save(self, saver: Saver) -> Node:
         """In the node, "weights" are the tensors of state_dict() by key."""
@@ -101,7 +104,7 @@ class ModuleState:
                 "left_out": {
                     key: saver.save(parameter, f"{self._name}.{key}")
                     for key, parameter in parameters.items()
-                    if (parameter.requires_grad or self._first_parameters[key])
+                    if (parameter.requires_grad or self._first_parameters.get(saver.originals.path_of(parameter)))
                     and local(parameter).data_ptr() not in stored
                 },
                 "frozen": [key for key, parameter in parameters.items() if not parameter.requires_grad],
@@ -131,15 +134,21 @@ class ModuleState:
 
     def _check_parameters(self, parameters: dict[str, Tensor], saver: Saver) -> None:
         if self._first_parameters is None:
-            self._first_parameters = {key: parameter.requires_grad for key, parameter in parameters.items()}
+            self._first_parameters = {}
             for key, parameter in parameters.items():
                 if nn.parameter.is_lazy(parameter):
                     saver.tensor(parameter, f"{self._name}.{key}", "model")
-                saver.originals.note(parameter, f"{self._name}.{key}")
-        elif changed := parameters.keys() ^ self._first_parameters.keys():
+                self._first_parameters[saver.originals.note(parameter, f"{self._name}.{key}")] = parameter.requires_grad
+            self._first_keys = set(parameters)
+        elif changed := [
+            key for key in parameters.keys() ^ self._first_keys if not self._has_moved(parameters.get(key), saver)
+        ]:
             why = "the parameter was added or removed during training, and a new process could not do the same"
             fix = "build every layer before the loop, and freeze the ones that should wait"
             raise Unsaveable(f"{self._name}.{min(changed)}", why, fix)
+
+    def _has_moved(self, parameter: Tensor | None, saver: Saver) -> bool:
+        return self._may_move_parameters and (parameter is None or saver.originals.path_of(parameter) is not None)
 
     def _save_state_dict(self, saver: Saver) -> tuple[Node, Node]:
         weights, extras = {}, {}

@@ -51,11 +51,12 @@ class Saved:
 
 
 class State:
-    def __init__(self, entries: dict[str, Any], data: object = None) -> None:
+    def __init__(self, entries: dict[str, Any], data: object = None, is_all_that_is_saved: bool = False) -> None:
         """`data` is passed over if it is among the entries, since its position is kept apart."""
         _check_entries(entries)
-        self._entries = entries
+        self.entries = entries
         self._data = data
+        self._may_move_parameters = not is_all_that_is_saved
         self._originals = Originals()
         self._modules: dict[str, ModuleState] = {}
         self.description: dict[str, str] = {}
@@ -93,7 +94,7 @@ class State:
             return {"is": "object", "first": first}
 
         saver.save_object = save_object
-        tree = {"description": self.description, "entries": saver.save(self._entries, ""), "modules": {}, "objects": {}}
+        tree = {"description": self.description, "entries": saver.save(self.entries, ""), "modules": {}, "objects": {}}
         while True:
             saver.is_transient = False
             for name in [name for name in found if name not in tree["modules"]]:
@@ -122,14 +123,19 @@ class State:
         )
         return [[name for name in found if name is not None] for found in names if found]
 
-    def restore(self, tree: Node, source: TensorSource, optimizers: bool = True) -> Any:
-        """Returns the position that was saved with it."""
+    def loader_for(self, tree: Node, source: TensorSource) -> Loader:
         for name in sorted(self.description.keys() | tree["description"].keys()):
             now, then = self.description.get(name, "absent"), tree["description"].get(name, "absent")
             if now != then:
                 raise does_not_fit(f"`{name}` in state is {now}, and was {then}")
-        loader = Loader(self._originals, source)
-        self._load_modules(tree, loader)
+        return self.loader(source)
+
+    def loader(self, source: TensorSource) -> Loader:
+        return Loader(self._originals, source)
+
+    def restore(self, tree: Node, loader: Loader, optimizers: bool = True) -> Any:
+        """Returns the position that was saved with it."""
+        self.restore_modules(tree, loader)
         loader.load(tree["entries"])
         objects = [(loader.load({"is": "object", "first": path}), node) for path, node in tree["objects"].items()]
         # Optimizers come last, because loading a scheduler may set their rates.
@@ -154,9 +160,6 @@ class State:
         names = (saved.saver.name_of(one) for state in self._modules.values() for one in state.module.parameters())
         return [name for name in names if name is not None]
 
-    def restore_modules(self, tree: Node, source: TensorSource) -> None:
-        self._load_modules(tree, Loader(self._originals, source))
-
     def parameters(self) -> list[Tensor]:
         """Every tensor in reach that can have a gradient, once."""
         found = {id(one): one for one in self.reach().values() if isinstance(one, Tensor) and one.is_leaf}
@@ -176,7 +179,7 @@ class State:
 
     def held(self) -> dict[int, tuple[str, Any]]:
         """What the entries hold now, at any depth of dicts and lists, with its path, by id."""
-        return {id(value): (path, value) for path, value in _contents(self._entries, "")}
+        return {id(value): (path, value) for path, value in _contents(self.entries, "")}
 
     def reach(self) -> dict[int, Any]:
         """All that is saved with the entries, by id: what they hold, and what is inside those modules and wrappers."""
@@ -204,8 +207,8 @@ class State:
                         if is_stateful(inner) or not isinstance(value, Optimizer):
                             visit(inner, depth + 1, is_scheduler)
 
-        reached[id(self._entries)] = self._entries
-        for _, value in _contents(self._entries, ""):
+        reached[id(self.entries)] = self.entries
+        for _, value in _contents(self.entries, ""):
             visit(value, 0, False)
         return reached
 
@@ -217,13 +220,13 @@ class State:
             if dtensor.has_flat_parameters(module):
                 why = "it is wrapped in FullyShardedDataParallel, whose shards do not say what they are of"
                 raise Unsaveable(name, why, "shard it with torch.distributed.fsdp.fully_shard")
-            self._modules[name] = ModuleState(module, name)
+            self._modules[name] = ModuleState(module, name, self._may_move_parameters)
         if self._modules[name].module is not unwrap(module):
             raise Unsaveable(name, "another module has taken its place", "copy the weights with load_state_dict()")
         dtensor.reshard(module)
         return self._modules[name]
 
-    def _load_modules(self, tree: Node, loader: Loader) -> None:
+    def restore_modules(self, tree: Node, loader: Loader) -> None:
         for name, node in tree["modules"].items():
             if name not in self._modules:
                 raise does_not_fit(f"state has no module `{name}`")
@@ -239,7 +242,7 @@ def _check_entries(entries: object) -> None:
     for name, value in entries.items():
         if isinstance(value, numbers.Number | str | bytes) or (numpy and isinstance(value, numpy.generic)):
             kind = "number" if isinstance(value, numbers.Number) else "value"
-            fix = f'put carry = {{"{name}": {value!r:.40}}} in state instead, and use carry["{name}"]'
+            fix = "leave it out of state, since troupe carries variables by itself"
             raise Misuse(f"`{name}` in state is a bare {kind}, which cannot be restored in place", fix)
 
 

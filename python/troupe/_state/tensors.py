@@ -79,6 +79,11 @@ def is_dense(tensor: Tensor) -> bool:
     )
 
 
+def overlaps_itself(tensor: Tensor) -> bool:
+    strides = tensor.stride()
+    return 0 in strides and any(stride == 0 and size > 1 for stride, size in zip(strides, tensor.shape, strict=True))
+
+
 def non_finite(tensors: Iterable[tuple[str, Tensor]]) -> Iterator[str]:
     """The names of those that hold a NaN or an infinity."""
     for name, tensor in tensors:

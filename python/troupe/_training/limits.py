@@ -35,7 +35,7 @@ class Limits:
         data, epochs, every = request.data, request.max_epochs, request.checkpoint_every
         self.update_frequency = _whole("update_frequency", request.update_frequency)
         self.max_steps = _whole("max_steps", request.max_steps)
-        self.steps_per_epoch = None if length is None else -(-length // (self.update_frequency or 1))
+        self.steps_per_epoch = self.steps_for(length)
         # Only for data with no length.
         self.max_passes: int | None = None
         if epochs is not None and not _is_positive(epochs):
@@ -43,31 +43,31 @@ class Limits:
         if data is None and (epochs is not None or every == "epoch"):
             raise Misuse("a loop with no data has no epochs", "give max_steps and checkpoint_every as numbers of steps")
         self._given_steps = self.max_steps
-        self._steps_of_epochs: int | None = None
-        if epochs is not None and self.steps_per_epoch is not None:
-            self._steps_of_epochs = max(1, math.ceil(epochs * self.steps_per_epoch - 1e-9))
-        elif epochs is not None:
+        self._epochs: float | None = epochs
+        if epochs is not None and length is None:
             if epochs != int(epochs):
                 raise Misuse(f"max_epochs is {epochs}, but the data has no length", "give whole epochs, or max_steps")
             self.max_passes = int(epochs)
         self._knows_last = self.max_passes is None
-        self.set_shift(0)
+        self.count_epochs(self.steps_per_epoch, 0)
         if _is_used_up_by_one_pass(data):
             if epochs is not None and epochs > 1:
                 fix = "pass the loader itself, or an object whose __iter__ starts again"
                 raise Misuse(f"max_epochs is {epochs}, but the data is an iterator, which has only one pass", fix)
             self.max_passes = 1 if length is None else None
-        self.at_epochs = every == "epoch" and length is None
-        if every == "epoch":
-            self.checkpoint_every = self.steps_per_epoch
-        else:
+        self.at_epochs = every == "epoch"
+        self.checkpoint_every = None
+        if not self.at_epochs:
             self.checkpoint_every = _whole("checkpoint_every", every, ', "epoch"') or _USUAL_CHECKPOINT_STEPS
 
-    def set_shift(self, shift: int) -> None:
-        """Epochs go by a step's number plus this. It is 0 until other replicas give an epoch another length."""
-        self.shift = shift
-        if self._steps_of_epochs is not None:
-            steps = max(1, self._steps_of_epochs - shift)
+    def steps_for(self, length: int | None) -> int | None:
+        return None if length is None else -(-length // (self.update_frequency or 1))
+
+    def count_epochs(self, steps_per_epoch: int | None, shift: int) -> None:
+        """Epochs go by a step's number plus `shift`, which is 0 until an epoch has another length than the first."""
+        self.steps_per_epoch, self.shift = steps_per_epoch, shift
+        if self._epochs is not None and steps_per_epoch is not None:
+            steps = max(1, math.ceil(self._epochs * steps_per_epoch - 1e-9) - shift)
             self.max_steps = min(steps, self._given_steps or steps)
         self.last_step = self.max_steps if self._knows_last else None
 

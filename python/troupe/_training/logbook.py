@@ -34,6 +34,8 @@ class Logbook:
         # For each name, its values and the index of the step that logged each.
         self._columns: dict[str, tuple[list[Value], list[int]]] = {}
         self._count = 0
+        # All that the step under way has logged under a name that ends in `loss`.
+        self.step_losses: list[Value] = []
 
     def log(self, values: dict[str, Any]) -> None:
         for name, value in values.items():
@@ -43,10 +45,12 @@ class Logbook:
                 value = self._number(name, value)
             if name == "loss":
                 self.step_has_loss = True
+                self.step_losses.append(value)
                 if type(value) is float and (value > self.alarm_above or not math.isfinite(value)):
                     self.is_due = True
-            elif type(value) is float and not math.isfinite(value) and name.endswith("loss"):
-                self.is_due = True
+            elif name.endswith("loss"):
+                self.step_losses.append(value)
+                self.is_due |= type(value) is float and not math.isfinite(value)
             column, indices = self._columns[name]
             column.append(value)
             indices.append(len(self.next_batches))
@@ -56,7 +60,7 @@ class Logbook:
 
     def end_step(self, behind: int) -> None:
         self.next_batches.append(behind)
-        self.step_has_loss = False
+        self.step_has_loss, self.step_losses = False, []
         if len(self.next_batches) >= _MAX_STEPS or self._is_full():
             self.is_due = True
 
@@ -64,7 +68,7 @@ class Logbook:
         """Empties the book. Each name's list has a mean for each step, and one more for a step that is under way."""
         # The reading comes first, so that if a device-side assert stops it, the steps are not taken for reported.
         logged = {
-            name: _means(_read(column), indices, len(self.next_batches))
+            name: _means(read_values(column), indices, len(self.next_batches))
             for name, (column, indices) in self._columns.items()
             if column
         }
@@ -120,7 +124,7 @@ def _means(values: list[float], indices: list[int], steps: int) -> list[float | 
     return [sum(found) / len(found) if found else None for found in by_step]
 
 
-def _read(values: list[Any]) -> list[float]:
+def read_values(values: list[Any]) -> list[float]:
     """With one wait for each kind of tensor, however many there are."""
     groups = defaultdict(list)
     for index, value in enumerate(values):

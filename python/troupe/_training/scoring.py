@@ -4,6 +4,7 @@ import json
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -12,21 +13,23 @@ from .._base.blame import acts_for_script
 from .._base.errors import Misuse
 from .._determinism.seeds import Stream, seed_all
 from .._protocol.link import finite_json
-from .._state.state import State
 from .._state.tensors import TensorSource
+from .scored_weights import watching_weights
 from .scorers import Checkpoint, Scorer
+from .training import Training
 
 _MAX_METRICS = 1000
 MAX_ROW_BYTES = 400_000
 
 
 def score(
-    scorer: Scorer, state: State, tree: Any, source: TensorSource, on_row: Callable[[str], None] | None
+    scorer: Scorer, training: Training, tree: Any, source: TensorSource, on_row: Callable[[str], None] | None
 ) -> tuple[dict[str, float], int]:
     """Returns the metrics and the number of rows. A trainer has to restore its own state afterwards.
 
     With no `on_row` the result is of no account, as that of any replica but the first is.
     """
+    state, carrier = training.state, training.carrier
     modes = [(part, part.training) for module in state.modules for part in module.modules()]
     gradients = [(parameter, parameter.grad) for parameter in state.parameters()]
     for parameter, _ in gradients:
@@ -34,12 +37,18 @@ def score(
     # What eval mode did to the weights last time, such as merging an adapter, is undone before they are replaced.
     for module in state.modules:
         module.train()
-    position = state.restore(tree, source, scorer.needs_optimizers)
+    reading, loader = carrier.reading_of(scorer.function), state.loader_for(tree, source)
+    with carrier.scoring(tree.get("carried"), loader, reading, is_apart=not training.trains):
+        position = state.restore(
+            tree, loader, scorer.needs_optimizers or any(map(reading.names_object, state.optimizers))
+        )
+    losses = carrier.losses
     for module in state.modules:
         module.eval()
     seed_all(Stream(position["data"]["first_seeds"][""], "score").at(0))
     arguments = [Checkpoint(position["number"], position["epoch"])] if scorer.takes_checkpoint else []
-    with torch.no_grad():
+    watching = watching_weights(state, training.swapping, losses) if scorer.job.startswith("evaler.") else nullcontext()
+    with torch.no_grad(), watching:
         returned, rows = scorer.function(*arguments), 0
         if on_row is None:
             # A decoder's collectives are between its rows.
@@ -54,6 +63,7 @@ def score(
         part.training = mode
     for parameter, gradient in gradients:
         parameter.grad = gradient
+    training.report_losses(position["number"], losses, scorer.job)
     return metrics, rows
 
 

@@ -1,7 +1,10 @@
 """What the loop yields."""
 
 from collections.abc import Iterator
-from typing import Any, Generic, Protocol, SupportsFloat, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, SupportsFloat, TypeVar
+
+if TYPE_CHECKING:
+    import torch
 
 Batch = TypeVar("Batch", covariant=True)
 
@@ -17,6 +20,8 @@ class Stepping(Protocol):
 
     def result(self, name: str, lag: int) -> dict[str, float] | None: ...
 
+    def shared_generator(self) -> "torch.Generator": ...
+
     def batches_to_come(self) -> int: ...
 
     def fetch_more(self) -> list[Any]:
@@ -26,26 +31,36 @@ class Stepping(Protocol):
 class Step:
     """One turn of the loop."""
 
-    __slots__ = ("_training", "epoch", "number", "restored", "starts_epoch")
+    __slots__ = ("_training", "batch_index", "epoch", "number", "restored")
 
     number: int
     """From 1. After a rollback or a restart, numbers come again."""
     epoch: int
     """From 1. Where the data has a length it follows `number`, whatever batches a rollback has skipped."""
-    starts_epoch: bool
-    """Whether this is the first step of its epoch."""
+    batch_index: int
+    """The place of the step's first batch in its epoch, from 0, as `enumerate(loader)` would give it."""
     restored: bool
     """True in the first step after a restart or a rollback, to reset what cannot be saved."""
 
-    def __init__(self, training: Stepping, number: int, epoch: int, starts_epoch: bool, restored: bool) -> None:
+    def __init__(self, training: Stepping, number: int, epoch: int, batch_index: int, restored: bool) -> None:
         self._training = training
         self.number = number
         self.epoch = epoch
-        self.starts_epoch = starts_epoch
+        self.batch_index = batch_index
         self.restored = restored
 
     def __repr__(self) -> str:
         return f"Step(number={self.number}, epoch={self.epoch})"
+
+    @property
+    def starts_epoch(self) -> bool:
+        """Whether this is the first step of its epoch."""
+        return self.batch_index == 0
+
+    @property
+    def shared_generator(self) -> "torch.Generator":
+        """One on the CPU that is seeded anew for each step, and alike on all replicas, for draws that must agree."""
+        return self._training.shared_generator()
 
     @property
     def ends_epoch(self) -> bool:

@@ -8,29 +8,39 @@ from typing import Any, TypedDict
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from .._base.errors import Misuse, in_child_process
-from .._base.host import Host, JobFacts, called_by_script
+from .._base.host import Host, JobFacts, Loss, called_by_script
+from .._carry.carrier import Carrier, FirstStep, Surroundings
+from .._carry.scopes import scopes_around
 from .._checks.rules import Checks
-from .._data_position.feed import END, Feed, SharedPosition
-from .._data_position.rescaling import rescaled
+from .._data_position.feed import END, SharedPosition
 from .._determinism import kernels, seeds
+from .._determinism.digests import digest_of
 from .._determinism.generators import global_generators
+from .._distributed.agreement import differing_weights
 from .._distributed.replicas import Replicas
 from .._private_apis import ddp
 from .._protocol.control_page import PAUSE, STEP
 from .._protocol.frames import Run, StepsMade
+from .._state import gradients
 from .._state.hyperparameters import FirstValues
 from .._state.schedules import Schedules
 from .._state.state import Saved, State
 from .._state.tensors import TensorSource
+from .declarations import Declarations
+from .feeds import Feeds
 from .limits import Limits, Request
 from .logbook import Logbook
 from .rate_scale import RateScale
 from .results import Results
-from .scorers import Scorer
+from .scored_weights import AsScored, export_as_scored, swapping_optimizers
 from .step import Batches, Step
+from .step_records import StepRecords
+
+# Of the tree in a checkpoint. The first has no number, and nothing carried.
+_FORMAT = 2
 
 
 class Position(TypedDict):
@@ -42,6 +52,7 @@ class Position(TypedDict):
     has_loss: bool
     regular: list[int]
     data: SharedPosition
+    steps_per_epoch: int | None
     shift: int
     replicas: int
     gpu: str
@@ -53,13 +64,14 @@ class Training:
     def __init__(
         self,
         request: Request,
-        scorers: dict[str, Scorer],
+        declared: Declarations,
         job: JobFacts,
         host: Host,
         caller: FrameType,
         replicas: Replicas | None = None,
     ) -> None:
-        self.scorers = scorers
+        self.scorers = scorers = declared.scorers
+        self.trains = job.name == "trainer"
         self.escalate = host.escalate
         self._rank = job.rank
         self._host = host
@@ -67,7 +79,8 @@ class Training:
         # Whether some replica has made steps whose losses it has yet to read.
         self.is_unread_anywhere = False
         seed = torch.initial_seed()
-        self.feed = Feed(request.data, seed, job.rank, host)
+        self._feeds = Feeds(request.data, declared.cycles, seed, job.rank, host, replicas)
+        self.feed = self._feeds.main
         self.limits = Limits(request, self.feed.length)
         self.state = State(request.state, request.data)
         self.first_values = FirstValues(request.state, request.data)
@@ -87,12 +100,36 @@ class Training:
         self._learning_rate: float | Tensor | None = None
         self._non_finite = ""
         self._seeds = seeds.Stream(seed, job.rank, "step")
+        self._shared_seeds = seeds.Stream(job.seed, "shared")
+        self._shared: torch.Generator | None = None
+        self._first_batch = self._digest = 0
+        self._is_exact = request.exact
+        self._records = StepRecords(host.control, request.exact)
+        # What the last restore could not bring back. It counts once a step follows.
+        self._crossed: list[Loss] = []
+        self.is_rehearsing = self._has_trained = False
         seeds.seed_cuda_when_it_starts()
-        self._checks = self._hook = None
-        if job.name == "trainer":
-            self.feed.prepare()
-            self._checks = Checks(self.state, self.feed.source.parts, caller, host.warn)
-            self._hook = register_optimizer_step_pre_hook(self._before_update)
+
+        scopes = scopes_around(caller, host.warn)
+        self._checks, self._hooks = None, []
+        if self.trains:
+            self._feeds.prepare()
+            self._checks = Checks(self.state, scopes)
+            self._hooks = [
+                register_optimizer_step_pre_hook(self._before_update),
+                register_optimizer_step_post_hook(gradients.note_update),
+            ]
+        functions = [scorer.function for scorer in scorers.values()]
+        around = Surroundings(
+            scopes, caller, functions, declared.ignored, [self, *declared.cycles], self._feeds.kinds()
+        )
+        self.carrier = Carrier(self.state, around, host)
+        may_swap = any(hasattr(type(one), "eval") for one in self.state.optimizers)
+        self.swapping = (
+            swapping_optimizers(self.state, list(map(self.carrier.reading_of, functions))) if may_swap else []
+        )
+        if self.trains:
+            self._feeds.remember_by(self.carrier)
         if replicas:
             self._check_same_loop(replicas)
 
@@ -104,9 +141,22 @@ class Training:
     def grant(self, run: Run) -> None:
         self.logbook.alarm_above, self.logbook.is_careful = float(run["alarm_above"]), run["careful"]
         self._rate_scale.set(run["rate_scale"])
+        self.report_losses(self.number + 1, self._crossed)
+        self._crossed, self._has_trained = [], self._has_trained or not self.is_rehearsing
+        self.carrier.before_step()
         self.feed.move(run["next_batch"] or 0)
         self._seeds = seeds.Stream(self.feed.source.first_seeds[""], self._rank, "step")
         self._until, self._has_ended_epoch, self.is_unread_anywhere = run["until"], False, False
+
+    def rehearse(self, step: FirstStep) -> None:
+        """Grants step 1, for what it sets up. Nothing else of it counts, so a restore has to follow."""
+        self.is_rehearsing = True
+        usual = {"alarm_above": float("inf"), "careful": False}
+        self.grant({"type": "run", "until": 1, "next_batch": step["behind"], "rate_scale": step["rate_scale"], **usual})  # type: ignore[typeddict-item]
+
+    def report_losses(self, number: int, losses: list[Loss], scorer: str = "") -> None:
+        for loss in losses:
+            self._host.report_loss(number, loss, scorer)
 
     def begin_step(self) -> tuple[Step, Any] | None:
         """None once a report is due."""
@@ -114,19 +164,29 @@ class Training:
         per_epoch = limits.steps_per_epoch
         if self.number >= self._until or self.is_over():
             if self.logbook.next_batches:
-                at_end = (self.number + limits.shift) % per_epoch == 0 if per_epoch else feed.left(1) == 0
-                self._has_ended_epoch = at_end
+                self._has_ended_epoch = self._is_at_epochs_end()
             return None
         number = self._host.control[STEP] = self.number + 1
         self.is_in_step, self._has_updated, self._learning_rate = True, False, None
         self._wanted = limits.update_frequency or 1
+        self._first_batch, self._shared = feed.behind, None
+        if self._replicas:
+            feed.agree_on_next(self._wanted)
         batch = feed.take()
         if batch is END:
             self.is_in_step, self.is_stopped = False, True
             return None
+        self._digest = digest_of(batch)
+        epoch, index = feed.epoch, feed.offset - 1
+        if per_epoch:
+            epoch, index = divmod(number + limits.shift - 1, per_epoch)
+            if not index and (steps := limits.steps_for(feed.length)) and steps != per_epoch:
+                limits.count_epochs(steps, epoch * steps - self.number)
+                # The worker has to hear of the new end before the old one comes.
+                self.logbook.is_due = True
+            index *= self._wanted
         self._wanted -= 1
-        epoch, index = divmod(number + limits.shift - 1, per_epoch) if per_epoch else (feed.epoch, feed.offset - 1)
-        self._step = Step(self, number, epoch + 1, index == 0, self.is_restored)
+        self._step = Step(self, number, epoch + 1, index, self.is_restored)
         if limits.update_frequency:
             batch = self._batches = Batches(self, batch)
         seeds.seed_all(self._seeds.at(feed.behind - 1))
@@ -148,7 +208,7 @@ class Training:
         self._note_step(step)
         limits = self.limits
         is_due = self.logbook.is_due or self._host.control[PAUSE]
-        ends_pass = limits.at_epochs and self.feed.left(1) == 0
+        ends_pass = limits.at_epochs and self._is_at_epochs_end()
         if self._replicas:
             is_due, ends_pass = self._agree(self._replicas, is_due, ends_pass)
         if ends_pass or (limits.checkpoint_every and step.number % limits.checkpoint_every == 0):
@@ -167,13 +227,14 @@ class Training:
     def report(self, is_whole: bool = True) -> tuple[StepsMade, float | None]:
         """The steps since the last report. In one that is not whole, also the loss of the step under way."""
         next_batches, logged = self.logbook.take()
+        self._records.fill_in()
         loss = logged["loss"][-1] if "loss" in logged else None
         logged = {name: values[:-1] for name, values in logged.items()}
         rates = logged.pop("learning_rate", None)
         rate = rates[-1] if rates and rates[-1] is not None else self._learning_rate
         non_finite, self._non_finite = self._non_finite, ""
         is_last = is_whole and self.is_over()
-        if is_last and self.number and not self._has_loss and self._rank == 0:
+        if is_last and self.number and not self.is_rehearsing and not self._has_loss and self._rank == 0:
             raise Misuse("the loop has ended, and no step logged a `loss`", "call step.log(loss=loss) in the loop")
         made: StepsMade = {
             "first": self.number - len(next_batches) + 1,
@@ -183,12 +244,16 @@ class Training:
             "learning_rate": None if rate is None else float(rate) * self._rate_scale.scale,
             "last": is_last,
             "ends_epoch": self._has_ended_epoch,
+            "last_step": self.limits.last_step,
             "non_finite": non_finite,
             "dwell": {},
         }
         return made, loss
 
-    def save(self) -> Saved:
+    def save(self, is_checkpoint: bool = False) -> Saved:
+        """Unless it `is_checkpoint`, nothing will be exported from it."""
+        if self._has_trained:
+            self.checks.check_bindings()
         position: Position = {
             "number": self.number,
             "epoch": self.epoch,
@@ -196,42 +261,57 @@ class Training:
             "has_loss": self._has_loss,
             "regular": self._results.regular,
             "data": self.feed.position(),
+            "steps_per_epoch": self.limits.steps_per_epoch,
             "shift": self.limits.shift,
             "replicas": self._count_replicas(),
             "gpu": kernels.describe_gpu(),
         }
         saved = self.state.save(position)
-        saved.tree["first_values"] = self.first_values.of_run
+        tree, saver = saved.tree, saved.saver
+        tree |= {"format": _FORMAT, "first_values": self.first_values.of_run, **self._feeds.save(saver)}
+        tree["gradients"] = gradients.save(self.state.parameters(), saver)
+        tree["carried"] = self.carrier.save(saved, warns=is_checkpoint and self._is_exact)
+        if is_checkpoint and self.number:
+            export_as_scored(self.swapping, saved)
+            if self._replicas:
+                self.report_losses(self.number, differing_weights(self.state, self._replicas))
         return saved
 
-    def check_checkpoint(self) -> None:
-        self.checks.at_checkpoint(self._has_updated)
-
-    def can_be_held(self) -> bool:
-        return self.checks.can_go_on_from_here(self._has_updated)
-
-    def restore(self, tree: Any, source: TensorSource, is_resumed: bool, fork_step: int | None = None) -> None:
-        position: Position = self.state.restore(tree, source)
-        if position["number"] == fork_step:
-            self.first_values.take_effect(tree["first_values"], self._schedules, self._host.warn)
-        else:
-            self.first_values.keep_saved(tree["first_values"], self._host.warn)
-        # After an inline scorer, only the state has moved.
-        if not is_resumed and self.number > 0 and position["number"] == self.number:
-            return
+    def restore(self, tree: Any, source: TensorSource, fork_step: int | None = None) -> None:
+        """After a restart or a rollback."""
+        if self.is_rehearsing:
+            self.report()
+            self.is_rehearsing = False
+        if tree.get("format", 1) > _FORMAT:
+            raise Misuse("a later troupe wrote this checkpoint", "upgrade troupe")
+        loader = self.state.loader_for(tree, source)
+        number = loader.load(tree["position"])["number"]
+        with self.carrier.resuming(tree.get("carried"), loader, number, number == fork_step, self._has_trained):
+            position: Position = self.state.restore(tree, loader)
+            gradients.restore(self.state.parameters(), tree.get("gradients", {}), loader)
+        self._crossed = self.carrier.losses
+        self._take_first_values(tree, number == fork_step)
         kernels.warn_of_other_gpu(position["gpu"], self._host.warn)
         self.number, self.epoch = position["number"], position["epoch"]
-        data, steps = position["data"], self.number + position["shift"]
-        if position["replicas"] != self._count_replicas():
-            replicas, frequency = (position["replicas"], self._count_replicas()), self.limits.update_frequency or 1
-            data, steps = rescaled(data, self.feed, replicas, steps, frequency, self._host.warn)
-        self.feed.restore(data)
-        self.limits.set_shift(steps - self.number)
+        replicas = position["replicas"], self._count_replicas()
+        steps = self.number + position["shift"]
+        steps = self._feeds.restore(tree, position["data"], loader, replicas, steps, self.limits.update_frequency or 1)
+        per_epoch = position.get("steps_per_epoch") if replicas[0] == replicas[1] else None
+        self.limits.count_epochs(per_epoch or self.limits.steps_for(self.feed.length), steps - self.number)
         self.is_stopped, self._has_loss = position["is_stopped"], position["has_loss"]
-        self.is_restored, self._until = is_resumed, 0
+        self.is_restored, self._until = True, 0
         self._results.restore(position["regular"])
-        self._clear_gradients()
-        self.checks.after_restore(self.number)
+
+    def take_up_after_scoring(self, tree: Any, source: TensorSource, fork_step: int | None = None) -> None:
+        """From the checkpoint of the step that it is at. The data and the gradients have not moved."""
+        loader = self.state.loader_for(tree, source)
+        with self.carrier.taking_up(tree.get("carried"), loader):
+            self.state.restore(tree, loader)
+        self._take_first_values(tree, self.number == fork_step)
+
+    def load_weights(self, tree: Any, source: TensorSource, as_scored: bool) -> None:
+        loader = self.state.loader_for(tree, AsScored(tree, source) if as_scored else source)
+        self.carrier.restore_module_parts(tree.get("carried"), loader, lambda: self.state.restore_modules(tree, loader))
 
     def foresee(self, tree: Any, source: TensorSource) -> str:
         """What would be wrong with the schedule in going on from there to the last step. Restore afterwards."""
@@ -242,8 +322,8 @@ class Training:
         return self._schedules.fault_in_going_on(position["number"], self.limits.last_step)
 
     def stop_watching(self) -> None:
-        if self._hook is not None:
-            self._hook.remove()
+        for hook in self._hooks:
+            hook.remove()
         self._rate_scale.stop()
 
     def end(self) -> None:
@@ -251,7 +331,7 @@ class Training:
         self.stop_watching()
         self._clear_gradients()
         seed = self.feed.position()["first_seeds"][""]
-        self.feed.close()
+        self._feeds.close()
         seeds.seed_all(seeds.Stream(seed, self._rank, "end").at(0))
 
     def behind_after_step(self) -> int:
@@ -283,6 +363,7 @@ class Training:
         number = self.feed.behind
         more = [self.feed.take()] if self.feed.left(1) else []
         self._wanted = self._wanted - 1 if more else 0
+        self._digest = digest_of(more, self._digest)
         if more or self.feed.length is None:
             # Making a batch uses the generators only if it is made in this process, and that must not show.
             seeds.seed_all(self._seeds.at(number) ^ (not more))
@@ -291,6 +372,21 @@ class Training:
     @called_by_script
     def result(self, name: str, lag: int) -> dict[str, float] | None:
         return self._results.get(name, lag, self.number)
+
+    def shared_generator(self) -> torch.Generator:
+        if self._shared is None:
+            self._shared = torch.Generator().manual_seed(self._shared_seeds.at(self._first_batch))
+        return self._shared
+
+    def _take_first_values(self, tree: Any, is_fork: bool) -> None:
+        if is_fork:
+            self.first_values.take_effect(tree["first_values"], self._schedules, self._host.warn)
+        else:
+            self.first_values.keep_saved(tree["first_values"], self._host.warn)
+
+    def _is_at_epochs_end(self) -> bool:
+        per_epoch = self.limits.steps_per_epoch
+        return (self.number + self.limits.shift) % per_epoch == 0 if per_epoch else self.feed.left(1) == 0
 
     def _count_replicas(self) -> int:
         return self._replicas.count if self._replicas else 1
@@ -331,9 +427,15 @@ class Training:
             raise Misuse(what, "call step.log(loss=loss) in every step that trains")
         if self._learning_rate is None:
             self._note_learning_rate()
-        if not self.checks.has_seen_step:
-            self.checks.after_first_step()
-        self.checks.has_stepped = True
+        if self.carrier.awaits_first_step:
+            self.checks.check_bindings()
+            first: FirstStep = {
+                "behind": self._first_batch if step.number == 1 else 0,
+                "rate_scale": self._rate_scale.scale,
+            }
+            self.carrier.after_first_step(first, lambda own: self._replicas.any(own)[0] if self._replicas else own)
+        if not self.is_rehearsing:
+            self._records.note(step.number, self._digest, logbook.step_losses, not logbook.has_unread)
         self.number, self.epoch = step.number, step.epoch
         self.is_in_step = self.is_restored = False
         logbook.end_step(self.feed.behind)

@@ -84,7 +84,6 @@ trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_starte
   if (found.script) {
     plan.script.early_variables = found.early_variables;
     if (fork) plan.script.fork_step = fork->step;
-    plan.compares_replays = found.script->exact;
   }
   plan.start = {.params = {to_text(params)}, .last_step = last_step_of(*this, plan.config)};
   if (plan.config.engine() == engine_kind::libtorch) settle_decay(plan, earlier);

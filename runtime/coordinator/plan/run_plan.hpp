@@ -32,7 +32,6 @@ struct trial_plan {
   data_facts data;
   std::vector<std::string> code_files;
   script_context script;
-  bool compares_replays = false;
   std::vector<int> own_slots;  // If the machine's queue has granted them.
   std::shared_ptr<const events::forked> fork;
 };

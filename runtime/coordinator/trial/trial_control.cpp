@@ -43,6 +43,14 @@ void trial_control::on_report(const job_warning& warning, job_life& /*job*/, ins
     ledger_.record(events::job_warned{warning.attempt.job, warning.text});
 }
 
+void trial_control::on_report(const job_inexact& report, job_life& /*job*/, instant /*now*/) {
+  // Only the objective's job chooses what is exported as the best.
+  const std::optional<objective_config>& objective = ledger_.config().objective;
+  if (report.finding.cause == inexact_cause::other_weights && (!objective || objective->job != report.finding.job))
+    return;
+  trainer_.on_inexact(report);
+}
+
 void trial_control::on_report(const job_ready& ready, job_life& job, instant /*now*/) {
   job.on_ready();
   if (!ready.attempt.job.trains()) job.set_status(job_state::ready, "ready");

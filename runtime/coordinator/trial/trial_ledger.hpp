@@ -42,7 +42,17 @@ public:
   /// The step of the final checkpoint. `never` until that is known.
   step_number end_step() const {
     if (state_.stop) return state_.stop->after_step;
-    return state_.training_end ? state_.training_end->step : plan_.start.last_step.value_or(never);
+    if (state_.training_end) return state_.training_end->step;
+    return state_.last_step_has_moved ? never : plan_.start.last_step.value_or(never);
+  }
+
+  /// Each thing is said once.
+  void record_inexact(const events::not_exact& finding) {
+    constexpr std::size_t most = 20;
+    const auto is_same = [&](const events::not_exact& known) {
+      return known.cause == finding.cause && (known.name == finding.name || known.cause == inexact_cause::replay);
+    };
+    if (state_.inexact.size() < most && std::ranges::none_of(state_.inexact, is_same)) record(finding);
   }
 
   /// Whether a script's code after its loop has yet to run, should the trial complete or stop early.

@@ -1,6 +1,7 @@
 #include "runtime/coordinator/trial/trial_trainer.hpp"
 
 #include "runtime/core/base/errors.hpp"
+#include "runtime/core/journal/inexact_replay.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
@@ -36,18 +37,28 @@ void trial_trainer::on(const worker_hired& hired, instant now) {
 void trial_trainer::on(const training_progress& report, instant /*now*/) {
   life_.on_step(report.progress.step);
   if (attempt_.parked) return;
-  compare_replay(report.progress);
+  compare_replay(report);
   // The journal has a repair's steps already, and those after them.
   if (!attempt_.repairs) ledger_.record(report.progress, report.time);
 }
 
-void trial_trainer::compare_replay(const events::progress& now) {
+/// The worker compares every step, but only with those made on its own machine since the power last failed.
+void trial_trainer::compare_replay(const training_progress& report) {
+  if (report.replay_terms != state().replay_terms) ledger_.record(events::replay_terms{report.replay_terms});
+  const events::progress& now = report.progress;
   const auto before = state().losses.find(now.step);
-  if (!ledger_.plan().compares_replays || attempt_.replay_differed || before == state().losses.end() ||
-      before->second == now.loss)
-    return;
-  attempt_.replay_differed = true;
-  ledger_.record(events::replay_differs{now.step, before->second, now.loss});
+  if (report.replay_terms.empty() || before == state().losses.end() || before->second == now.loss) return;
+  on_inexact(inexact_replay(report.attempt, {now.step, before->second, now.loss}, false));
+}
+
+void trial_trainer::on_inexact(const job_inexact& report) {
+  if (report.finding.step > ledger_.end_step()) return;
+  if (report.replay && !std::exchange(attempt_.replay_differed, true)) ledger_.record(*report.replay);
+  ledger_.record_inexact(report.finding);
+}
+
+void trial_trainer::on(const last_step_moved& /*moved*/, instant /*now*/) {
+  if (!state().last_step_has_moved) ledger_.record(events::last_step_moved{});
 }
 
 void trial_trainer::on(const result_wanted& request, instant /*now*/) {

@@ -21,6 +21,8 @@ public:
   void on(const training_progress& report, instant now);
   void on(const training_paused& paused, instant /*now*/) { attempt_.paused_at = paused.step; }
   void on(const training_ended& ended, instant now);
+  void on(const last_step_moved& moved, instant now);
+  void on_inexact(const job_inexact& report);
   void on(const checkpoint_written& written, instant now);
   void on(const loss_out_of_bounds& bad, instant now);
 
@@ -61,7 +63,7 @@ private:
   bool has_new_steps() const;
   bool answer(const result_wanted& request);
   void publish_files(const checkpoint_written& written);
-  void compare_replay(const events::progress& now);
+  void compare_replay(const training_progress& report);
   void show_status(const std::optional<trial_scorers::backlog_room>& room);
   training_start start_at_or_before(step_number step) const;
   void halt(const loss_out_of_bounds& bad, instant now);

@@ -1,6 +1,7 @@
 #include "runtime/core/journal/released_events.hpp"
 
 #include "runtime/core/base/overloaded.hpp"
+#include "runtime/core/journal/inexact_replay.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
@@ -24,6 +25,8 @@ job_fate released_fate(const std::string& action) {
 }  // namespace
 
 void complete_released(event_body& fact) {
+  if (const auto* replay = std::get_if<events::replay_differs>(&fact))
+    fact = inexact_replay({.job = trainer_job}, *replay, false).finding;
   std::visit(overloaded{
                  [](events::job_status& e) {
                    if (e.state == job_state::unstated) e.state = released_state(e.text);

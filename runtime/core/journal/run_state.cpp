@@ -50,6 +50,11 @@ bool run_state::is_over() const {
          (ended->outcome == run_outcome::completed || (ended->outcome == run_outcome::failed && !ended->aborted));
 }
 
+bool run_state::is_exact() const {
+  if (started && started->script && !started->script->exact) return true;
+  return std::ranges::all_of(trials, [](const auto& trial) { return trial.second.inexact.empty(); });
+}
+
 trial_ends run_state::ends() const {
   trial_ends found;
   for (const auto& [id, trial] : trials)

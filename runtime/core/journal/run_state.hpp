@@ -22,6 +22,9 @@ struct run_state {
   /// Whether it has ended in a way that a kill, a signal or the disk had no part in.
   bool is_over() const;
 
+  /// False if some trial's result may not be its script's own, unless the script accepts that.
+  bool is_exact() const;
+
   /// Takes the objective, and whether this is a sweep, from a resolved config.
   void take_config(const json& resolved);
   void apply(const event& fact);

@@ -44,6 +44,7 @@ void discard(trial_state& state, const events::discarded& fact) {
   state.stop = fact;
   state.halt.reset();
   std::erase_if(state.rollbacks, [&](const events::rolled_back& each) { return each.to_step >= fact.after_step; });
+  std::erase_if(state.inexact, [&](const events::not_exact& each) { return each.step > fact.after_step; });
   void_after(state, fact.after_step);
 }
 
@@ -97,6 +98,12 @@ void trial_state::apply(const event_body& fact, const std::optional<objective_co
             losses.insert_or_assign(losses.end(), e.step, e.loss);
             if (losses.size() > losses_remembered) losses.erase(losses.begin());
           },
+          [&](const events::replay_terms& e) {
+            replay_terms = e.hash;
+            losses.clear();
+          },
+          [&](const events::not_exact& e) { inexact.push_back(e); },
+          [&](const events::last_step_moved&) { last_step_has_moved = true; },
           [&](const events::job_warned& e) { warnings.insert(e.text); },
           [&](const events::script_finished&) { script_finished = true; },
           [&](const events::halted& e) { halt = e; },

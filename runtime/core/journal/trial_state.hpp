@@ -39,6 +39,9 @@ struct trial_state {
   std::map<std::string, step_number> exports;
   std::optional<events::training_ended> training_end;
   std::map<step_number, double> losses;  // The newest logged ones, which a replay has to give again.
+  std::string replay_terms;
+  std::vector<events::not_exact> inexact;
+  bool last_step_has_moved = false;
   std::set<std::string> warnings;
   bool script_finished = false;
   std::optional<events::halted> halt;

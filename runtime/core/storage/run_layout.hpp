@@ -64,6 +64,8 @@ inline std::string decode(trial_id id, const job_id& job, step_number step) {
 
 inline std::string log(trial_id id, const job_id& job) { return fmt::format("{}/{}.log", logs(id), job); }
 
+inline std::string digests(trial_id id, int rank) { return fmt::format("{}/digests-{}.bin", logs(id), rank); }
+
 inline std::string summaries(trial_id id, const job_id& job) {
   return fmt::format("{}/summaries/{}", trial(id), job.trains() ? "train" : job.text());
 }

@@ -54,9 +54,8 @@ void draw_in_lanes(const event& fact, std::int64_t incident, lane_map& lanes) {
             note(trainer, "rollback",
                  fmt::format("rolled back from step {} to {}: {}", e.from_step, e.to_step, e.reason));
           },
-          [&](const events::replay_differs& e) {
-            note(trainer, "lost",
-                 fmt::format("the replay of step {} gave a loss of {}, and it was {}", e.step, e.now, e.was));
+          [&](const events::not_exact& e) {
+            note(e.job, "lost", fmt::format("not exact from step {}: {}", e.step, e.text));
           },
           [&](const events::checkpoint_damaged& e) {
             note(trainer, "lost", fmt::format("the checkpoint at step {} is damaged: {}", e.step, e.reason));

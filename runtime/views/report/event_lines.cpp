@@ -63,10 +63,9 @@ std::string notable(const event& fact) {
           },
           [](const events::node_lost& e) { return fmt::format("node {} was lost: {}", e.node, e.reason); },
           [](const events::job_warned& e) { return "warning: " + indented(e.text); },
-          [](const events::replay_differs& e) {
-            return fmt::format(
-                "warning: the replay of step {} gave a loss of {}, and it was {}; `troupe verify` looks for the cause",
-                e.step, e.now, e.was);
+          [](const events::not_exact& e) {
+            return fmt::format("not exact from step {}, and training goes on: {}", e.step,
+                               indented(e.text + "\nfix: " + e.fix));
           },
           [](const events::script_finished& e) {
             const std::string output{trimmed(e.output)};

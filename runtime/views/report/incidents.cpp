@@ -95,11 +95,10 @@ std::optional<incident> incident_in(const event& fact) {
           [&](const events::halted& e) -> found {
             return of_trainer(incident_at(fact, "halted", e.reason, {.step = e.step, .action = "stopped training"}));
           },
-          [&](const events::replay_differs& e) -> found {
-            return of_trainer(
-                incident_at(fact, "inexact replay",
-                            fmt::format("made again, the step gave a loss of {}, and it was {}", e.now, e.was),
-                            {.step = e.step, .action = "trained on; `troupe verify` looks for the cause"}));
+          [&](const events::not_exact& e) -> found {
+            incident lost = incident_at(fact, "not exact", e.text, {.step = e.step, .action = "trained on"});
+            lost.job = e.job;
+            return lost;
           },
           [&](const events::checkpoint_damaged& e) -> found {
             return incident_at(fact, "damaged checkpoint", e.reason,

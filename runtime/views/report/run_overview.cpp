@@ -187,7 +187,6 @@ void run_overview::apply(const event& fact) {
             trial.statuses[e.job] = {"ready", job_state::ready};
           },
 
-          [&](const events::replay_differs& e) { trial.inexact_replay = trial.inexact_replay.value_or(e); },
           [&](const events::exported& e) {
             if (e.name == layout::final_export) trial.final_fingerprint = e.fingerprint;
           },

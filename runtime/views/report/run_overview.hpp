@@ -20,11 +20,12 @@ enum class condition {
   partial,
   interrupted,
   stalled,    // Running, with no news for longer than is usual. Only a verdict says so.
+  not_exact,  // Completed, and likewise only in a verdict.
   unreadable  // In a list of runs.
 };
 constexpr auto names_of(condition /*tag*/) {
-  return std::array{"running",  "killed", "unfinished", "completed",   "early_stopped", "pruned",
-                    "diverged", "failed", "partial",    "interrupted", "stalled",       "unreadable"};
+  return std::array{"running", "killed",  "unfinished",  "completed", "early_stopped", "pruned",    "diverged",
+                    "failed",  "partial", "interrupted", "stalled",   "not_exact",     "unreadable"};
 }
 
 struct job_news {
@@ -39,7 +40,6 @@ struct trial_activity {
   std::map<job_id, events::eval_done> latest;
   int lost_jobs = 0;
   step_number reached = 0;  // The last step that the trainer is known to have begun, and that no rollback has undone.
-  std::optional<events::replay_differs> inexact_replay;  // The first.
   std::string final_fingerprint;
   double steps_per_sec = 0;  // Smoothed.
   time_account time;

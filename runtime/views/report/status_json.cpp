@@ -24,6 +24,7 @@ json trial_json(const run_overview& run, trial_id id) {
           {"progress", as_json(activity.progress)},
           {"jobs", std::move(jobs)},
           {"rollbacks", trial.rollbacks_counted()},
+          {"not_exact", as_json(trial.inexact)},
           {"lost_jobs", activity.lost_jobs},
           {"exports", as_json(trial.exports)},
           {"goodput", as_json(run.time(id).goodput())}};
@@ -45,6 +46,7 @@ json summary_json(const run_overview& run) {
   return {{"format", status_format},
           {"outcome", name_of(run.run_condition())},
           {"reason", run.state.ended ? run.state.ended->reason : ""},
+          {"exact", run.state.is_exact()},
           {"objective",
            objective ? json{{"metric", objective->name()}, {"goal", objective->maximise ? "max" : "min"}} : json{}},
           {"best_trial", run.state.ended ? as_json(run.state.ended->best_trial) : json{}},

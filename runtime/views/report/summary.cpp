@@ -45,10 +45,6 @@ table_rows trial_details(const run_overview& run, trial_id id) {
   const std::optional<script_facts>& script = run.state.started.value().script;
   if (script && !script->exact)
     rows.push_back({"not exact", "the script says exact=False, so replays were not compared"});
-  if (const auto& replay = activity.inexact_replay)
-    rows.push_back(
-        {"not exact",
-         fmt::format("a replay of step {} gave another loss; `troupe verify` looks for the cause", replay->step)});
   for (const char* name : {layout::best_export, layout::final_export}) {
     const path folder = run.directory / layout::export_folder(id, name);
     // A script's export has a file for each module.
@@ -62,8 +58,9 @@ std::string single_trial_text(const run_overview& run) {
   const trial_state& trial = run.state.trials.at(0);
   const std::string outcome = spoken(name_of(trial.ended ? run.trial_condition(0) : run.run_condition()));
   const std::optional<step_number> last = trial.ended ? std::nullopt : run.last_step(0);
+  const char* exactness = run.state.is_exact() ? "" : ", and is not exact";
   const std::string goal = last ? fmt::format(" of {}", *last) : "";
-  return fmt::format("{}: {} at step {}{}\n{}", run.directory.string(), outcome, run.step(0), goal,
+  return fmt::format("{}: {} at step {}{}{}\n{}", run.directory.string(), outcome, run.step(0), goal, exactness,
                      table_text(trial_details(run, 0)));
 }
 
@@ -99,9 +96,6 @@ std::string sweep_text(const run_overview& run, std::size_t most_trials) {
   std::string text =
       fmt::format("{}: {}; {} of {} trials started ({})\n{}", run.directory.string(), name_of(run.run_condition()),
                   order.size(), run.state.started.value().trials, joined(counts), table_text(rows));
-  const auto inexact =
-      std::ranges::count_if(run.activity, [](const auto& trial) { return trial.second.inexact_replay.has_value(); });
-  if (inexact > 0) text += fmt::format("not exact: in {}, a replay gave another loss\n", counted(inexact, "trial"));
   if (const auto& script = run.state.started->script; script && !script->exact)
     text += "not exact: the script says exact=False, so replays were not compared\n";
   if (order.size() > most_trials)
@@ -112,6 +106,15 @@ std::string sweep_text(const run_overview& run, std::size_t most_trials) {
     text += fmt::format("the weights and config of trial {} are in {}\n", *run.state.ended->best_trial,
                         (run.directory / layout::winner).string());
   return text;
+}
+
+std::string inexactness_text(const run_overview& run, std::size_t most) {
+  if (run.state.is_exact()) return "";
+  std::vector<std::string> lines;
+  for (const auto& [id, trial] : run.state.trials)
+    for (const events::not_exact& each : trial.inexact)
+      if (lines.size() < most) lines.push_back(fmt::format("{}\n  fix: {}\n", inexactness_of(run, id, each), each.fix));
+  return joined(lines, "");
 }
 
 }  // namespace
@@ -142,6 +145,8 @@ std::string summary_text(const run_overview& run, std::size_t most) {
     text = run.state.sweep ? sweep_text(run, most) : single_trial_text(run);
   }
   text += incidents_text(run.incidents, run.state.sweep, most);
+  text += inexactness_text(run, most);
+  if (verdict.word == condition::not_exact) return text;
   if (!verdict.reason.empty() && verdict.word != condition::interrupted)
     text += (verdict.word == condition::stalled ? "stalled: " : "reason: ") + verdict.reason + "\n";
   if (!verdict.advice.empty()) text += verdict.advice + "\n";

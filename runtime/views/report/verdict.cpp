@@ -49,6 +49,11 @@ std::string trial_reason(const run_overview& run, trial_id id) {
                      rung->first);
 }
 
+std::string inexactness_of(const run_overview& run, trial_id id, const events::not_exact& finding) {
+  return fmt::format("{}not exact from step {}: {}", run.state.sweep ? fmt::format("trial {} is ", id) : "",
+                     finding.step, finding.text);
+}
+
 run_verdict verdict_of(const run_overview& run) {
   const condition now = run.run_condition();
   const std::optional<events::run_ended>& ended = run.state.ended;
@@ -70,6 +75,10 @@ run_verdict verdict_of(const run_overview& run) {
     return {now, "only some of its jobs were run", "`troupe run` with the other jobs, or without --jobs, finishes it",
             continuing_command(run)};
   default:
+    for (const auto& [id, trial] : run.state.trials)
+      if (now == condition::completed && !trial.inexact.empty() && !run.state.is_exact())
+        return {condition::not_exact, inexactness_of(run, id, trial.inexact.front()),
+                "fix: " + trial.inexact.front().fix};
     if (ended->aborted)
       return {now, ended->reason, std::string{"once the disk is mended, "} + same_command, continuing_command(run)};
     if (run.state.sweep || !run.state.trials.contains(0) || !run.state.trials.at(0).ended) return {now, ended->reason};

@@ -18,4 +18,7 @@ run_verdict verdict_of(const run_overview& run);
 /// Why a trial ended as it did.
 std::string trial_reason(const run_overview& run, trial_id id);
 
+/// "not exact from step 26: …".
+std::string inexactness_of(const run_overview& run, trial_id id, const events::not_exact& finding);
+
 }  // namespace troupe

@@ -92,6 +92,8 @@ public:
   /// The next steps take so many times the rates that they would, and leave no trace of that in a checkpoint.
   virtual void scale_rates(double scale) = 0;
 
+  /// Tells the next steps from those of the same numbers that followed other rollbacks.
+  virtual void set_lineage(std::uint64_t /*lineage*/) {}
   /// Fills the snapshot, reusing its memory.
   virtual void capture(snapshot& into) = 0;
   virtual void restore(const checkpoint_reader& from) = 0;
@@ -106,8 +108,13 @@ public:
   virtual bool can_restore() const { return true; }
   /// The step after which it is worth holding a copy of the state, if it ever is.
   virtual std::optional<step_number> hold_due() const { return std::nullopt; }
-  /// Overwrites the last copy, and the last snapshot. None if this step is no place to go on from.
-  virtual std::optional<held_copy> hold() { return std::nullopt; }
+  /// Overwrites the last copy, and the last snapshot.
+  virtual held_copy hold() { return {}; }
+  /// A hash of all that has to be the same for a replay to give the same losses. Empty if it need not.
+  virtual std::string replay_terms() const { return {}; }
+  /// Makes this step if that is quick, only so that whoever goes on has one to compare. Nothing may follow.
+  virtual void try_step(step_number /*step*/) {}
+  virtual bool has_epochs() const { return false; }
   virtual void restore_held(const held_state& /*from*/) {}
   virtual void give_result(const result_given& /*result*/) {}
   virtual void hear_follower(const replica_answer& /*answer*/) {}

@@ -77,6 +77,7 @@ void following_loop::begin(const replica_order& order) {
   switch (order.task) {
   case replica_task::train:
     if (order.skip_to) model_->skip_to(*order.skip_to);
+    model_->set_lineage(order.lineage);
     return model_->scale_rates(order.rate_scale);
   case replica_task::capture:
     return model_->capture(*buffer_);

@@ -28,6 +28,13 @@ public:
     arrived_.notify_all();
   }
 
+  /// Ends each wait with an exception.
+  void abandon() {
+    const std::scoped_lock lock{mutex_};
+    is_abandoned_ = true;
+    arrived_.notify_all();
+  }
+
   bool has(const std::string& key) {
     const std::scoped_lock lock{mutex_};
     return entries_.contains(key);
@@ -36,7 +43,7 @@ public:
   /// The supervisor's watchdog bounds this wait.
   bytes await(const std::string& key) {
     std::unique_lock lock{mutex_};
-    arrived_.wait(lock, [&] { return entries_.contains(key); });
+    arrived_.wait(lock, [&] { return entries_.contains(key) || is_abandoned_; });
     return entries_.at(key);
   }
 
@@ -45,6 +52,7 @@ private:
   std::mutex mutex_;
   std::condition_variable arrived_;
   std::map<std::string, bytes> entries_;
+  bool is_abandoned_ = false;
 };
 
 }  // namespace troupe

@@ -70,9 +70,7 @@ public:
   std::optional<step_number> checkpoint_every() const override { return own_->checkpoint_every(); }
 
   step_result step(step_number until) override {
-    if (!std::exchange(stepping_, true))
-      crew_.order(
-          {.task = replica_task::train, .step = until, .skip_to = std::exchange(jump_, {}), .rate_scale = rate_scale_});
+    if (!std::exchange(stepping_, true)) order_steps(until);
     if (!crew_.own().done) step_own(until);
     throw_any_failure();
     if (!crew_.all_done()) return under_way{std::ranges::any_of(crew_.answers(), &replica_answer::waits_for_troupe)};
@@ -92,6 +90,18 @@ public:
   void scale_rates(double scale) override {
     rate_scale_ = scale;
     own_->scale_rates(scale);
+  }
+
+  void set_lineage(std::uint64_t lineage) override {
+    lineage_ = lineage;
+    own_->set_lineage(lineage);
+  }
+
+  std::string replay_terms() const override { return own_->replay_terms(); }
+
+  void try_step(step_number step) override {
+    order_steps(step);
+    own_->try_step(step);
   }
 
   void capture(snapshot& into) override {
@@ -131,6 +141,14 @@ public:
   }
 
 private:
+  void order_steps(step_number until) {
+    crew_.order({.task = replica_task::train,
+                 .step = until,
+                 .skip_to = std::exchange(jump_, {}),
+                 .rate_scale = rate_scale_,
+                 .lineage = lineage_});
+  }
+
   void step_own(step_number until) {
     replica_answer& own = crew_.own();
     try {
@@ -208,6 +226,7 @@ private:
   bool stepping_ = false;  // It stays so after a failure.
   std::optional<batch_number> jump_;
   double rate_scale_ = 1;
+  std::uint64_t lineage_ = 0;
   std::vector<step_outcome> outcomes_;
   std::optional<std::string> output_;
 };

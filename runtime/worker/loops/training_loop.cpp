@@ -1,5 +1,10 @@
 #include "runtime/worker/loops/training_loop.hpp"
 
+#include <fmt/ranges.h>
+
+#include <ranges>
+
+#include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/worker/loops/replicated_training.hpp"
 
@@ -125,12 +130,22 @@ bool training_loop::advance_training() {
   }
   const step_number at = position_.step;
   if (saves_.scheduled_is_due(at, mark_ != step_mark::none)) return save(checkpoint_kind::scheduled);
-  if (phase_ == phase::saving_to_stop) return saves_.resume_is_due(at) && save(checkpoint_kind::resume);
+  if (phase_ == phase::saving_to_stop) return advance_stopping();
   if (saves_.resume_is_due(at) && !saves_.is_writing()) return save(checkpoint_kind::resume);
   if (errands_.any() && at == saves_.saved_step()) return !saves_.is_writing() && errands_.advance(at);
   const bool at_end = mark_ == step_mark::last || mark_ == step_mark::data_ended;
   if (at_end || at >= permit_.step || saves_.count() >= permit_.checkpoints) return rest();
   return wants_hold() ? hold() : step();
+}
+
+bool training_loop::advance_stopping() {
+  if (saves_.resume_is_due(position_.step)) return save(checkpoint_kind::resume);
+  if (saves_.is_writing()) return false;
+  phase_ = phase::stopped;
+  if (mark_ == step_mark::last || mark_ == step_mark::data_ended || errands_.any()) return false;
+  plan_steps();
+  model_->try_step(position_.step + 1);
+  return false;
 }
 
 bool training_loop::advance_parked() {
@@ -170,15 +185,22 @@ step_number training_loop::end_of_range() const {
                    jump == jumps_.end() ? permit_.step : jump->first});
 }
 
+void training_loop::plan_steps() {
+  if (const auto jump = jumps_.find(position_.step); jump != jumps_.end()) model_->skip_to(jump->second);
+  const auto later_rate = rates_.upper_bound(position_.step);
+  model_->scale_rates(later_rate == rates_.begin() ? 1 : std::prev(later_rate)->second);
+  const std::ranges::subrange jumps{jumps_.begin(), jumps_.upper_bound(position_.step)};
+  const std::ranges::subrange rates{rates_.begin(), later_rate};
+  model_->set_lineage(hash_of(fmt::format("{} {}", fmt::join(jumps, ""), fmt::join(rates, ""))));
+}
+
 bool training_loop::step() {
   step_result result;
   try {
     if (steps_ == steps::none_under_way) {
       vitals_.step = position_.step + 1;
       paused_at_ = -1;
-      if (const auto jump = jumps_.find(position_.step); jump != jumps_.end()) model_->skip_to(jump->second);
-      const auto later_rate = rates_.upper_bound(position_.step);
-      model_->scale_rates(later_rate == rates_.begin() ? 1 : std::prev(later_rate)->second);
+      plan_steps();
     }
     result = call_task([&] { return model_->step(end_of_range()); });
   } catch (const std::exception& error) {
@@ -222,7 +244,7 @@ void training_loop::report_progress() {
   // A script need log no loss while it only gathers experience.
   if (position_.loss_weight == 0 && setup_.config.engine() == engine_kind::script) return;
   const std::optional<step_number> last = mark_ == step_mark::last ? position_.step : model_->last_step();
-  tools_.report(training_progress{setup_.attempt, unix_time(), meter_.take(position_, last)});
+  tools_.report(training_progress{setup_.attempt, unix_time(), meter_.take(position_, last), model_->replay_terms()});
 }
 
 bool training_loop::save(checkpoint_kind kind) {
@@ -246,11 +268,11 @@ bool training_loop::hold() {
   check_outcomes(true);
   if (losses_.has_bad_step()) return true;
   vitals_.loading = true;
-  held_slot last = std::exchange(*tools_.held, std::nullopt);
-  std::optional<held_copy> copy = call_task([&] { return model_->hold(); });
+  tools_.held->reset();
+  held_copy copy = call_task([&] { return model_->hold(); });
   const training_path taken{setup_.run_directory,   setup_.attempt, saves_.saved_step(),
                             setup_.careful_through, jumps_,         rates_};
-  *tools_.held = copy ? held_state{taken, position_, std::move(*copy), buffer_->stored} : std::move(last);
+  *tools_.held = held_state{taken, position_, std::move(copy), buffer_->stored};
   return true;
 }
 

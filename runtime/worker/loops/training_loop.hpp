@@ -53,6 +53,8 @@ private:
   bool rest();
   void report_pause();
   step_number end_of_range() const;
+  bool advance_stopping();
+  void plan_steps();
   bool step();
   void on_stepped(const stepped& made);
   void check_outcomes(bool wait);

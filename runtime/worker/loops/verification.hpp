@@ -1,24 +1,22 @@
 #pragma once
 
 #include "runtime/worker/loops/engine.hpp"
+#include "runtime/worker/loops/local_crew.hpp"
 
 namespace troupe {
 
-/// Something that has changed in training, and that no checkpoint holds.
-struct leak {
-  std::string name;
-  bool is_module = false;
-};
-using leak_finder = std::function<std::vector<leak>(training_model&)>;
+/// Names the global variables that a module's training has changed. A script says such things itself.
+using leak_finder = std::function<std::vector<std::string>(training_model&)>;
 
 struct verification {
   bool exact = false;
   std::string report;
 };
 
-/// Trains a few steps straight, then again after a rollback and after a restart. It scores the end at once, and again
-/// after another checkpoint. `declared` is the config with all its scorers. Throws `job_error`.
-verification verify(engine& learning, const trial_config& declared, const data_facts& data, step_number steps,
-                    const leak_finder& find_leaks);
+/// Trains a few steps straight, and a few more inside a later epoch. Then it makes them again after a rollback, and
+/// after restarts at several places. It scores the end at once, and again after another checkpoint. `declared` is the
+/// config with all its scorers. Throws `job_error`.
+verification verify(const engine_supply& engines, const trial_config& declared, const data_facts& data, int replicas,
+                    step_number steps, const leak_finder& find_leaks);
 
 }  // namespace troupe

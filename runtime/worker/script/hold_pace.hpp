@@ -15,6 +15,8 @@ public:
   /// The copy is due once this step is made. Until then it is an estimate, which each report of steps improves.
   step_number due() const { return due_; }
 
+  double step_secs() const { return step_secs_; }
+
   void on_steps(step_number step, step_number count, double secs) {
     trained_secs_ += secs;
     step_secs_ = std::max(secs / static_cast<double>(count), 1e-6);
@@ -29,16 +31,8 @@ public:
     start_over(step);
   }
 
-  /// The step has left something that cannot be saved. One of the next few may not.
-  void on_declined(step_number step) {
-    constexpr int most_in_a_row = 64;
-    due_ = step + 1;
-    if (++declined_ == most_in_a_row) start_over(step);
-  }
-
   void start_over(step_number step) {
     trained_secs_ = 0;
-    declined_ = 0;
     plan(step);
   }
 
@@ -60,7 +54,6 @@ private:
   double step_secs_ = 0;
   double copy_secs_ = 0;
   double last_copy_secs_ = 0;
-  int declined_ = 0;
 };
 
 }  // namespace troupe

@@ -85,8 +85,6 @@ struct score {
   std::string file;
 };
 
-struct find_leaks {};
-
 struct finish {
   std::string file;
   std::string best;
@@ -109,6 +107,7 @@ struct ready {
   std::optional<step_number> last_step;
   std::optional<step_number> checkpoint_every;
   bool checkpoint_at_epochs = false;
+  bool has_epochs = false;
   std::optional<std::int64_t> data_length;
   bool exact = true;
   std::map<std::string, std::string> state;
@@ -142,6 +141,7 @@ struct steps {
   std::optional<double> learning_rate;
   bool last = false;
   bool ends_epoch = false;
+  std::optional<step_number> last_step;
   std::string non_finite;
   dwell_counts dwell;
 };
@@ -173,7 +173,7 @@ struct captured {
 };
 
 struct held {
-  std::optional<std::string> description;  // Only Python reads it.
+  std::string description;  // Only Python reads it.
 };
 
 struct store {
@@ -198,13 +198,13 @@ struct finished {
   std::string output;
 };
 
-struct leak {
+struct inexact {
+  job_id job;
+  inexact_cause cause = inexact_cause::not_restored;
+  step_number step = 0;
   std::string name;
-  bool is_module = false;
-};
-
-struct leaks {
-  std::vector<leak> found;
+  std::string text;
+  std::string fix;
 };
 
 struct warning {

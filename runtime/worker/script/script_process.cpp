@@ -86,6 +86,7 @@ void script_process::start() {
   if (!host_.early_is_for) host_.early = setup_.script.early_variables;
   control_page& control = host_.control();
   control.step = control.pause = control.loading = control.position = control.pulse = 0;
+  for (step_digest& digest : control.digests) digest.step = 0;
   host_.in_long_call = false;
   const std::optional<endpoint> store =
       setup_.config.train.distributed ? std::optional{find_store(setup_)} : std::nullopt;
@@ -197,7 +198,7 @@ std::optional<json> script_process::next(bool wait) {
       throw script_failure{frames::read<frames::failed>(*frame)};
     }
     if (!frames::is<frames::warning>(*frame) && !frames::is<frames::status>(*frame) &&
-        !frames::is<frames::used>(*frame))
+        !frames::is<frames::used>(*frame) && !frames::is<frames::inexact>(*frame))
       return frame;
     take_note(*frame);
   }
@@ -205,11 +206,16 @@ std::optional<json> script_process::next(bool wait) {
 
 void script_process::take_note(const json& frame) {
   const bool ends_status = frames::is<frames::status>(frame) && frames::read<frames::status>(frame).text.empty();
-  if (!ends_status && ++notes_ > most_notes) return;
+  if (!ends_status && !frames::is<frames::inexact>(frame) && ++notes_ > most_notes) return;
   if (output_) early_notes_.push_back(frame);
   if (frames::is<frames::used>(frame)) {
     auto [read, written] = frames::read<frames::used>(frame);
     setup_.report(files_used{setup_.attempt, std::move(read), std::move(written)});
+  } else if (frames::is<frames::inexact>(frame)) {
+    const auto [job, cause, step, name, text, fix] = frames::read<frames::inexact>(frame);
+    setup_.report(job_inexact{
+        setup_.attempt,
+        {job, step, cause, abridged(name, longest_note), abridged(text, longest_note), abridged(fix, longest_note)}});
   } else if (frames::is<frames::warning>(frame)) {
     setup_.report(job_warning{setup_.attempt, abridged(frames::read<frames::warning>(frame).text, longest_note)});
   } else {
@@ -218,6 +224,18 @@ void script_process::take_note(const json& frame) {
 }
 
 json script_process::await() { return next(true).value(); }
+
+std::optional<json> script_process::await_for(duration patience) {
+  using std::chrono::milliseconds;
+  const instant deadline = std::chrono::steady_clock::now() + patience;
+  std::optional<json> frame = next(false);
+  for (; !frame && patience > duration::zero(); patience = deadline - std::chrono::steady_clock::now()) {
+    pollfd watched{.fd = socket_.get(), .events = POLLIN};
+    ::poll(&watched, 1, static_cast<int>(std::chrono::ceil<milliseconds>(patience).count()));
+    frame = next(false);
+  }
+  return frame;
+}
 
 std::optional<json> script_process::poll() {
   std::optional<json> frame = next(false);

@@ -14,8 +14,8 @@ struct script_host {
   fork_access forks;
   variable_map early;  // What the script sets above `import torch`, which the server has to be started with.
   std::optional<std::vector<std::string>> early_is_for;  // The arguments with which that was found.
-  shared_memory control_memory{"troupe-control", 4096};
-  shared_memory::mapping control_mapping = control_memory.map(4096).value();
+  shared_memory control_memory{"troupe-control", sizeof(control_page)};
+  shared_memory::mapping control_mapping = control_memory.map(sizeof(control_page)).value();
   std::atomic<bool> in_long_call = false;  // The script runs the user's code outside a step.
 
   control_page& control() const { return *reinterpret_cast<control_page*>(control_mapping.data.data()); }
@@ -56,6 +56,8 @@ public:
   }
   /// The next answer. Warnings and statuses are passed on meanwhile.
   json await();
+  /// The same, unless it takes longer.
+  std::optional<json> await_for(duration patience);
   /// The same if there is one already. Otherwise the job is woken when there may be.
   std::optional<json> poll();
   /// For when it has no command.

@@ -20,11 +20,32 @@ step_result script_training::step(step_number until) {
   try {
     return hear();
   } catch (const script_failure& failure) {
+    check_replay();
     take_last_words(failure.account());
     throw failure_at_step{failure.kind(), failure.what(), std::max(failure.account().step, step_)};
   } catch (const job_error& error) {
+    check_replay();
     throw failure_at_step{error.kind(), error.what(), std::max(process_->host().control().step.load(), step_)};
   }
+}
+
+void script_training::check_replay() {
+  const std::optional<job_inexact> found = replays_.take(process_->host().control(), first_granted_, lineage_);
+  // All that follow the first differ too.
+  if (found && !std::exchange(replay_has_differed_, true)) process_->setup().report(*found);
+}
+
+void script_training::try_step(step_number step) {
+  constexpr double longest_step_secs = 1;
+  if (replays_.terms().empty() || pace_.step_secs() > longest_step_secs) return;
+  grant(step);
+  try {
+    process_->await_for(from_seconds(2 * longest_step_secs));
+  } catch (const job_error&) {
+    // The signal may have ended its loader's workers.
+    return;
+  }
+  check_replay();
 }
 
 void script_training::grant(step_number until) {
@@ -33,8 +54,8 @@ void script_training::grant(step_number until) {
   process_->host().control().pause = 0;
   process_->host().control().step = 0;
   granted_ = until;
+  first_granted_ = step_ + 1;
   granted_at_ = std::chrono::steady_clock::now();
-  has_stepped_ = true;
   process_->send(
       frames::run{.until = until,
                   .next_batch = jump_,
@@ -52,6 +73,9 @@ step_result script_training::hear() {
   const auto report = frames::read<frames::steps>(*frame);
   take(report);
   granted_.reset();
+  if (!report.next_batches.empty()) check_replay();
+  if (std::exchange(last_step_, report.last_step) != report.last_step)
+    process_->setup().report(last_step_moved{process_->setup().attempt});
   if (report.next_batches.empty() && !report.last) refuse_frame("it made no step");
   if (report.next_batches.empty()) return data_ended{};
   pace_.on_steps(step_, std::ssize(report.next_batches), secs_since(granted_at_));
@@ -131,16 +155,12 @@ std::optional<step_number> script_training::hold_due() const {
   return setup.config.checkpoint.in_memory && setup.crew.empty() ? std::optional{pace_.due()} : std::nullopt;
 }
 
-std::optional<held_copy> script_training::hold() {
+held_copy script_training::hold() {
   const instant start = std::chrono::steady_clock::now();
   process_->send(frames::hold{});
-  std::optional<std::string> description = frames::read<frames::held>(process_->await()).description;
-  if (!description) {
-    pace_.on_declined(step_);
-    return std::nullopt;
-  }
+  std::string description = frames::read<frames::held>(process_->await()).description;
   pace_.on_copied(step_, secs_since(start));
-  return held_copy{process_->snapshot_memory(), std::move(*description)};
+  return {process_->snapshot_memory(), std::move(description)};
 }
 
 void script_training::restore_held(const held_state& from) {
@@ -179,17 +199,9 @@ std::optional<std::string> script_training::finish() {
     return abridged(frames::read<frames::finished>(*frame).output, longest_output);
   } catch (const script_failure& failure) {
     if (failure.kind() != failure_kind::task_error) throw;
-    const char* note =
-        has_stepped_ ? "" : "\nthis process has run no step, so variables that only the loop sets do not exist in it";
-    throw job_error{
-        failure_kind::bad_input,
-        fmt::format("the code after the loop failed; the exports are in place:\n{}{}", failure.what(), note)};
+    throw job_error{failure_kind::bad_input,
+                    fmt::format("the code after the loop failed; the exports are in place:\n{}", failure.what())};
   }
-}
-
-std::vector<frames::leak> script_training::leaks() {
-  process_->send(frames::find_leaks{});
-  return frames::read<frames::leaks>(process_->await()).found;
 }
 
 }  // namespace troupe

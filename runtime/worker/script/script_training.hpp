@@ -2,6 +2,7 @@
 
 #include "runtime/core/base/clock.hpp"
 #include "runtime/worker/script/hold_pace.hpp"
+#include "runtime/worker/script/replay_check.hpp"
 #include "runtime/worker/script/script_process.hpp"
 
 namespace troupe {
@@ -19,13 +20,17 @@ public:
   std::vector<step_outcome> take_outcomes(bool /*wait*/) override { return std::exchange(outcomes_, {}); }
   void skip_to(batch_number next_batch) override { jump_ = next_batch; }
   void scale_rates(double scale) override { rate_scale_ = scale; }
+  void set_lineage(std::uint64_t lineage) override { lineage_ = lineage; }
   void capture(snapshot& into) override;
   void restore(const checkpoint_reader& from) override { load(from, true); }
 
   void check_idle() override { process_->check_idle(); }
   bool can_restore() const override { return process_->alive(); }
   std::optional<step_number> hold_due() const override;
-  std::optional<held_copy> hold() override;
+  held_copy hold() override;
+  std::string replay_terms() const override { return replays_.terms(); }
+  void try_step(step_number step) override;
+  bool has_epochs() const override { return process_->declared().has_epochs; }
   void restore_held(const held_state& from) override;
   void give_result(const result_given& result) override;
   std::unique_ptr<scoring_model> inline_scorer(const job_id& job) override;
@@ -34,14 +39,12 @@ public:
                        const checkpoint_reader* best) override;
   std::optional<std::string> finish() override;
 
-  /// The script's variables that have changed in the loop, and are not in its state.
-  std::vector<frames::leak> leaks();
-
 private:
   void grant(step_number until);
   step_result hear();
   void ask_for_result(const frames::want_result& request);
   void take(const frames::steps& report);
+  void check_replay();
   void take_last_words(const frames::failed& account);
   void load(const checkpoint_reader& from, bool resumed);
   void await_restored(step_number step);
@@ -54,10 +57,13 @@ private:
   hold_pace pace_{process_->setup().config.train.log_every};
   std::optional<batch_number> jump_;
   double rate_scale_ = 1;
+  std::uint64_t lineage_ = 0;
+  replay_check replays_{process_->setup(), process_->declared().platform};
+  step_number first_granted_ = 0;
+  bool replay_has_differed_ = false;
   std::vector<step_outcome> outcomes_;
   std::int64_t requests_ = 0;
   bool waits_for_result_ = false;
-  bool has_stepped_ = false;
 };
 
 }  // namespace troupe

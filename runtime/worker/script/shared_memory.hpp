@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <optional>
 #include <span>
 
+#include "messages/vocabulary.hpp"
 #include "runtime/core/base/descriptor.hpp"
 
 namespace troupe {
@@ -30,6 +32,13 @@ private:
   mapping mapped_;
 };
 
+/// What a step leaves of itself.
+struct step_digest {
+  std::atomic<step_number> step;  // It is written last.
+  std::int64_t batch;
+  double loss;  // The sum of all that it has logged as losses, or NaN until those are read.
+};
+
 /// What the worker and a script tell each other without a message.
 struct control_page {
   std::atomic<std::int64_t> step;
@@ -37,6 +46,7 @@ struct control_page {
   std::atomic<std::int64_t> loading;
   std::atomic<std::int64_t> position;
   std::atomic<std::int64_t> pulse;
+  std::array<step_digest, 1024> digests;  // A ring, by step. No range of steps is longer.
 };
 
 }  // namespace troupe

@@ -148,10 +148,8 @@ private:
 
 std::unique_ptr<engine> make_torch_engine() { return std::make_unique<torch_engine>(); }
 
-std::vector<leak> leaks_of(training_model& model) {
-  std::vector<leak> leaks;
-  for (const std::string& name : dynamic_cast<torch_training&>(model).changed_globals()) leaks.push_back({name});
-  return leaks;
+std::vector<std::string> leaks_of(training_model& model) {
+  return dynamic_cast<torch_training&>(model).changed_globals();
 }
 
 void start_python_early() noexcept { try_to_start_python(); }

@@ -7,7 +7,7 @@ namespace troupe {
 
 std::unique_ptr<engine> make_torch_engine();
 /// For one of that engine's models.
-std::vector<leak> leaks_of(training_model& model);
+std::vector<std::string> leaks_of(training_model& model);
 
 /// Imports PyTorch ahead of the first job. If that fails, it is the job that says so.
 void start_python_early() noexcept;

@@ -1,0 +1,430 @@
+"""Carries what the steps change outside `state` through a checkpoint, and knows what it could not.
+
+As the loop begins, it notes all that the script can reach: the **baseline**. A checkpoint holds what differs from it.
+"""
+
+import contextlib
+import gc
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, TypedDict
+
+from torch import nn
+from torch.optim import Optimizer
+
+from .._base.errors import NeedsNewProcess
+from .._base.host import Host, Loss
+from .._private_apis import pytorch
+from .._state import dtensor
+from .._state.decode import Loader
+from .._state.encode import Node, Saver
+from .._state.state import Saved, State
+from .arrays import MOST_COPIED, ArrayShelf, FirstElements, has_elements, place_of
+from .baseline import GONE, Baseline, Known, Rules
+from .encoder import Uncarriable
+from .ignored import Ignored
+from .image import Applier, Gap, Leftover, Look, Terms, places_of, take_look
+from .pass_memory import PassMemory, is_border, leave_to_itself
+from .reading import Reading
+from .scopes import Given, Scope, Switches, Variables
+from .set_up import Sample, differing_set_up, sample_set_up
+from .sorts import Sort, is_own_class, sort_of
+from .watch import Watch, leads_to_loop
+
+_LEAST_ROOM = 256 << 20
+_MOST_NAMED = 20
+_KNOWN_TO_BE_WHOLE = ("torch.optim.lr_scheduler", "torch.amp.grad_scaler")
+_IGNORE = "if no result depends on it, give it to troupe.ignore; or accept this with exact=False"
+_FIXES = {
+    "iterator": f"read a second loader through troupe.cycle(loader), and count with step.number; {_IGNORE}",
+    "size": f"put it in `state`; {_IGNORE}",
+    "other": f"make it above the loop, or put it in `state` with a state_dict() and a load_state_dict(); {_IGNORE}",
+}
+
+
+class FirstStep(TypedDict):
+    """What a new process needs to make step 1 again."""
+
+    behind: int
+    rate_scale: float
+
+
+class Carried(TypedDict):
+    """As a checkpoint has it."""
+
+    changes: list[Node]
+    gaps: list[Gap]
+    first_step: FirstStep | None
+    conditions: str
+    set_up: list[Sample]
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a loop begins with, besides its state."""
+
+    scopes: list[Variables]
+    caller: FrameType
+    scorers: list[Callable[..., Any]]
+    ignored: Ignored
+    # troupe's own objects that the script may hold.
+    own: list[object]
+    # Each piece of data, and whether it comes back to its position by itself.
+    data: list[tuple[Any, bool]]
+
+
+class Carrier:
+    def __init__(self, state: State, around: Surroundings, host: Host) -> None:
+        self._state, self._host = state, host
+        first = state.save()
+        self._most_bytes = max(_LEAST_ROOM, sum(one.nbytes for one in first.tensors.values()))
+        self._places_in_state = {place_of(one) for one in first.tensors.values()}
+        self._shelf = ArrayShelf()
+        self._closed = around.ignored.along_with(around.own)
+        for scope in around.scopes:
+            scope.left_out = {*scope.left_out, *around.ignored.names}
+        data = [one for one, _ in around.data]
+        given = {"state": state.entries, "data": data[0], "cycles": data[1:], "evalers": around.scorers}
+        self._scopes: list[Scope] = [*around.scopes, Given(given | {"troupe": around.own}), Switches()]
+        self._parts = [part for module in state.modules for part in module.modules()]
+        self._baseline = baseline = Baseline(self._scopes, self._rules(self._record))
+        for one, restores_itself in around.data:
+            if restores_itself:
+                leave_to_itself(baseline, one)
+        self._of_data = baseline.below(data, is_border)
+        self._of_modules = baseline.below(self._parts, lambda known: is_border(known) and not _is_module(known))
+        tables = (table(part) for part in self._parts for table in (pytorch.parameters_of, pytorch.children_of))
+        self._tables = {id(table): baseline.known[id(table)] for table in tables if id(table) in baseline.known}
+        # For each object inside one that has a `state_dict` in `state`, all those that are.
+        self._regions: dict[int, dict[int, Known]] = {}
+        for value in map(first.saver.originals.get, first.tree["objects"]):
+            if type(value).state_dict.__module__ in _KNOWN_TO_BE_WHOLE:
+                leave_to_itself(baseline, value)
+            elif not isinstance(value, Optimizer):
+                region = baseline.below([value], is_border)
+                self._regions.update(dict.fromkeys(region, region))
+        self._counter = _counter_around(around.caller)
+        self._set_up = sample_set_up(baseline)
+        self._memories: list[PassMemory] = []
+        self._readings: dict[Callable[..., Any], Reading] = {}
+        self._always_saved: set[int] = set()
+        self._aside: Baseline | None = None
+        self._warned: set[str] = set()
+        self._is_untouched = True
+        # Whether this process has yet to make the step in which the script may set itself up.
+        self.awaits_first_step = True
+        self.first_step: FirstStep | None = None
+        # Of the last restore.
+        self.carried_names: list[str] = []
+        self.losses: list[Loss] = []
+
+    def memory_for(self, data: object, restores_itself: bool) -> PassMemory:
+        closed = self._closed.along_with([*self._parts, *self._state.optimizers])
+        name = f"troupe.pass.{len(self._memories)}"
+        self._memories.append(PassMemory(data, restores_itself, name, closed, self._shelf, self._most_bytes))
+        return self._memories[-1]
+
+    def before_step(self) -> None:
+        self._is_untouched = False
+
+    def after_first_step(self, step: FirstStep, agree: Callable[[bool], bool]) -> None:
+        """If it has set something up, such as a hook behind a flag, a new process will make it again."""
+        self.awaits_first_step = False
+        leftovers = [one for one in self._look(self._state.save().saver).leftovers if self._may_be_set_up(one)]
+        if not agree(bool(leftovers) or self._has_turned_flag()):
+            return
+        self.first_step, counts = step, Counter[str]()
+
+        def adopt(holder: Known, field: str | None, fault: Uncarriable) -> Known | None:
+            if id(holder.value) in self._of_data and _is_iterator(fault.culprit):
+                return None
+            counts[label := holder.label(field)] += 1
+            return self._baseline.adopt(label + "'" * (counts[label] - 1) + " as step 1 made it", fault.culprit)
+
+        for known in self._baseline.known.values():
+            if known.watch is not None:
+                known.watch = Watch(known.value)
+            if known.is_bound and known.fields is not None:
+                known.fields = known.fields_now()
+            if known.elements is not None and known.elements.has_changed and not known.elements.can_go_back:
+                self._always_saved.add(id(known.value))
+        self._look(self._state.save().saver, adopt)
+
+    def save(self, saved: Saved, warns: bool) -> Carried:
+        look = self._look(saved.saver)
+        leftovers = [one for one in look.leftovers if not self._is_temporary(one)]
+        gaps = [one.as_gap(self._name_of(one), _fix_for(one.fault)) for one in leftovers]
+        if self._counter and not self._is_untouched:
+            gaps.append(
+                {
+                    "path": [""],
+                    "field": None,
+                    "name": self._counter,
+                    "why": "counts from 0 again",
+                    "fix": _FIXES["iterator"],
+                }
+            )
+        if warns:
+            self._warn_of(gaps)
+        changed = {id(self._baseline.find(change["path"])) for change in look.changes if "field" not in change}
+        return {
+            "changes": look.changes,
+            "gaps": gaps,
+            "first_step": self.first_step,
+            "conditions": self._host.conditions(),
+            "set_up": [
+                sample for known, sample in self._set_up if id(known) not in changed and id(known.value) in look.reached
+            ],
+        }
+
+    def must_make_first_step(self, carried: Carried | None) -> FirstStep | None:
+        return carried["first_step"] if carried and self.awaits_first_step and self._is_untouched else None
+
+    @contextlib.contextmanager
+    def resuming(
+        self, carried: Carried | None, loader: Loader, number: int, is_fork: bool, has_trained: bool
+    ) -> Iterator[None]:
+        """`state` is to be restored inside the block. A checkpoint of 0.1.0 has nothing `carried`."""
+        self.losses, self.carried_names = [], []
+        if carried is None:
+            yield
+            return
+        if has_trained:
+            self._check_can_go_back(carried)
+        applier = Applier(self._baseline, loader, self._host.warn if is_fork else None)
+        with self._restoring(carried, applier, must_be_whole=has_trained):
+            yield
+        self.first_step = carried["first_step"]
+        self.awaits_first_step = number == 0
+        self.carried_names = sorted(
+            {_label_of(change, self._baseline) for change in carried["changes"] if _is_variable(change)}
+        )
+        self.losses = [_crossed(gap) for gap in carried["gaps"] if gap["name"]]
+        missed = [_not_found(_label_of(change, self._baseline)) for change in applier.missed]
+        if is_fork or carried["conditions"] != self._host.conditions():
+            # The user has asked for another run than the one that was saved.
+            for loss in missed[:_MOST_NAMED]:
+                self._host.warn(f"{loss.text}, so it starts as the script sets it up")
+        elif number:
+            self.losses += missed + [
+                loss for _, loss in differing_set_up(carried["set_up"], self._set_up, self._baseline)
+            ]
+
+    @contextlib.contextmanager
+    def scoring(self, carried: Carried | None, loader: Loader, reading: Reading, is_apart: bool) -> Iterator[None]:
+        """The same for a scorer. One that is not `is_apart` from the trainer needs a `take_up` afterwards."""
+        if not is_apart and self._aside is None:
+            self._aside = Baseline(self._scopes, self._rules(self._record_if_small))
+        self.losses = []
+        if carried is None:
+            yield
+            return
+        applier = Applier(self._baseline, loader)
+        with self._restoring(carried, applier, must_be_whole=False):
+            yield
+        if not is_apart:
+            return
+        unseen = [(gap["path"], gap["field"]) for gap in carried["gaps"] if gap["name"]]
+        unseen += [(change["path"], change.get("field")) for change in applier.missed]
+        for path, field in unseen:
+            if (known := self._baseline.find(path)) and reading.reads(known, field):
+                self.losses.append(_unseen(known.label(field)))
+        if carried["conditions"] == self._host.conditions():
+            differing = differing_set_up(carried["set_up"], self._set_up, self._baseline)
+            self.losses += [loss for known, loss in differing if reading.reads(known)]
+
+    @contextlib.contextmanager
+    def taking_up(self, carried: Carried | None, loader: Loader) -> Iterator[None]:
+        """After scorers have run in the trainer. It gets its own objects back, and not copies of them."""
+        with self._restoring(carried, Applier(self._baseline, loader), False) if carried else contextlib.nullcontext():
+            yield
+        if self._aside is not None:
+            self._aside.reset()
+        self._aside = None
+
+    def restore_module_parts(self, carried: Carried | None, loader: Loader, load_weights: Callable[[], None]) -> None:
+        """For the weights of another checkpoint, whose modules may have had other parts."""
+        if carried is None:
+            return load_weights()
+        others = {(identity, None) for identity in self._baseline.known.keys() - self._of_modules.keys()}
+        self._baseline.reset(others | places_of(carried["gaps"], self._baseline))
+        applier, (tables, rest) = Applier(self._baseline, loader), self._split(carried["changes"])
+        applier.apply(tables)
+        load_weights()
+        return applier.apply(rest, lambda known: id(known.value) in self._of_modules)
+
+    def reading_of(self, scorer: Callable[..., Any]) -> Reading:
+        if scorer not in self._readings:
+            self._readings[scorer] = Reading(scorer, self._baseline)
+        return self._readings[scorer]
+
+    @contextlib.contextmanager
+    def _restoring(self, carried: Carried, applier: Applier, must_be_whole: bool) -> Iterator[None]:
+        """What `load_state_dict` sets stays, unless the checkpoint knows better."""
+        if not self._is_untouched:
+            stuck = self._baseline.reset(places_of(carried["gaps"], self._baseline))
+            saved = [change["path"] for change in carried["changes"] if "elements" in change]
+            for known in stuck if must_be_whole else ():
+                if known.path() not in saved or (known.elements and known.elements.is_needed_again):
+                    raise NeedsNewProcess(f"`{known.label()}` is too large to keep as it began")
+        self._is_untouched = False
+        tables, rest = self._split(carried["changes"])
+        applier.apply(tables)
+        yield
+        applier.apply(rest)
+
+    def _split(self, changes: list[Node]) -> tuple[list[Node], list[Node]]:
+        """A module has to have its parameters before it can be given their values."""
+        found = (self._baseline.find(change["path"]) for change in changes)
+        count = len(list(itertools.takewhile(lambda known: known and id(known.value) in self._tables, found)))
+        return changes[:count], changes[count:]
+
+    def _check_can_go_back(self, carried: Carried) -> None:
+        self._aside = None
+        if self.first_step is not None and carried["first_step"] is None:
+            raise NeedsNewProcess("step 1 has set something up that only a new process is without")
+        lost = places_of(carried["gaps"], self._baseline)
+        for identity, known in self._baseline.known.items():
+            if known.watch is not None and (identity, None) not in lost and known.watch.has_changed():
+                raise NeedsNewProcess(f"`{known.label()}` has changed since, and cannot be taken back")
+
+    def _look(
+        self, saver: Saver, adopt: Callable[[Known, str | None, Uncarriable], Known | None] | None = None
+    ) -> Look:
+        terms = Terms(
+            "troupe.carried", self._most_bytes, list(self._tables.values()), self._regions, self._always_saved, adopt
+        )
+        while True:
+            with contextlib.suppress(_LookAgain), saver.tentatively():
+                look = take_look(self._baseline, saver, terms)
+                # Half of an object is worse than what its own `state_dict` makes of it.
+                regions = [
+                    self._regions.get(id(one.holder.value)) for one in look.leftovers if not one.fault.is_harmless
+                ]
+                for known in (known for region in regions if region for known in region.values()):
+                    known.forget()
+                if any(regions):
+                    raise _LookAgain
+                return look
+
+    def _is_temporary(self, leftover: Leftover) -> bool:
+        """A variable that the loop has made is left unbound, so a script that does need it raises."""
+        holder, culprit = leftover.holder, leftover.fault.culprit
+        is_new = isinstance(holder.value, Scope) and leftover.field not in (holder.fields or ())
+        return is_new and culprit is not None and not _is_iterator(culprit)
+
+    def _is_made_by_each_pass(self, leftover: Leftover) -> bool:
+        culprit = leftover.fault.culprit
+        is_new = culprit is not None and id(culprit) not in self._baseline.known
+        lingers = _is_iterator(culprit) and any(memory.had_at_opening(culprit) for memory in self._memories)
+        return is_new and id(leftover.holder.value) in self._of_data and not lingers
+
+    def _may_be_set_up(self, leftover: Leftover) -> bool:
+        is_passing = self._is_made_by_each_pass(leftover) or (
+            self._is_temporary(leftover) and not leftover.fault.is_harmless
+        )
+        return leftover.fault.culprit is not None and not is_passing
+
+    def _name_of(self, leftover: Leftover) -> str:
+        is_lost = not (leftover.fault.is_harmless or self._is_made_by_each_pass(leftover))
+        return leftover.holder.label(leftover.field) if is_lost else ""
+
+    def _has_turned_flag(self) -> bool:
+        """What a flag guards may be out of sight, as a global hook is."""
+        for known in self._baseline.known.values():
+            is_variable = isinstance(known.value, Scope)
+            if known.fields is not None and (
+                is_variable or known.sort in _OWN_SORTS or is_own_class(type(known.value))
+            ):
+                for name, now in self._baseline.changed_fields(known).items():
+                    first = known.fields.get(name, GONE)
+                    if type(now) is bool and not (is_variable and first is GONE):
+                        return True
+                    if first is None and sort_of(type(now)) not in _ONLY_VALUES:
+                        return True
+        return False
+
+    def _warn_of(self, gaps: list[Gap]) -> None:
+        if fresh := [gap for gap in gaps if gap["name"] and gap["name"] not in self._warned][:_MOST_NAMED]:
+            self._warned.update(gap["name"] for gap in fresh)
+            listed = "; ".join(f"`{gap['name']}` {gap['why']}" for gap in fresh)
+            self._host.warn(
+                f"a restart or a rollback from here on would not be exact: {listed}\n  fix: {fresh[0]['fix']}"
+            )
+
+    def _rules(self, record: Callable[[Any], FirstElements | None]) -> Rules:
+        state = self._state
+        kept = {id(state.entries), *state.held()}
+        kept_fields: dict[int, Any] = {}
+        for optimizer in state.optimizers:
+            kept.update(map(id, (optimizer.state, optimizer.param_groups, *optimizer.param_groups)))
+            kept.update(id(group["params"]) for group in optimizer.param_groups)
+            kept_fields[id(optimizer)] = ("state", "param_groups")
+        for part in self._parts:
+            kept.update(map(id, (*pytorch.parameters_of(part).values(), *pytorch.buffers_of(part).values())))
+            is_sharded = any(map(dtensor.is_sharded, pytorch.parameters_of(part).values()))
+            kept_fields[id(part)] = pytorch.left_to_state(with_parameters=is_sharded)
+        return Rules(record, self._closed, kept, kept_fields)
+
+    def _record(self, array: Any) -> FirstElements | None:
+        is_saved = has_elements(array) and place_of(array) in self._places_in_state
+        return None if is_saved else self._shelf.record(array)
+
+    def _record_if_small(self, array: Any) -> FirstElements | None:
+        is_small = has_elements(array) and place_of(array)[1] <= MOST_COPIED
+        return FirstElements(array, is_copied=True) if is_small else None
+
+
+class _LookAgain(Exception):
+    pass
+
+
+_OWN_SORTS = (Sort.CELL, Sort.CLASS, Sort.FUNCTION)
+_ONLY_VALUES = (Sort.ATOM, Sort.TENSOR, Sort.ARRAY, Sort.TUPLE, Sort.CONTAINER)
+
+
+def _is_module(known: Known) -> bool:
+    return issubclass(type(known.value), nn.Module)
+
+
+def _is_iterator(value: object) -> bool:
+    return sort_of(type(value)) is Sort.WATCHED
+
+
+def _is_variable(change: Node) -> bool:
+    return "generator" not in change and (len(change["path"]) > 1 or "field" in change)
+
+
+def _label_of(change: Node, baseline: Baseline) -> str:
+    if (known := baseline.find(change["path"])) is not None:
+        return known.label(change.get("field"))
+    return "".join([*change["path"][1:], f".{change['field']}" if change.get("field") else ""]).lstrip(".")
+
+
+def _fix_for(fault: Uncarriable) -> str:
+    return _FIXES["size" if fault.culprit is None else "iterator" if _is_iterator(fault.culprit) else "other"]
+
+
+def _crossed(gap: Gap) -> Loss:
+    return Loss("not_restored", gap["name"], f"`{gap['name']}` was not restored: it {gap['why']}", gap["fix"])
+
+
+def _not_found(name: str) -> Loss:
+    fix = f"let the script set up the same objects each time that it runs; {_IGNORE}"
+    return Loss("not_restored", name, f"`{name}` was saved, but this process has no place for it", fix)
+
+
+def _unseen(name: str) -> Loss:
+    text = f"`{name}` cannot be brought from the trainer, and this job reads it"
+    return Loss("not_restored", name, text, f"make it above the loop, or give the job inline = true; {_IGNORE}")
+
+
+def _counter_around(caller: FrameType) -> str:
+    """`enumerate(troupe.steps(...))` is in no variable."""
+    if "enumerate" not in caller.f_code.co_names:
+        return ""
+    counters = (one for one in gc.get_objects() if type(one) is enumerate)
+    return "enumerate(troupe.steps(...))" if any(map(leads_to_loop, counters)) else ""

@@ -1,0 +1,139 @@
+"""Remembers how all that the data reads stood when its pass opened, so that the pass can be opened again alike."""
+
+import contextlib
+from collections.abc import Callable, Container, Iterator
+from typing import Any
+
+from torch import nn
+from torch.optim import Optimizer
+
+from .._state.decode import Loader
+from .._state.encode import Node, Saver, is_stateful
+from .._state.originals import Originals
+from .._state.tensors import Copies, TensorSource
+from .arrays import MOST_COPIED, ArrayShelf, FirstElements, has_elements, place_of
+from .baseline import Baseline, Known, Rules
+from .image import Applier, Image, Terms, places_of, take_look
+from .scopes import Given, Scope
+from .sorts import Sort, is_own_class
+from .watch import chain_of
+
+
+def is_border(known: Known) -> bool:
+    """Whether it belongs to the script as a whole, and not to an object that refers to it."""
+    is_shared = issubclass(type(known.value), Scope | nn.Module | Optimizer)
+    return is_shared or known.sort in (Sort.CLASS, Sort.FUNCTION, Sort.WRAPPER)
+
+
+def leave_to_itself(baseline: Baseline, value: object) -> None:
+    """For one that comes back by itself, as some data does. The script's plain objects inside it are still carried."""
+
+    def is_outside(known: Known) -> bool:
+        is_plain = is_own_class(type(known.value)) and not is_stateful(known.value)
+        return is_border(known) or (is_plain and not hasattr(type(known.value), "__next__"))
+
+    for known in baseline.below(chain_of(value), is_outside).values():
+        known.forget()
+
+
+class PassMemory:
+    def __init__(
+        self, data: object, restores_itself: bool, name: str, closed: Container[int], shelf: ArrayShelf, most_bytes: int
+    ) -> None:
+        self._data, self._restores_itself, self._closed = data, restores_itself, closed
+        self._terms = Terms(name, most_bytes)
+        self._baseline = self._walk(shelf.record)
+        for known in self._baseline.known.values():
+            if known.elements is not None:
+                known.elements.is_needed_again = True
+        self._opening: tuple[Image, dict[str, Any]] | None = None
+        # What it held then that cannot be saved.
+        self._lingering: list[object] = []
+
+    def note_opening(self) -> None:
+        saver = _blank_saver()
+        look = take_look(self._baseline, saver, self._terms)
+        image: Image = {"changes": look.changes, "gaps": [one.as_gap("", "") for one in look.leftovers]}
+        self._opening = image, {name: one.detach().to("cpu", copy=True) for name, one in saver.tensors.items()}
+        self._lingering = [one.fault.culprit for one in look.leftovers]
+
+    def had_at_opening(self, value: object) -> bool:
+        return any(value is one for one in self._lingering)
+
+    def save(self, saver: Saver) -> Node:
+        if self._opening is None:
+            return None
+        image, tensors = self._opening
+        saver.tensors.update(tensors)
+        return {"image": image, "tensors": list(tensors)}
+
+    def restore(self, node: Node, source: TensorSource) -> None:
+        self._opening = node and (node["image"], {name: source.read(name) for name in node["tensors"]})
+        self._lingering = []
+
+    def look_at_arrays(self) -> None:
+        """Before `as_when_opened`, unless a checkpoint has just been restored."""
+        for known in self._baseline.known.values():
+            if known.elements is not None:
+                known.elements.look()
+
+    @contextlib.contextmanager
+    def as_at_first(self) -> Iterator[None]:
+        self.look_at_arrays()
+        with self.unchanged(self._changed_arrays()):
+            self._baseline.reset(looks=False)
+            yield
+
+    @contextlib.contextmanager
+    def as_when_opened(self, start_workers: Callable[[], None]) -> Iterator[Callable[[], None]]:
+        """Workers that outlive a pass are started under the baseline, as they first were.
+
+        What this gives brings back all that the block has not changed so far, which is what the loop had changed.
+        """
+        if self._opening is None:
+            # A checkpoint of 0.1.0 does not say.
+            self.note_opening()
+            yield lambda: None
+            return
+        image, tensors = self._opening
+        found = (self._baseline.find(change["path"]) for change in image["changes"])
+        overwritten = {id(known.value) for known in found if known} | self._changed_arrays()
+        with self.unchanged(overwritten) as now:
+            self._baseline.reset(places_of(image["gaps"], self._baseline), looks=False)
+            start_workers()
+            Applier(self._baseline, Loader(Originals(), Copies(tensors))).apply(image["changes"])
+            then = self._walk(lambda array: self._record(array, overwritten))
+
+            def catch_up() -> None:
+                now.reset(then.changed_places())
+
+            yield catch_up
+
+    @contextlib.contextmanager
+    def unchanged(self, overwritten: Container[int] = ()) -> Iterator[Baseline]:
+        """Undoes what the block does, but for what the open pass needs, such as its iterator."""
+        now = self._walk(lambda array: self._record(array, overwritten))
+        yield now
+        leftovers = take_look(now, _blank_saver(), self._terms).leftovers
+        now.reset({(id(one.holder.value), one.field) for one in leftovers if one.fault.culprit is not None})
+
+    def _changed_arrays(self) -> set[int]:
+        return {key for key, known in self._baseline.known.items() if known.elements and known.elements.has_changed}
+
+    @staticmethod
+    def _record(array: Any, overwritten: Container[int]) -> FirstElements | None:
+        """A large one that no pass has changed is not read at all."""
+        is_at_stake = has_elements(array) and (id(array) in overwritten or place_of(array)[1] <= MOST_COPIED)
+        return FirstElements(array, is_copied=True) if is_at_stake else None
+
+    def _walk(self, record: Callable[[Any], FirstElements | None]) -> Baseline:
+        baseline = Baseline([Given({"data": self._data})], Rules(record, self._closed, follows_globals=True))
+        if self._restores_itself:
+            leave_to_itself(baseline, self._data)
+        return baseline
+
+
+def _blank_saver() -> Saver:
+    originals = Originals()
+    originals.is_open = False
+    return Saver(originals)
