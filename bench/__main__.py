@@ -27,6 +27,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "coordinator": overhead.coordinator,
     "script-step": scripts.step,
     "script-stall": scripts.stall,
+    "script-rows": scripts.rows,
     "script-images": scripts.images,
     "script-memory": scripts.memory,
     "replica-step": replicas.step,

@@ -42,6 +42,16 @@ def stall(folder: Path) -> Figures:
     return figures
 
 
+def rows(folder: Path) -> Figures:
+    return {
+        f"a {kind} of {count:,} rows, ms": _figures_of("many_rows.py", folder / f"{kind}-{count}", kind, count)[
+            "stall_ms"
+        ]
+        for kind in ("list", "tensor")
+        for count in (1000, 1_000_000)
+    }
+
+
 def images(folder: Path) -> Figures:
     script, arguments = ROOT / "examples/scripts/images.py", ["--rows=12800", "--epochs=3"]
     ours = run(script, folder / "run", "--", *arguments).steps_per_second()

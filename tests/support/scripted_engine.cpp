@@ -128,9 +128,8 @@ public:
     return lines.holds_every && setup.crew.empty() ? std::optional{held_at_ + *lines.holds_every} : std::nullopt;
   }
 
-  std::optional<held_copy> hold() override {
+  held_copy hold() override {
     held_at_ = at_.step;
-    if (at_.step % 5 == 0) return std::nullopt;
     return held_copy{.description = {reinterpret_cast<const char*>(&weights), sizeof weights}};
   }
 
