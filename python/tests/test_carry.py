@@ -21,6 +21,8 @@ class Pair:
 class Forgetful(Decay):
     def state_dict(self): return {}
     def load_state_dict(self, saved): pass
+class Both(dict):
+    def __init__(self, *given, **more): super().__init__(*given, **more); self.__dict__ = self
 def counter():
     count = 0
     def more():
@@ -48,6 +50,34 @@ CARRIED = {
     "a scheduler that it leaves out": (
         "half = state['half'] = Forgetful(); half.inner = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer)",
         "half.inner.step(1); scale = half.inner.num_bad_epochs",
+    ),
+    "what a scheduler can reach": (
+        "own = Forgetful(); rate = functools.partial(lambda _, n: 1, own)\n"
+        "state['rate'] = torch.optim.lr_scheduler.LambdaLR(optimizer, rate)",
+        "scale = own.step()",
+    ),
+    "what a large object in state shares": (
+        "args = types.SimpleNamespace(n=0); big = state['big'] = Forgetful(); big.args, big.rows = args, []",
+        "big.rows += [[] for _ in range(800)]; args.n += 1; scale = args.n",
+    ),
+    "a table by id": ("sums = {id(model): 0}", "sums[id(model)] += 1; scale = sums[id(model)]"),
+    "a set's order": (
+        "pool = set(range(0, 300, 3))",
+        "pool -= set(random.sample(list(pool), 15)); scale = next(iter(pool)) + 1",
+    ),
+    "a shared number": (
+        "import multiprocessing; box = multiprocessing.Value('i', 0)",
+        "box.value += 1; scale = box.value",
+    ),
+    "a dict with attributes": ("stats = Both(n=0)", "stats.n += 1; scale = stats['n']; stats = Both(stats)"),
+    "a library's function": ("act = torch.relu", "scale = act(torch.ones(())).item(); act = nn.functional.gelu"),
+    "a member": (
+        "import enum; Kind = enum.Enum('Kind', {'A': nn.ReLU, 'B': nn.GELU}); kind = Kind.A",
+        "scale = 1 + (kind is Kind.B); kind = Kind.B",
+    ),
+    "a copy of a parametrized module": (
+        "normed = old = nn.utils.parametrizations.weight_norm(nn.Linear(1, 1))",
+        "scale = old.bias.item(); old = copy.deepcopy(normed); normed.bias.data += 1",
     ),
     "another module": ("slow = copy.deepcopy(model)", "slow[2].bias.data += 1; scale = slow[2].bias.item()"),
     "a copied module": ("old = copy.deepcopy(model)", "scale = old[2].bias.item(); old = copy.deepcopy(model)"),
@@ -178,6 +208,26 @@ def test_what_cannot_be_carried_is_warned_of_once_and_named_when_a_step_follows_
     assert job.inexact == []
     job.run(5)
     assert [(one["cause"], one["name"], one["step"]) for one in job.inexact] == [("not_restored", name, 5)]
+
+
+@pytest.mark.parametrize(
+    ("first", "inside"),
+    [
+        ("None", ""),
+        ("None", "rows.table = re.compile(str(step.number))"),
+        ("re.compile('')", "step.number == 1 or setattr(rows, 'table', re.compile('a'))"),
+    ],
+)
+def test_what_the_data_opens_by_itself_is_not_named_and_what_the_loop_gives_it_is(project, first, inside):
+    before = f"""
+import re
+class Rows(Dataset):
+    def __init__(self): self.table = {first}
+    def __len__(self): return 9
+    def __getitem__(self, index): self.table = self.table or re.compile("rows"); return index
+rows = Rows()"""
+    write(project, before, inside, "DataLoader(rows)").straight(3)
+    assert ["`rows.table in main()`" in warning for warning in project.job.warnings] == [True] * bool(inside)
 
 
 def test_a_counter_around_the_loop_is_named(project):

@@ -32,6 +32,16 @@ def test_what_is_carried_passes_at_several_places(scripts):
     assert "after a restart at each of the steps 6, 13, 32, and so do the results" in said
 
 
+def test_it_goes_on_until_the_script_learns(scripts):
+    scripts.write("""
+        toy, more = Toy(), iter(range(999))
+        for step, _ in troupe.steps(state=toy.state):
+            if step.number > 50:
+                step.log(loss=toy.train(*toy.batch(next(more))))
+    """)
+    assert "after a restart to step 52, step 53 differs" in scripts.troupe("verify", "train.py", status=1).stdout
+
+
 @pytest.mark.parametrize("said", FAULTS)
 def test_a_fault_is_found_and_named(scripts, said):
     before, inside = FAULTS[said]

@@ -61,10 +61,14 @@ def dashboard():
         servers.append(subprocess.Popen([TROUPE, "dashboard", *arguments], stdout=subprocess.PIPE, text=True))
         return servers[-1].stdout.readline().strip()
 
+    def close():
+        while servers:
+            servers[-1].terminate()
+            servers.pop().communicate()
+
+    start.close = close
     yield start
-    for server in servers:
-        server.terminate()
-        server.communicate()
+    close()
 
 
 def test_secrets_are_stored_privately_and_shown_nowhere(scripts, dashboard):
@@ -108,6 +112,7 @@ def test_secrets_are_stored_privately_and_shown_nowhere(scripts, dashboard):
     assert "task.env.HF_TOKEN" in views[-2]
     assert not [view for view in views if STEM in view]
 
+    dashboard.close()
     (run.directory / "secrets.toml").unlink()
     assert "give the value with --set" in scripts.troupe("check", run.directory / "config.toml", status=2).stderr
     del scripts.environment["MY_TOKEN"]

@@ -24,7 +24,7 @@ def has_elements(array: Any) -> bool:
     if isinstance(array, Tensor):
         block = local(array)
         return is_dense(block) and not overlaps_itself(block)
-    return bool(array.flags.writeable) and not array.dtype.hasobject and type(array) is numpy.ndarray
+    return bool(array.flags.writeable) and not array.dtype.hasobject and not isinstance(array, numpy.memmap)
 
 
 def place_of(array: Any) -> tuple[int, int]:
@@ -162,7 +162,7 @@ def _form_of(array: Any) -> tuple[Any, Any, Any]:
 
 def _copy_of(array: Any) -> bytes:
     if not isinstance(array, Tensor):
-        return bytes(array.tobytes())
+        return bytes(numpy.asarray(array).tobytes())
     block = local(array)
     if not (block.is_cpu and block.is_contiguous()):
         block = block.detach().cpu().contiguous()
@@ -172,7 +172,7 @@ def _copy_of(array: Any) -> bytes:
 def _bytes_of(array: Any) -> Tensor:
     """In the order in which they lie, so that a transposed one needs no copy."""
     if not isinstance(array, Tensor):
-        return torch.from_numpy(array.ravel("K").view(numpy.uint8))
+        return torch.from_numpy(numpy.asarray(array).ravel("K").view(numpy.uint8))
     block = local(array).detach().resolve_conj().resolve_neg()
     return (
         block.permute(sorted(range(block.dim()), key=block.stride, reverse=True))

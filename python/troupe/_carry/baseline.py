@@ -27,6 +27,7 @@ from .watch import Watch, leads_to_loop
 _LARGE, _ENTERED_OF_LARGE, _MOST_OBJECTS = 10_000, 100, 100_000
 _SHORT_TUPLE = 16
 _HOUR_SECS = 3600
+_LEAST_ADDRESS = 1 << 20
 _CLOCKS = (time.time, time.perf_counter)
 # An object, by its id, and one of its fields or None for all of it.
 Place = tuple[int, str | None]
@@ -51,7 +52,7 @@ class Known:
 
     __slots__ = (
         *("value", "sort", "parent", "step", "names", "children", "skipped"),
-        *("fields", "keys", "items", "elements", "random_state", "watch", "is_bound", "address"),
+        *("fields", "keys", "items", "elements", "random_state", "watch", "is_bound", "is_left", "address", "kind"),
     )
 
     def __init__(self, value: Any, parent: "Known | None", step: str) -> None:
@@ -68,6 +69,9 @@ class Known:
         self.watch: Watch | None = None
         # A library's, with a part in C. It is left as it is, and named if its fields change.
         self.is_bound = False
+        # Something else saves and restores it.
+        self.is_left = False
+        self.kind = type(value)
         # Of a tensor's first element.
         self.address = 0
 
@@ -101,6 +105,7 @@ class Known:
         return not (_are_same(items, self.items) and (keys is None or _are_same(keys, self.keys or [])))
 
     def forget(self) -> None:
+        self.is_left = True
         self.fields = self.keys = self.items = self.elements = self.random_state = self.watch = None
 
 
@@ -245,7 +250,7 @@ class Baseline:
     def _steps_into(self, holder: Any, keys: list[Any] | None, items: list[Any]) -> Iterator[tuple[str, Any]]:
         is_large = len(items) > _LARGE or len(self.known) > _MOST_OBJECTS
         # The keys of a table of hooks come from a counter, which may differ between two processes.
-        by_key = (str,) if isinstance(holder, collections.OrderedDict) else (str, int)
+        by_key = (str,) if isinstance(holder, collections.OrderedDict) or are_addresses(keys or []) else (str, int)
         for index, item in enumerate(itertools.islice(items, _ENTERED_OF_LARGE if is_large else None)):
             if sort_of(type(item)) is not Sort.ATOM:
                 yield (
@@ -270,6 +275,11 @@ def names_in(code: types.CodeType) -> set[str]:
     """The globals and the attributes that it names."""
     inner = (names_in(one) for one in code.co_consts if type(one) is types.CodeType)
     return {*code.co_names, *code.co_freevars}.union(*inner)
+
+
+def are_addresses(items: list[Any]) -> bool:
+    """Whether they look like what `id` gives, which differs between processes."""
+    return bool(items) and type(items[0]) is int and items[0] > _LEAST_ADDRESS
 
 
 def is_output(value: object) -> bool:

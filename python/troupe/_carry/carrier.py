@@ -23,11 +23,12 @@ from .._state.decode import Loader
 from .._state.encode import Node, Saver
 from .._state.state import Saved, State
 from .arrays import MOST_COPIED, ArrayShelf, FirstElements, has_elements, place_of
-from .baseline import GONE, Baseline, Known, Rules
+from .baseline import GONE, Baseline, Known, Place, Rules
 from .encoder import Uncarriable
 from .ignored import Ignored
 from .image import Applier, Gap, Leftover, Look, Terms, places_of, take_look
-from .pass_memory import PassMemory, is_border, leave_to_itself
+from .ownership import insides_of, is_border, leave_alone, leave_data_alone
+from .pass_memory import PassMemory
 from .reading import Reading
 from .scopes import Given, Scope, Switches, Variables
 from .set_up import Sample, differing_set_up, sample_set_up
@@ -41,7 +42,7 @@ _IGNORE = "if no result depends on it, give it to troupe.ignore; or accept this 
 _FIXES = {
     "iterator": f"read a second loader through troupe.cycle(loader), and count with step.number; {_IGNORE}",
     "size": f"put it in `state`; {_IGNORE}",
-    "other": f"make it above the loop, or put it in `state` with a state_dict() and a load_state_dict(); {_IGNORE}",
+    "other": f"make hooks and the like above the loop, and keep what changes in lists, dicts or arrays; {_IGNORE}",
 }
 
 
@@ -93,19 +94,18 @@ class Carrier:
         self._baseline = baseline = Baseline(self._scopes, self._rules(self._record))
         for one, restores_itself in around.data:
             if restores_itself:
-                leave_to_itself(baseline, one)
+                leave_data_alone(baseline, one)
         self._of_data = baseline.below(data, is_border)
         self._of_modules = baseline.below(self._parts, lambda known: is_border(known) and not _is_module(known))
         tables = (table(part) for part in self._parts for table in (pytorch.parameters_of, pytorch.children_of))
         self._tables = {id(table): baseline.known[id(table)] for table in tables if id(table) in baseline.known}
         # For each object inside one that has a `state_dict` in `state`, all those that are.
-        self._regions: dict[int, dict[int, Known]] = {}
-        for value in map(first.saver.originals.get, first.tree["objects"]):
-            if type(value).state_dict.__module__ in _KNOWN_TO_BE_WHOLE:
-                leave_to_itself(baseline, value)
-            elif not isinstance(value, Optimizer):
-                region = baseline.below([value], is_border)
-                self._regions.update(dict.fromkeys(region, region))
+        saved = [one for one in map(first.saver.originals.get, first.tree["objects"]) if not isinstance(one, Optimizer)]
+        whole = [one for one in saved if type(one).state_dict.__module__ in _KNOWN_TO_BE_WHOLE]
+        leave_alone(insides_of(baseline, whole, lambda known: is_border(known) or is_own_class(type(known.value))))
+        self._regions = {key: inside for inside in insides_of(baseline, saved, is_border) for key in inside}
+        # What the data has come to hold that cannot be saved, as it was first seen.
+        self._opened_by_data: dict[Place, object] = {}
         self._counter = _counter_around(around.caller)
         self._set_up = sample_set_up(baseline)
         self._memories: list[PassMemory] = []
@@ -214,13 +214,19 @@ class Carrier:
             ]
 
     @contextlib.contextmanager
-    def scoring(self, carried: Carried | None, loader: Loader, reading: Reading, is_apart: bool) -> Iterator[None]:
+    def scoring(
+        self, carried: Carried | None, loader: Loader, reading: Reading, is_apart: bool, is_own_step: bool
+    ) -> Iterator[None]:
         """The same for a scorer. One that is not `is_apart` from the trainer needs a `take_up` afterwards."""
+        self.losses, is_as_saved = [], is_own_step and self._aside is None
         if not is_apart and self._aside is None:
             self._aside = Baseline(self._scopes, self._rules(self._record_if_small))
-        self.losses = []
-        if carried is None:
+        elif self._aside is not None and is_own_step:
+            self._aside.reset()
+            is_as_saved = True
+        if carried is None or is_as_saved:
             yield
+            self._load_arrays(carried, loader)
             return
         applier = Applier(self._baseline, loader)
         with self._restoring(carried, applier, must_be_whole=False):
@@ -239,11 +245,14 @@ class Carrier:
     @contextlib.contextmanager
     def taking_up(self, carried: Carried | None, loader: Loader) -> Iterator[None]:
         """After scorers have run in the trainer. It gets its own objects back, and not copies of them."""
-        with self._restoring(carried, Applier(self._baseline, loader), False) if carried else contextlib.nullcontext():
-            yield
-        if self._aside is not None:
-            self._aside.reset()
-        self._aside = None
+        aside, self._aside = self._aside, None
+        if aside is not None:
+            # Before too, since a module has to have its parameters, and after, since `state` puts copies in them.
+            aside.reset()
+        yield
+        self._load_arrays(carried, loader)
+        if aside is not None:
+            aside.reset()
 
     def restore_module_parts(self, carried: Carried | None, loader: Loader, load_weights: Callable[[], None]) -> None:
         """For the weights of another checkpoint, whose modules may have had other parts."""
@@ -276,6 +285,11 @@ class Carrier:
         yield
         applier.apply(rest)
 
+    def _load_arrays(self, carried: Carried | None, loader: Loader) -> None:
+        """No copy of a large one is put aside."""
+        changes = [change for change in carried["changes"] if "elements" in change] if carried else []
+        Applier(self._baseline, loader).apply(changes)
+
     def _split(self, changes: list[Node]) -> tuple[list[Node], list[Node]]:
         """A module has to have its parameters before it can be given their values."""
         found = (self._baseline.find(change["path"]) for change in changes)
@@ -304,8 +318,7 @@ class Carrier:
                 regions = [
                     self._regions.get(id(one.holder.value)) for one in look.leftovers if not one.fault.is_harmless
                 ]
-                for known in (known for region in regions if region for known in region.values()):
-                    known.forget()
+                leave_alone(region for region in regions if region)
                 if any(regions):
                     raise _LookAgain
                 return look
@@ -316,20 +329,24 @@ class Carrier:
         is_new = isinstance(holder.value, Scope) and leftover.field not in (holder.fields or ())
         return is_new and culprit is not None and not _is_iterator(culprit)
 
-    def _is_made_by_each_pass(self, leftover: Leftover) -> bool:
-        culprit = leftover.fault.culprit
-        is_new = culprit is not None and id(culprit) not in self._baseline.known
-        lingers = _is_iterator(culprit) and any(memory.had_at_opening(culprit) for memory in self._memories)
-        return is_new and id(leftover.holder.value) in self._of_data and not lingers
+    def _is_made_by_reading(self, leftover: Leftover) -> bool:
+        """Whether opening the data again would make it too: a pass's iterator, or a handle that is opened once."""
+        holder, culprit = leftover.holder, leftover.fault.culprit
+        if culprit is None or id(culprit) in self._baseline.known or id(holder.value) not in self._of_data:
+            return False
+        if _is_iterator(culprit):
+            return not any(memory.had_at_opening(culprit) for memory in self._memories)
+        was_empty = (holder.fields or {}).get(leftover.field or "") is None
+        return was_empty and self._opened_by_data.setdefault((id(holder.value), leftover.field), culprit) is culprit
 
     def _may_be_set_up(self, leftover: Leftover) -> bool:
-        is_passing = self._is_made_by_each_pass(leftover) or (
+        is_passing = self._is_made_by_reading(leftover) or (
             self._is_temporary(leftover) and not leftover.fault.is_harmless
         )
         return leftover.fault.culprit is not None and not is_passing
 
     def _name_of(self, leftover: Leftover) -> str:
-        is_lost = not (leftover.fault.is_harmless or self._is_made_by_each_pass(leftover))
+        is_lost = not (leftover.fault.is_harmless or self._is_made_by_reading(leftover))
         return leftover.holder.label(leftover.field) if is_lost else ""
 
     def _has_turned_flag(self) -> bool:
@@ -405,7 +422,9 @@ def _label_of(change: Node, baseline: Baseline) -> str:
 
 
 def _fix_for(fault: Uncarriable) -> str:
-    return _FIXES["size" if fault.culprit is None else "iterator" if _is_iterator(fault.culprit) else "other"]
+    if fault.culprit is None:
+        return _FIXES["size"]
+    return _FIXES["iterator" if _is_iterator(fault.culprit) else "other"]
 
 
 def _crossed(gap: Gap) -> Loss:

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._private_apis import pytorch
+from .._state.encode import class_name, find_class
 from .scopes import Scope
-from .sorts import Sort, base_of, by_class, is_own_class, is_own_function, sort_of
+from .sorts import Sort, base_of, by_class, is_own_class, is_own_function, is_own_module, sort_of
 
 _OF_ANY_CLASS = ("__", "_abc_")
 
@@ -24,11 +25,13 @@ def fields_of(holder: Any) -> dict[str, Any] | None:
             return {"": holder.cell_contents}
         except ValueError:
             return {}
+    if sort is Sort.BOX:
+        return {"value": holder.value}
     if sort is Sort.CLASS:
         own = vars(holder).items() if is_own_class(holder) else ()
         return {name: value for name, value in own if not name.startswith(_OF_ANY_CLASS)} if own else None
     if sort is Sort.FUNCTION:
-        return dict(vars(holder)) if is_own_function(holder) else None
+        return dict(vars(holder)) if is_own_module(holder.__module__) else None
     if sort is Sort.TENSOR:
         return pytorch.settings_of(holder)
     if sort not in (Sort.INSTANCE, Sort.CONTAINER) or kind in _BARE:
@@ -50,6 +53,8 @@ def write_fields(holder: Any, values: dict[str, Any], gone: Iterable[str] = ()) 
     elif sort is Sort.CELL:
         if values:
             holder.cell_contents = values[""]
+    elif sort is Sort.BOX:
+        holder.value = values.get("value", holder.value)
     elif sort is Sort.TENSOR:
         pytorch.change_settings(holder, values, gone)
     elif sort is Sort.CLASS:
@@ -91,12 +96,22 @@ def write_items(container: Any, keys: list[Any] | None, items: list[Any]) -> Non
             container.flat[index] = item
         return
     base: Any = base_of(type(container))
+    if base is set and _edit_set(container, items):
+        return
     base.clear(container)
     if keys is not None:
         for key, item in zip(keys, items, strict=True):
             base.__setitem__(container, key, item)
     else:
         (base.update if base is set else base.extend)(container, items)
+
+
+def _edit_set(members: set[Any], items: list[Any]) -> bool:
+    """Its order depends on the table that it has grown, so that is kept if it gives the order of the `items`."""
+    for gone in set.difference(members, items):
+        set.discard(members, gone)
+    set.update(members, items)
+    return list(set.__iter__(members)) == items
 
 
 def links_of(value: Any) -> Iterator[tuple[str, Any]]:
@@ -120,7 +135,7 @@ def links_of(value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f".{name}", getattr(value, name)) for name in _LINKS.get(kind, ()))
         if issubclass(kind, collections.defaultdict):
             yield ".default_factory", value.default_factory
-        if is_own_class(kind):
+        if is_own_class(kind) or _has_no_name(kind):
             yield ".__class__", kind
 
 
@@ -133,6 +148,12 @@ _LINKS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
+
+
+@by_class
+def _has_no_name(kind: type) -> bool:
+    """A library may make a class for one object, as PyTorch's parametrizations do."""
+    return sort_of(kind) is Sort.INSTANCE and find_class(class_name(kind)) is not kind
 
 
 @by_class

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import sys
 import types
 import weakref
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from .._state.encode import Node, find_class
 from . import atoms
 from .baseline import Baseline
 from .contents import write_fields, write_items
-from .encoder import code_key
+from .encoder import code_key, library_place_of
 from .sorts import Sort, base_of, is_own_function, is_own_module, sort_of
 
 
@@ -64,12 +65,17 @@ class Decoder:
             if node["number"] not in self._new:
                 raise Missing
             return self._new[node["number"]]
+        if kind == "id":
+            return id(self.value(node["of"]))
+        if kind == "member":
+            return self._found(getattr(self.value(node["class"]), "__members__", {}).get(node["name"]))
+        if kind == "library":
+            function = getattr(sys.modules.get(node["place"][0]), node["place"][1], None)
+            return self._found(function if library_place_of(function) else None)
         if kind == "of_state":
             return self._loader.load(node["node"])
         if kind == "class":
-            if not isinstance(found := find_class(node["name"]), type):
-                raise Missing
-            return found
+            return self._found(found if isinstance(found := find_class(node["name"]), type) else None)
         if kind == "tuple":
             return self._tuple(self.value(node["class"]) or tuple, [self.value(one) for one in node["parts"]])
         if kind == "function":
@@ -92,6 +98,12 @@ class Decoder:
             raise Missing
         return [next(rest) if pick < 0 else first[pick] for pick in picks]
 
+    @staticmethod
+    def _found(value: Any) -> Any:
+        if value is None:
+            raise Missing
+        return value
+
     def _make(self, node: Node) -> Any:
         if "generator" in node:
             return self._loader.load(node["generator"])
@@ -105,6 +117,8 @@ class Decoder:
             raise Missing
         base: Any = base_of(kind)
         value = base.__new__(kind)
+        if node["fields"] is None:
+            object.__setattr__(value, "__dict__", value)
         if base is collections.deque:
             base.__init__(value, maxlen=node["maxlen"])
         return value

@@ -3,7 +3,9 @@
 import array
 import collections
 import contextlib
+import enum
 import functools
+import sys
 import types
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._determinism.generators import numpy
 from .._private_apis import pytorch
 from .._state.encode import Node, Saver, Unsaveable, class_name, find_class
 from . import arrays, atoms
@@ -85,9 +88,13 @@ class Encoder:
 
     def value(self, value: Any, depth: int = 0) -> Node:
         kind = type(value)
+        if kind is int and value in self._baseline.known:
+            return {"is": "id", "of": self._reference(self._baseline.known[value])}
         if kind in _AS_THEY_ARE:
             return value
         sort = sort_of(kind)
+        if isinstance(value, enum.Enum) and value.name in kind.__members__:
+            return {"is": "member", "class": self.value(kind), "name": value.name}
         if sort is Sort.ATOM:
             if kind in (str, bytes):
                 self.room.take(len(value) / _LETTERS_AN_OBJECT)
@@ -109,7 +116,7 @@ class Encoder:
         if len(items) < _LEAST_PACKED:
             return {"items": [self.value(item) for item in items]}
         kinds = set(map(type, items))
-        if len(kinds) == 1 and kinds <= _PACKED.keys():
+        if len(kinds) == 1 and kinds <= _PACKED.keys() and items[0] not in self._baseline.known:
             with contextlib.suppress(OverflowError):
                 return {"packed": self._packed(items, *_PACKED[kinds.pop()])}
         if first:
@@ -153,6 +160,8 @@ class Encoder:
         if sort is Sort.FUNCTION and is_own_function(value) and value.__closure__ is None:
             defaults = self.value((value.__defaults__, value.__kwdefaults__), depth + 1)
             return {"is": "function", "code": code_key(value.__code__, value.__globals__), "defaults": defaults}
+        if (place := library_place_of(value)) is not None:
+            return {"is": "library", "place": place}
         if sort is Sort.METHOD and value.__func__ is getattr(type(value.__self__), value.__name__, None):
             return {"is": "method", "of": self.value(value.__self__, depth + 1), "name": value.__name__}
         if kind is functools.partial:
@@ -170,10 +179,12 @@ class Encoder:
         if is_plain and (held := part_in_c(value, fields_of(value) or {})) is not None:
             raise Uncarriable(value, f"holds a {kind.__name__}, which has a part in C", is_output(held))
         if issubclass(kind, torch.optim.Optimizer) or not (
-            is_plain or sort in (Sort.TENSOR, Sort.GENERATOR) or (sort is Sort.ARRAY and not value.dtype.hasobject)
+            is_plain
+            or sort in (Sort.TENSOR, Sort.GENERATOR)
+            or (numpy and kind is numpy.ndarray and not value.dtype.hasobject)
         ):
             what = f"class {value.__name__}" if sort is Sort.CLASS else kind.__name__
-            raise Uncarriable(value, f"holds a {what} that was made in the loop")
+            raise Uncarriable(value, f"has come to hold a {what}, which cannot be saved")
 
     def _describe(self, value: Any) -> Node:
         kind = type(value)
@@ -190,7 +201,9 @@ class Encoder:
                 settings = pytorch.settings_of(value) if value.is_leaf else {}
                 node |= {"class": self.value(kind), "fields": self._fields(settings)}
             return node
-        node = {"class": self.value(kind), "fields": self._fields(fields_of(value) or {})}
+        # As with the usual `self.__dict__ = self`.
+        is_own_table = bool(kind.__dictoffset__) and object.__getattribute__(value, "__dict__") is value
+        node = {"class": self.value(kind), "fields": None if is_own_table else self._fields(fields_of(value) or {})}
         if sort is Sort.CONTAINER:
             keys, items = items_of(value)
             node |= {"keys": None if keys is None else self.sequence(keys), "items": self.sequence(items)}
@@ -230,6 +243,16 @@ class Encoder:
 
     def _packed(self, numbers: list[Any], code: str, dtype: torch.dtype) -> Node:
         return self.elements(torch.frombuffer(array.array(code, numbers), dtype=dtype))
+
+
+def library_place_of(function: Any) -> list[str] | None:
+    """Only for one that just computes, such as a loss, so that a checkpoint can name no function that acts."""
+    is_in_c = sort_of(type(function)) is Sort.CONSTANT
+    name = getattr(function, "__name__", "") if is_in_c or type(function) is types.FunctionType else ""
+    for module in ("torch.nn.functional", *(("torch", "math", "numpy") if is_in_c else ())):
+        if name and vars(sys.modules.get(module, types)).get(name) is function:
+            return [module, name]
+    return None
 
 
 def code_key(code: types.CodeType, namespace: dict[str, Any]) -> list[Any]:

@@ -100,7 +100,11 @@ class _Looker:
     def _visit(self, known: Known) -> Container[str]:
         """Returns the steps that no longer lead to its first children."""
         fields, value = self._baseline.changed_fields(known), known.value
-        if (known.is_bound and fields) or (known.watch is not None and known.watch.has_changed()):
+        if (
+            (known.is_bound and fields)
+            or type(value) is not known.kind
+            or (known.watch is not None and known.watch.has_changed())
+        ):
             why = f"is a {type(value).__name__} that has changed, and whose state cannot be read"
             self.look.leftovers.append(Leftover(known, None, Uncarriable(value, why)))
             return ()
@@ -180,7 +184,7 @@ class Applier:
                 self._decoder.make_new(change["new"])
                 if known is None:
                     raise Missing
-                if is_wanted(known):
+                if is_wanted(known) and not known.is_left:
                     self._change(known, change)
             except Missing as missing:
                 if not missing.is_output:

@@ -4,36 +4,15 @@ import contextlib
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
-from torch import nn
-from torch.optim import Optimizer
-
 from .._state.decode import Loader
-from .._state.encode import Node, Saver, is_stateful
+from .._state.encode import Node, Saver
 from .._state.originals import Originals
 from .._state.tensors import Copies, TensorSource
 from .arrays import MOST_COPIED, ArrayShelf, FirstElements, has_elements, place_of
-from .baseline import Baseline, Known, Rules
+from .baseline import Baseline, Rules
 from .image import Applier, Image, Terms, places_of, take_look
-from .scopes import Given, Scope
-from .sorts import Sort, is_own_class
-from .watch import chain_of
-
-
-def is_border(known: Known) -> bool:
-    """Whether it belongs to the script as a whole, and not to an object that refers to it."""
-    is_shared = issubclass(type(known.value), Scope | nn.Module | Optimizer)
-    return is_shared or known.sort in (Sort.CLASS, Sort.FUNCTION, Sort.WRAPPER)
-
-
-def leave_to_itself(baseline: Baseline, value: object) -> None:
-    """For one that comes back by itself, as some data does. The script's plain objects inside it are still carried."""
-
-    def is_outside(known: Known) -> bool:
-        is_plain = is_own_class(type(known.value)) and not is_stateful(known.value)
-        return is_border(known) or (is_plain and not hasattr(type(known.value), "__next__"))
-
-    for known in baseline.below(chain_of(value), is_outside).values():
-        known.forget()
+from .ownership import leave_data_alone
+from .scopes import Given
 
 
 class PassMemory:
@@ -129,7 +108,7 @@ class PassMemory:
     def _walk(self, record: Callable[[Any], FirstElements | None]) -> Baseline:
         baseline = Baseline([Given({"data": self._data})], Rules(record, self._closed, follows_globals=True))
         if self._restores_itself:
-            leave_to_itself(baseline, self._data)
+            leave_data_alone(baseline, self._data)
         return baseline
 
 

@@ -2,6 +2,7 @@
 
 import array
 import collections
+import ctypes
 import enum
 import functools
 import io
@@ -18,6 +19,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable
+from multiprocessing import sharedctypes
 from typing import TypeVar
 
 import torch
@@ -45,6 +47,7 @@ class Sort(enum.Enum):
     ARRAY = enum.auto()
     GENERATOR = enum.auto()  # Of random numbers.
     CELL = enum.auto()
+    BOX = enum.auto()  # Of ctypes or multiprocessing, with one `value`.
     FUNCTION = enum.auto()
     METHOD = enum.auto()
     PARTIAL = enum.auto()
@@ -80,6 +83,7 @@ _BY_BASE: tuple[tuple[tuple[type, ...], Sort], ...] = (
     ((numpy.ndarray,) if numpy else (), Sort.ARRAY),
     (GENERATORS, Sort.GENERATOR),
     ((types.CellType,), Sort.CELL),
+    ((ctypes.c_int.__mro__[1], sharedctypes.Synchronized), Sort.BOX),
     ((types.FunctionType,), Sort.FUNCTION),
     ((types.MethodType,), Sort.METHOD),
     ((functools.partial,), Sort.PARTIAL),

@@ -38,7 +38,8 @@ def score(
     for module in state.modules:
         module.train()
     reading, loader = carrier.reading_of(scorer.function), state.loader_for(tree, source)
-    with carrier.scoring(tree.get("carried"), loader, reading, is_apart=not training.trains):
+    is_own_step = training.trains and loader.load(tree["position"])["number"] == training.number
+    with carrier.scoring(tree.get("carried"), loader, reading, not training.trains, is_own_step):
         position = state.restore(
             tree, loader, scorer.needs_optimizers or any(map(reading.names_object, state.optimizers))
         )

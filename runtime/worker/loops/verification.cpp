@@ -44,7 +44,7 @@ public:
   checksum sum;
 };
 
-/// How long it trains on for the sake of a later epoch.
+/// How long it trains on for the sake of a later epoch, or of a first loss.
 constexpr duration patience_for_epoch = std::chrono::seconds{20};
 
 /// What is carried may hold times and addresses.
@@ -151,6 +151,7 @@ private:
       const step_result result = until_done([&] { return step_with_results(model, step); });
       fingerprints& own = by_rank[static_cast<std::size_t>(rank)];
       for (const step_outcome& outcome : model.take_outcomes(true)) {
+        if (outcome.weight > 0) has_logged_loss_ = true;
         own["the loss"] = fmt::to_string(outcome.loss);
         own["the learning rate"] = fmt::to_string(outcome.learning_rate);
         // Other logged values may be timings.
@@ -199,10 +200,12 @@ private:
         train(crew, steps_, [&](step_number step) { return step % every_ == 0 || step == places[1]; });
     std::ranges::copy_if(places, std::back_inserter(places_), [&](step_number place) { return place < at_; });
     if (places_.empty()) places_.push_back(0);
-    if (!crew.leader().has_epochs()) return;
+    const bool has_epochs = crew.leader().has_epochs();
+    if (!has_epochs && has_logged_loss_) return;
 
+    // A script may gather experience for a while before it learns.
     const instant deadline = std::chrono::steady_clock::now() + patience_for_epoch;
-    while (last && !last->is_last && last->epoch == 1) {
+    while (last && !last->is_last && (!has_logged_loss_ || (has_epochs && last->epoch == 1))) {
       is_short_of_epoch_ = std::chrono::steady_clock::now() > deadline;
       if (is_short_of_epoch_) return;
       last = make_step(crew, ++at_, false);
@@ -287,7 +290,8 @@ private:
                                    setup_.config.scorers.empty() ? "" : ", and so do the results");
     if (!leaks.empty())
       text += "note: these have changed in the loop, and are not in the module: " + joined(leaks) + "\n";
-    if (is_short_of_epoch_) text += "note: the second epoch was too far off to try; raise --steps to reach it\n";
+    if (is_short_of_epoch_)
+      text += fmt::format("note: {} was too far off to try; raise --steps to reach it\n", has_logged_loss_ ? "the second epoch" : "the first step that logs a loss");
     if (const std::int64_t run_as = std::max<std::int64_t>(1, std::ssize(setup_.crew));
         run_as < setup_.config.train.replicas)
       text += fmt::format("note: it was run as {}\n", counted(run_as, "replica"));
@@ -305,6 +309,7 @@ private:
   std::set<step_number> saved_;
   std::vector<step_number> places_;  // To restart from.
   bool is_short_of_epoch_ = false;
+  std::atomic<bool> has_logged_loss_ = false;
   std::vector<std::string> faults_;
 
   std::mutex scoring_mutex_;

@@ -26,7 +26,8 @@ public:
   /// For any purpose.
   void on_copied(step_number step, double secs) {
     // The lesser of two, since the first copy also lays the memory out, and any may be held up.
-    copy_secs_ = std::min(secs, last_copy_secs_ > 0 ? last_copy_secs_ : secs);
+    // Until there are two, it is taken to be quick, so that the second comes within a second.
+    copy_secs_ = std::min(secs, last_copy_secs_ > 0 ? last_copy_secs_ : 0.005);
     last_copy_secs_ = secs;
     start_over(step);
   }
