@@ -51,8 +51,8 @@ def make_deterministic(warn: Callable[[str], None]) -> None:
 
 
 def may_differ() -> bool:
-    """Whether the same step may give other bits another time."""
-    return bool(_told) or (torch.cuda.is_initialized() and not torch.are_deterministic_algorithms_enabled())
+    """Whether the same step may give other bits another time. CUDA has no generators until it has started."""
+    return bool(_told) or (bool(torch.cuda.default_generators) and not torch.are_deterministic_algorithms_enabled())
 
 
 def describe_platform() -> str:

@@ -117,7 +117,7 @@ class Training:
             self._checks = Checks(self.state, scopes)
             self._hooks = [
                 register_optimizer_step_pre_hook(self._before_update),
-                register_optimizer_step_post_hook(gradients.note_update),
+                register_optimizer_step_post_hook(self._after_update),
             ]
         functions = [scorer.function for scorer in scorers.values()]
         around = Surroundings(
@@ -451,6 +451,13 @@ class Training:
                 self.checks.at_first_update(optimizer)
             if self._learning_rate is None:
                 self._note_learning_rate()
+
+    def _after_update(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
+        """Only where a save is likely to follow. Any other saves the gradients as if they were waiting."""
+        limits, number = self.limits, self.number + 1
+        ends_epoch = limits.at_epochs and (number + limits.shift) % (limits.steps_per_epoch or 1) == 0
+        if number in (self._until, limits.max_steps) or ends_epoch or self._host.control[PAUSE]:
+            gradients.note_update(optimizer)
 
     def _note_learning_rate(self) -> None:
         optimizers = self.state.optimizers

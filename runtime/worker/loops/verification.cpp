@@ -291,7 +291,8 @@ private:
     if (!leaks.empty())
       text += "note: these have changed in the loop, and are not in the module: " + joined(leaks) + "\n";
     if (is_short_of_epoch_)
-      text += fmt::format("note: {} was too far off to try; raise --steps to reach it\n", has_logged_loss_ ? "the second epoch" : "the first step that logs a loss");
+      text += fmt::format("note: {} was too far off to try; raise --steps to reach it\n",
+                          has_logged_loss_ ? "the second epoch" : "the first step that logs a loss");
     if (const std::int64_t run_as = std::max<std::int64_t>(1, std::ssize(setup_.crew));
         run_as < setup_.config.train.replicas)
       text += fmt::format("note: it was run as {}\n", counted(run_as, "replica"));
