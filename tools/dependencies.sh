@@ -29,8 +29,9 @@ list_for() {
 }
 
 # make_environment NAME PREFIX [LIST]: makes PREFIX hold the conda-forge packages of LIST, or of tools/envs/NAME.txt.
-make_environment() {
+make_environment() (
   local wanted=${3:-$root/tools/envs/$1.txt} prefix=$2 conda verb=create
+  mkdir -p "$deps" && exec 8>"$deps/.$1.lock" && flock 8
   cmp -s "$wanted" "$prefix/.troupe-packages" && return
   conda=$(command -v micromamba || command -v mamba || command -v conda) ||
     fail "install micromamba, mamba or conda and put it on PATH"
@@ -38,7 +39,7 @@ make_environment() {
   [ ! -d "$prefix/conda-meta" ] || verb=install
   "$conda" "$verb" --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge --file "$wanted" >&2
   cp "$wanted" "$prefix/.troupe-packages"
-}
+)
 
 # in_own_apt SOURCES COMMAND...: runs apt-get in .deps/apt, with lists of its own, so that it needs no root.
 # SOURCES is `deb` or `deb-src`, and is taken from the archives that this machine uses.
@@ -165,7 +166,7 @@ install_into() {
 
 # make_wheel PROGRAMS FOLDER: writes the wheel to FOLDER, from programs that are already built.
 make_wheel() {
-  alone make_environment wheel "$deps/wheel"
+  make_environment wheel "$deps/wheel"
   PATH=$deps/wheel/bin:$PATH "$deps/wheel/bin/python" -B -m pip wheel --quiet --no-build-isolation --no-index --no-deps \
     --config-settings "cmake.define.TROUPE_PREBUILT=$1" --wheel-dir "$2" "$root" >&2
 }

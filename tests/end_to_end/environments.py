@@ -22,5 +22,5 @@ def as_dev_does(*command):
 
 def environment(name):
     prefix = SOURCE / ".deps" / name
-    as_dev_does("alone", "make_environment", name, prefix)
+    as_dev_does("make_environment", name, prefix)
     return prefix
