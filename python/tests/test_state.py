@@ -189,6 +189,18 @@ def test_wrappers_are_removed_by_type_and_tied_weights_are_stored_once():
     assert list(wrapped.state_dict()) == keys
 
 
+def test_a_module_that_gives_more_keys_than_it_takes_comes_back():
+    class Quantized(nn.Linear):
+        def _save_to_state_dict(self, into, prefix, keep_vars):
+            super()._save_to_state_dict(into, prefix, keep_vars)
+            into[f"{prefix}weight.absmax"] = self.scales[0]
+
+    trained, fresh = Quantized(2, 2), Quantized(2, 2)
+    trained.scales, fresh.scales = (torch.ones(1),), (torch.zeros(1),)
+    restore(State({"model": fresh}), checkpoint(State({"model": trained})))
+    assert (fresh.weight.equal(trained.weight), fresh.scales[0].item()) == (True, 1)
+
+
 def test_another_shape_is_refused():
     with pytest.raises(Misuse, match="`model` in state is module"):
         restore(State({"model": nn.Linear(2, 3)}), checkpoint(State({"model": nn.Linear(2, 2)})))

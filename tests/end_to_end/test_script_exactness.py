@@ -132,6 +132,20 @@ def test_a_run_whose_epochs_grow_goes_on_past_its_first_estimate(scripts):
     assert (run.steps("eval_done"), run.modules()) == ([2, 6, 12], toy.weights())
 
 
+def test_a_sharded_norm_that_is_read_late_is_logged_whole(scripts):
+    scripts.environment["TROUPE_LATE_LOSSES"] = "1"
+    scripts.write("""
+        from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+        torch.distributed.init_process_group("gloo")
+        sharded = distribute_tensor(torch.tensor([3.0, 4.0]), init_device_mesh("cpu", (2,)), [Shard(0)])
+        for step, _ in troupe.steps(state={}, max_steps=2):
+            step.log(loss=torch.zeros(()), norm=torch.linalg.vector_norm(sharded))
+    """)
+    run = scripts.run("train.replicas=2")
+    run.finish("--slots=2")
+    assert [event["metrics"]["norm"] for event in run.events("progress")] == [5, 5]
+
+
 def test_replicas_end_their_epochs_together_and_differing_weights_are_exit_3(scripts):
     scripts.write("""
         torch.distributed.init_process_group("gloo")

@@ -1,6 +1,7 @@
 """Finds and restores all the state of one module, also what its state_dict() leaves out."""
 
 import contextlib
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -179,7 +180,9 @@ class ModuleState:
         for key, saved in node["extras"].items():
             live[key] = loader.load(saved)
         # For its hooks, for extra state, and for a state_dict() that gave copies.
-        self.module.load_state_dict(live)
+        # The keys were compared above. A 4-bit layer calls some of its own unexpected.
+        load = self.module.load_state_dict
+        load(live, **({"strict": False} if "strict" in inspect.signature(load).parameters else {}))
 
     def _save_part(self, part: nn.Module, path: str, saver: Saver, is_first: bool) -> Node:
         where = f"{self._name}.{path}"

@@ -3,12 +3,13 @@
 import math
 import numbers
 from collections import defaultdict
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from .._base.errors import Misuse
+from .._state import dtensor
 
 _MAX_NAMES = 4096
 _MAX_NAME_LENGTH = 128
@@ -104,8 +105,10 @@ class Logbook:
                 if self.is_careful or (value.is_cpu and not self._is_late):
                     return float(value.item())
                 self.has_unread = True
+                # Such as the norm that FSDP2's clipping gives. Its item() would gather it too.
+                whole = value.detach().full_tensor() if dtensor.is_sharded(value) else value.detach()  # type: ignore[attr-defined]
                 # The script may write to it again before it is read.
-                return value.detach().clone()
+                return cast(Tensor, whole.clone())
         elif isinstance(value, numbers.Real):
             return float(value)
         elif getattr(value, "size", None) == 1 and isinstance(value.item(), numbers.Real):
