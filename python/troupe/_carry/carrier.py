@@ -4,9 +4,7 @@ As the loop begins, it notes all that the script can reach: the **baseline**. A 
 """
 
 import contextlib
-import gc
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType
@@ -23,8 +21,9 @@ from .._state.decode import Loader
 from .._state.encode import Node, Saver
 from .._state.state import Saved, State
 from .arrays import MOST_COPIED, ArrayShelf, FirstElements, has_elements, place_of
-from .baseline import GONE, Baseline, Known, Place, Rules
-from .encoder import Uncarriable
+from .baseline import Baseline, Known, Rules
+from .first_step import FirstStep, adopter, has_turned_flag, take_as_set_up
+from .gaps import MOST_NAMED, Gaps, crossed, not_found, unseen_by_scorer
 from .ignored import Ignored
 from .image import Applier, Gap, Leftover, Look, Terms, places_of, take_look
 from .ownership import insides_of, is_border, leave_alone, leave_data_alone
@@ -32,25 +31,10 @@ from .pass_memory import PassMemory
 from .reading import Reading
 from .scopes import Given, Scope, Switches, Variables
 from .set_up import Sample, differing_set_up, sample_set_up
-from .sorts import Sort, is_own_class, sort_of
-from .watch import Watch, leads_to_loop
+from .sorts import is_own_class
 
 _LEAST_ROOM = 256 << 20
-_MOST_NAMED = 20
 _KNOWN_TO_BE_WHOLE = ("torch.optim.lr_scheduler", "torch.amp.grad_scaler")
-_IGNORE = "if no result depends on it, give it to troupe.ignore; or accept this with exact=False"
-_FIXES = {
-    "iterator": f"read a second loader through troupe.cycle(loader), and count with step.number; {_IGNORE}",
-    "size": f"put it in `state`; {_IGNORE}",
-    "other": f"make hooks and the like above the loop, and keep what changes in lists, dicts or arrays; {_IGNORE}",
-}
-
-
-class FirstStep(TypedDict):
-    """What a new process needs to make step 1 again."""
-
-    behind: int
-    rate_scale: float
 
 
 class Carried(TypedDict):
@@ -95,7 +79,7 @@ class Carrier:
         for one, restores_itself in around.data:
             if restores_itself:
                 leave_data_alone(baseline, one)
-        self._of_data = baseline.below(data, is_border)
+        self._gaps = Gaps(baseline, baseline.below(data, is_border), around.caller)
         self._of_modules = baseline.below(self._parts, lambda known: is_border(known) and not _is_module(known))
         tables = (table(part) for part in self._parts for table in (pytorch.parameters_of, pytorch.children_of))
         self._tables = {id(table): baseline.known[id(table)] for table in tables if id(table) in baseline.known}
@@ -104,15 +88,10 @@ class Carrier:
         whole = [one for one in saved if type(one).state_dict.__module__ in _KNOWN_TO_BE_WHOLE]
         leave_alone(insides_of(baseline, whole, lambda known: is_border(known) or is_own_class(type(known.value))))
         self._regions = {key: inside for inside in insides_of(baseline, saved, is_border) for key in inside}
-        # What the data has come to hold that cannot be saved, as it was first seen.
-        self._opened_by_data: dict[Place, object] = {}
-        self._counter = _counter_around(around.caller)
         self._set_up = sample_set_up(baseline)
-        self._memories: list[PassMemory] = []
         self._readings: dict[Callable[..., Any], Reading] = {}
         self._always_saved: set[int] = set()
         self._aside: Baseline | None = None
-        self._warned: set[str] = set()
         self._is_untouched = True
         # Whether this process has yet to make the step in which the script may set itself up.
         self.awaits_first_step = True
@@ -123,9 +102,10 @@ class Carrier:
 
     def memory_for(self, data: object, restores_itself: bool) -> PassMemory:
         closed = self._closed.along_with([*self._parts, *self._state.optimizers])
-        name = f"troupe.pass.{len(self._memories)}"
-        self._memories.append(PassMemory(data, restores_itself, name, closed, self._shelf, self._most_bytes))
-        return self._memories[-1]
+        memories = self._gaps.memories
+        name = f"troupe.pass.{len(memories)}"
+        memories.append(PassMemory(data, restores_itself, name, closed, self._shelf, self._most_bytes))
+        return memories[-1]
 
     def before_step(self) -> None:
         self._is_untouched = False
@@ -133,42 +113,16 @@ class Carrier:
     def after_first_step(self, step: FirstStep, agree: Callable[[bool], bool]) -> None:
         """If it has set something up, such as a hook behind a flag, a new process will make it again."""
         self.awaits_first_step = False
-        leftovers = [one for one in self._look(self._state.save().saver).leftovers if self._may_be_set_up(one)]
-        if not agree(bool(leftovers) or self._has_turned_flag()):
-            return
-        self.first_step, counts = step, Counter[str]()
-
-        def adopt(holder: Known, field: str | None, fault: Uncarriable) -> Known | None:
-            if id(holder.value) in self._of_data and _is_iterator(fault.culprit):
-                return None
-            counts[label := holder.label(field)] += 1
-            return self._baseline.adopt(label + "'" * (counts[label] - 1) + " as step 1 made it", fault.culprit)
-
-        for known in self._baseline.known.values():
-            if known.watch is not None:
-                known.watch = Watch(known.value)
-            if known.is_bound and known.fields is not None:
-                known.fields = known.fields_now()
-            if known.elements is not None and known.elements.has_changed and not known.elements.can_go_back:
-                self._always_saved.add(id(known.value))
-        self._look(self._state.save().saver, adopt)
+        leftovers = self._look(self._state.save().saver).leftovers
+        if agree(any(map(self._gaps.may_be_set_up, leftovers)) or has_turned_flag(self._baseline)):
+            self.first_step, self._always_saved = step, take_as_set_up(self._baseline)
+            self._look(self._state.save().saver, adopter(self._baseline, self._gaps))
 
     def save(self, saved: Saved, warns: bool) -> Carried:
         look = self._look(saved.saver)
-        leftovers = [one for one in look.leftovers if not self._is_temporary(one)]
-        gaps = [one.as_gap(self._name_of(one), _fix_for(one.fault)) for one in leftovers]
-        if self._counter and not self._is_untouched:
-            gaps.append(
-                {
-                    "path": [""],
-                    "field": None,
-                    "name": self._counter,
-                    "why": "counts from 0 again",
-                    "fix": _FIXES["iterator"],
-                }
-            )
+        gaps = self._gaps.among(look.leftovers, has_stepped=not self._is_untouched)
         if warns:
-            self._warn_of(gaps)
+            self._gaps.warn_of(gaps, self._host.warn)
         changed = {id(self._baseline.find(change["path"])) for change in look.changes if "field" not in change}
         return {
             "changes": look.changes,
@@ -202,11 +156,11 @@ class Carrier:
         self.carried_names = sorted(
             {_label_of(change, self._baseline) for change in carried["changes"] if _is_variable(change)}
         )
-        self.losses = [_crossed(gap) for gap in carried["gaps"] if gap["name"]]
-        missed = [_not_found(_label_of(change, self._baseline)) for change in applier.missed]
+        self.losses = [crossed(gap) for gap in carried["gaps"] if gap["name"]]
+        missed = [not_found(_label_of(change, self._baseline)) for change in applier.missed]
         if is_fork or carried["conditions"] != self._host.conditions():
             # The user has asked for another run than the one that was saved.
-            for loss in missed[:_MOST_NAMED]:
+            for loss in missed[:MOST_NAMED]:
                 self._host.warn(f"{loss.text}, so it starts as the script sets it up")
         elif number:
             self.losses += missed + [
@@ -237,7 +191,7 @@ class Carrier:
         unseen += [(change["path"], change.get("field")) for change in applier.missed]
         for path, field in unseen:
             if (known := self._baseline.find(path)) and reading.reads(known, field):
-                self.losses.append(_unseen(known.label(field)))
+                self.losses.append(unseen_by_scorer(known.label(field)))
         if carried["conditions"] == self._host.conditions():
             differing = differing_set_up(carried["set_up"], self._set_up, self._baseline)
             self.losses += [loss for known, loss in differing if reading.reads(known)]
@@ -300,14 +254,14 @@ class Carrier:
         self._aside = None
         if self.first_step is not None and carried["first_step"] is None:
             raise NeedsNewProcess("step 1 has set something up that only a new process is without")
+        if self._gaps.has_counter and not carried["gaps"]:
+            raise NeedsNewProcess("only a new process counts the steps from 0")
         lost = places_of(carried["gaps"], self._baseline)
         for identity, known in self._baseline.known.items():
             if known.watch is not None and (identity, None) not in lost and known.watch.has_changed():
                 raise NeedsNewProcess(f"`{known.label()}` has changed since, and cannot be taken back")
 
-    def _look(
-        self, saver: Saver, adopt: Callable[[Known, str | None, Uncarriable], Known | None] | None = None
-    ) -> Look:
+    def _look(self, saver: Saver, adopt: Callable[[Leftover], Known | None] | None = None) -> Look:
         terms = Terms(
             "troupe.carried", self._most_bytes, list(self._tables.values()), self._regions, self._always_saved, adopt
         )
@@ -322,55 +276,6 @@ class Carrier:
                 if any(regions):
                     raise _LookAgain
                 return look
-
-    def _is_temporary(self, leftover: Leftover) -> bool:
-        """A variable that the loop has made is left unbound, so a script that does need it raises."""
-        holder, culprit = leftover.holder, leftover.fault.culprit
-        is_new = isinstance(holder.value, Scope) and leftover.field not in (holder.fields or ())
-        return is_new and culprit is not None and not _is_iterator(culprit)
-
-    def _is_made_by_reading(self, leftover: Leftover) -> bool:
-        """Whether opening the data again would make it too: a pass's iterator, or a handle that is opened once."""
-        holder, culprit = leftover.holder, leftover.fault.culprit
-        if culprit is None or id(culprit) in self._baseline.known or id(holder.value) not in self._of_data:
-            return False
-        if _is_iterator(culprit):
-            return not any(memory.had_at_opening(culprit) for memory in self._memories)
-        was_empty = (holder.fields or {}).get(leftover.field or "") is None
-        return was_empty and self._opened_by_data.setdefault((id(holder.value), leftover.field), culprit) is culprit
-
-    def _may_be_set_up(self, leftover: Leftover) -> bool:
-        is_passing = self._is_made_by_reading(leftover) or (
-            self._is_temporary(leftover) and not leftover.fault.is_harmless
-        )
-        return leftover.fault.culprit is not None and not is_passing
-
-    def _name_of(self, leftover: Leftover) -> str:
-        is_lost = not (leftover.fault.is_harmless or self._is_made_by_reading(leftover))
-        return leftover.holder.label(leftover.field) if is_lost else ""
-
-    def _has_turned_flag(self) -> bool:
-        """What a flag guards may be out of sight, as a global hook is."""
-        for known in self._baseline.known.values():
-            is_variable = isinstance(known.value, Scope)
-            if known.fields is not None and (
-                is_variable or known.sort in _OWN_SORTS or is_own_class(type(known.value))
-            ):
-                for name, now in self._baseline.changed_fields(known).items():
-                    first = known.fields.get(name, GONE)
-                    if type(now) is bool and not (is_variable and first is GONE):
-                        return True
-                    if first is None and sort_of(type(now)) not in _ONLY_VALUES:
-                        return True
-        return False
-
-    def _warn_of(self, gaps: list[Gap]) -> None:
-        if fresh := [gap for gap in gaps if gap["name"] and gap["name"] not in self._warned][:_MOST_NAMED]:
-            self._warned.update(gap["name"] for gap in fresh)
-            listed = "; ".join(f"`{gap['name']}` {gap['why']}" for gap in fresh)
-            self._host.warn(
-                f"a restart or a rollback from here on would not be exact: {listed}\n  fix: {fresh[0]['fix']}"
-            )
 
     def _rules(self, record: Callable[[Any], FirstElements | None]) -> Rules:
         state = self._state
@@ -399,16 +304,8 @@ class _LookAgain(Exception):
     pass
 
 
-_OWN_SORTS = (Sort.CELL, Sort.CLASS, Sort.FUNCTION)
-_ONLY_VALUES = (Sort.ATOM, Sort.TENSOR, Sort.ARRAY, Sort.TUPLE, Sort.CONTAINER)
-
-
 def _is_module(known: Known) -> bool:
     return issubclass(type(known.value), nn.Module)
-
-
-def _is_iterator(value: object) -> bool:
-    return sort_of(type(value)) is Sort.WATCHED
 
 
 def _is_variable(change: Node) -> bool:
@@ -419,31 +316,3 @@ def _label_of(change: Node, baseline: Baseline) -> str:
     if (known := baseline.find(change["path"])) is not None:
         return known.label(change.get("field"))
     return "".join([*change["path"][1:], f".{change['field']}" if change.get("field") else ""]).lstrip(".")
-
-
-def _fix_for(fault: Uncarriable) -> str:
-    if fault.culprit is None:
-        return _FIXES["size"]
-    return _FIXES["iterator" if _is_iterator(fault.culprit) else "other"]
-
-
-def _crossed(gap: Gap) -> Loss:
-    return Loss("not_restored", gap["name"], f"`{gap['name']}` was not restored: it {gap['why']}", gap["fix"])
-
-
-def _not_found(name: str) -> Loss:
-    fix = f"let the script set up the same objects each time that it runs; {_IGNORE}"
-    return Loss("not_restored", name, f"`{name}` was saved, but this process has no place for it", fix)
-
-
-def _unseen(name: str) -> Loss:
-    text = f"`{name}` cannot be brought from the trainer, and this job reads it"
-    return Loss("not_restored", name, text, f"make it above the loop, or give the job inline = true; {_IGNORE}")
-
-
-def _counter_around(caller: FrameType) -> str:
-    """`enumerate(troupe.steps(...))` is in no variable."""
-    if "enumerate" not in caller.f_code.co_names:
-        return ""
-    counters = (one for one in gc.get_objects() if type(one) is enumerate)
-    return "enumerate(troupe.steps(...))" if any(map(leads_to_loop, counters)) else ""

@@ -69,7 +69,7 @@ class Terms:
     first: list[Known] = field(default_factory=list)
     vouched_for: Container[int] = ()
     always_saved: Container[int] = ()
-    adopt: Callable[[Known, str | None, Uncarriable], Known | None] | None = None
+    adopt: Callable[[Leftover], Known | None] | None = None
 
 
 class _Looker:
@@ -95,7 +95,7 @@ class _Looker:
 
     def _adopt(self, fault: Uncarriable) -> Known | None:
         adopt, place = self._terms.adopt, self._place
-        return adopt(place[0], place[1], fault) if adopt and place else None
+        return adopt(Leftover(*place, fault)) if adopt and place else None
 
     def _visit(self, known: Known) -> Container[str]:
         """Returns the steps that no longer lead to its first children."""

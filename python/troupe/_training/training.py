@@ -12,7 +12,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from .._base.errors import Misuse, in_child_process
 from .._base.host import Host, JobFacts, Loss, called_by_script
-from .._carry.carrier import Carrier, FirstStep, Surroundings
+from .._carry.carrier import Carrier, Surroundings
+from .._carry.first_step import FirstStep
 from .._carry.scopes import scopes_around
 from .._checks.rules import Checks
 from .._data_position.feed import END, SharedPosition
