@@ -18,7 +18,10 @@ public:
 
   template <class Message>
   void on(const Message& message) {
-    if constexpr (std::is_same_v<Message, trial_finished>) supervisors_.erase(message.trial);
+    if constexpr (std::is_same_v<Message, trial_finished>) {
+      supervisors_.erase(message.trial);
+      self_->send(services_.pool, message);
+    }
     control_.on(message);
     for (run_order& order : control_.take_orders()) std::visit([this](auto& each) { deliver(std::move(each)); }, order);
   }

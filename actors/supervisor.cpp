@@ -83,8 +83,7 @@ private:
   void deliver(const release_worker& request) { self_->send(services_.pool, request); }
   void deliver(const restart_judging& order) {
     const trial_config& config = control_.config();
-    stopper_ =
-        spawn_early_stopper(self_->system(), {config.objective.value(), config.early_stop.value()}, order.results);
+    stopper_ = spawn_early_stopper(self_->system(), {order.objective, config.early_stop.value()}, order.results);
   }
 
   void deliver(const judge_result& request) { self_->send(stopper_, request, as<verdict_listener_actor>(self_)); }

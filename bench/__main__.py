@@ -7,7 +7,20 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from bench import data, kills, overhead, replicas, runs, scale, script_peers, scripts, search, side_by_side, watching
+from bench import (
+    data,
+    frameworks,
+    kills,
+    overhead,
+    replicas,
+    runs,
+    scale,
+    script_peers,
+    scripts,
+    search,
+    side_by_side,
+    watching,
+)
 from bench.measuring import Benchmark
 
 BENCHMARKS: dict[str, Benchmark] = {
@@ -16,6 +29,8 @@ BENCHMARKS: dict[str, Benchmark] = {
     "script-gpt": script_peers.gpt,
     "script-sweep": script_peers.sweep,
     "kills": kills.kept,
+    "lightning": partial(frameworks.undisturbed, "lightning_mlp.py"),
+    "hugging-face": partial(frameworks.undisturbed, "hugging_face_gpt.py"),
     "mlp": partial(side_by_side.whole_run, "mlp"),
     "cnn": partial(side_by_side.whole_run, "cnn"),
     "sweep": side_by_side.sweep,

@@ -21,6 +21,7 @@ struct node_arguments {
   std::optional<int> slots;
   std::string cache;
   double cache_gib = 20;
+  bool fetches_all = false;
   std::string name;
   std::vector<std::string> labels;
   double patience_secs = 3600;

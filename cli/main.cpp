@@ -92,7 +92,20 @@ void allow_many_descriptors() {
   throw std::runtime_error{"cannot start " + worker.string() + ": " + error_text()};
 }
 
+/// Replaces this process with the package's own test, which reads its arguments itself.
+[[noreturn]] void hand_to_selftest(std::span<char*> given) {
+  std::vector<std::string> words{default_python(), package_bootstrap(), "selftest", installed_file("troupe")};
+  words.insert(words.end(), given.begin(), given.end());
+  std::vector<char*> pointers(words.size() + 1);
+  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  std::signal(SIGPIPE, SIG_DFL);
+  ::execvp(pointers.front(), pointers.data());
+  throw input_error{"troupe selftest", "cannot start " + words.front() + ": " + error_text(),
+                    "set TROUPE_PYTHON to a Python that has PyTorch"};
+}
+
 int dispatch(int count, char** arguments) {
+  if (count > 1 && std::string_view{arguments[1]} == "selftest") hand_to_selftest({arguments + 2, arguments + count});
   CLI::App app{"Trains PyTorch models with evaluation beside training, rollback, and exact continuation.", "troupe"};
   app.footer(examples);
   app.require_subcommand(0, 1);
@@ -131,6 +144,8 @@ int dispatch(int count, char** arguments) {
       app.add_subcommand("verify", "Check that training goes on exactly after a restart and a rollback");
   add_config_options(*verify_app, run.config);
   verify_app->add_option("--steps", steps, "How many to train")->capture_default_str()->check(CLI::Range(2, 100'000));
+
+  app.add_subcommand("selftest", "Train and kill a small model on this machine's GPUs, and say what holds");
 
   bool as_json = false;
   CLI::App* status_app = app.add_subcommand("status", "Show a live, finished or killed run");
@@ -176,6 +191,8 @@ int dispatch(int count, char** arguments) {
   node_app->add_option("--cache-gib", node.cache_gib, "The cache's size limit")
       ->capture_default_str()
       ->check(CLI::Range(0.0, 1e6));
+  node_app->add_flag("--fetch-all", node.fetches_all,
+                     "Fetch checkpoints even if this machine can read the run directory");
   node_app->add_option("--name", node.name, "For `node = ...` in a config [the host name]");
   node_app->add_option("--labels", node.labels, "Likewise, e.g. gpu,big")
       ->type_name("LIST")

@@ -39,7 +39,8 @@ node_options options_for(const node_arguments& arguments) {
                 arguments.slots.value_or(gpus > 0 ? gpus : available_cores())},
       .instance = random_token(),
       .cache = std::filesystem::absolute(arguments.cache.empty() ? default_cache() : path{arguments.cache}),
-      .cache_bytes = static_cast<std::int64_t>(arguments.cache_gib * (1 << 30))};
+      .cache_bytes = static_cast<std::int64_t>(arguments.cache_gib * (1 << 30)),
+      .fetches_all = arguments.fetches_all};
   options.scratch = options.cache / "scratch" / options.instance;
   return options;
 }

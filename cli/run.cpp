@@ -5,6 +5,7 @@
 #include "cli/detaching.hpp"
 #include "cli/exit_status.hpp"
 #include "runtime/coordinator/machine/slot_counts.hpp"
+#include "runtime/coordinator/startup/machine_use.hpp"
 #include "runtime/coordinator/startup/run_advice.hpp"
 #include "runtime/coordinator/startup/run_choice.hpp"
 #include "runtime/coordinator/startup/run_cleanup.hpp"
@@ -114,6 +115,9 @@ int run_with(coordinator& host, const run_arguments& arguments, std::optional<de
                        plan->secrets);
   }
   print_line(headline);
+  if (const std::string gpus = arguments.queued ? "" : gpu_use(*plan, gpus_of(plan->config.first())); !gpus.empty())
+    print_line(gpus);
+  if (const auto warning = snapshots_too_large(*plan, available_memory())) print_warning(*warning);
   std::ranges::for_each(plan_warnings(*plan, false), print_warning);
   std::ranges::for_each(setting_warnings(*plan, opened.state, available_cores()), print_warning);
   std::ranges::for_each(opened.warnings, print_warning);

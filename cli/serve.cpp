@@ -25,6 +25,7 @@ CLI::App* add_serve_command(CLI::App& app, serve_arguments& arguments) {
   command->add_option("--cache", arguments.membership.cache);
   command->add_option("--cache-bytes", arguments.membership.cache_bytes);
   command->add_option("--scratch", arguments.membership.scratch);
+  command->add_option("--fetch-all", arguments.membership.fetches_all);
   return command;
 }
 

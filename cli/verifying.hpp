@@ -45,7 +45,7 @@ private:
 
 inline trial_config config_to_verify(const config_document& document, const task_inspected& found) {
   trial_config config =
-      found.script ? parse_trial_config(document, {.declared = found.script->scorers}) : parse_trial_config(document);
+      found.script ? parse_trial_config(document, {.declared = found.script}) : parse_trial_config(document);
   if (auto* torch = std::get_if<torch_config>(&config.engine_config)) {
     torch->optimizer.schedule.settle(run_length{config, found.data}.last_step());
     config.train.replicas = 1;
@@ -55,14 +55,21 @@ inline trial_config config_to_verify(const config_document& document, const task
 
 inline int verify_in_worker(const engine_supply& engines, const verify_arguments& arguments,
                             const leak_finder& find_leaks) {
-  const config_document document =
+  config_document document =
       config_document::parse(read_whole(real_file_system(), arguments.config_file), "config.toml");
   task_inspected found;
   try {
     found = engines(0).inspect(parse_trial_config(document), {});
+    if (found.devices_wanted) {
+      document.set({"task", "devices"}, *found.devices_wanted, document.origin({"task"}));
+      found = engines(0).inspect(parse_trial_config(document), {});
+    }
   } catch (const std::runtime_error& error) {
     throw input_error{error.what()};
   }
+  if (found.script && found.script->is_only_watched())
+    throw input_error{"troupe verify", "this script cannot be resumed, since " + found.script->why_only_watched,
+                      "write its loop as `for step, batch in troupe.steps(loader, state={...}):`"};
   const verification result = [&] {
     const hidden_output quiet;
     const auto replicas = static_cast<int>(found.script ? found.script->replicas : 1);

@@ -22,10 +22,12 @@ struct hire_worker {
   attempt_id attempt;
   std::string log_file;
   std::string node;  // A name or a label. Empty: any.
-  int slots = 0;     // One for each replica of a trainer. Other jobs take none.
+  int slots = 0;     // How many replicas a trainer has. Other jobs hold no slot.
   engine_kind engine;
-  std::string device = "cpu";  // As in the config.
-  std::vector<int> own_slots;  // Those that the machine's queue has granted its trial. Empty: any that are free.
+  std::string device = "cpu";     // As in the config.
+  std::vector<int> own_slots;     // Those that the machine's queue has granted its trial. Empty: any that are free.
+  int slots_each = 1;             // For each of its processes.
+  std::optional<int> spare_from;  // No trainer of this run needs a node's slots from here on.
 };
 
 /// The run has nothing to do for now, and should hold no memory meanwhile.
@@ -203,7 +205,8 @@ struct abort_run {
 /// A supervisor has nothing left to do and no worker.
 struct trial_finished {
   trial_id trial = 0;
-  std::optional<events::trial_ended> ended;  // None if it was interrupted, or if `--jobs` left work undone.
+  std::optional<events::trial_ended> ended;         // None if it was interrupted, or if `--jobs` left work undone.
+  std::optional<objective_config> later_objective;  // That of its last phase, if it has had several.
 };
 
 /// What the scheduler hands to whoever started it.

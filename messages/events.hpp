@@ -100,6 +100,13 @@ struct progress {
   metric_map metrics;  // The means of what else a script has logged.
 };
 
+struct eval_done {
+  job_id job;
+  step_number step = 0;
+  metric_map metrics;
+  std::int64_t examples = 0;
+};
+
 struct job_warned {
   job_id job;
   std::string text;
@@ -130,6 +137,27 @@ struct replay_terms {
 
 /// An epoch has had another length than the first, so the last step is not known until it comes.
 struct last_step_moved {};
+
+/// An operation has no deterministic kernel, so from here on the same steps need not give the same bytes.
+struct kernels_relaxed {
+  step_number step = 0;
+  std::string operation;
+};
+
+/// From here on this evaler or decoder runs inside the trainer, since a GPU had too little memory.
+struct moved_inline {
+  job_id job;
+  job_id out_of_memory;
+};
+
+/// A script has left one loop after this step, and has begun another.
+struct phase_began {
+  step_number step = 0;
+  std::optional<score> best;  // Of the phase that is over, as is the next.
+  std::vector<eval_done> results_at_best;
+  std::optional<objective_config> objective;
+  std::optional<step_number> last_step;
+};
 
 /// A script's code after its loop has run to its end.
 struct script_finished {
@@ -167,13 +195,6 @@ struct checkpoint_skipped {
 struct eval_started {
   job_id job;
   step_number step = 0;
-};
-
-struct eval_done {
-  job_id job;
-  step_number step = 0;
-  metric_map metrics;
-  std::int64_t examples = 0;
 };
 
 struct decode_done {
@@ -245,6 +266,7 @@ struct trial_ended {
   std::optional<score> best;
   std::string reason;
   bool misuse = false;  // It failed because its script broke a rule.
+  int phase = 1;        // The one that it ended in.
 };
 
 struct run_ended {
@@ -298,7 +320,7 @@ using event_body =
                  events::training_ended, events::job_warned, events::replay_differs, events::script_finished,
                  events::forked, events::queue_waiting, events::slots_taken, events::inputs_pinned,
                  events::inputs_added, events::inputs_changed, events::not_exact, events::replay_terms,
-                 events::last_step_moved>;
+                 events::last_step_moved, events::kernels_relaxed, events::moved_inline, events::phase_began>;
 
 struct event {
   event_body body;

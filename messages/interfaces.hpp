@@ -24,7 +24,7 @@ using job_listener_actor =
                      hears<rendezvous_entry>, hears<job_spawned>, hears<job_warning>, hears<job_inexact>,
                      hears<last_step_moved>, hears<job_busy>, hears<result_wanted>, hears<training_finished>,
                      hears<replica_order>, hears<write_share>, hears<replica_answer>, hears<share_written>,
-                     hears<replica_beat>, hears<files_used>>;
+                     hears<replica_beat>, hears<files_used>, hears<phase_reached>, hears<kernel_missing>>;
 
 /// Hears how an inspection went: the inspector.
 using inspection_listener_actor = caf::typed_actor<hears<task_inspected>, hears<job_alive>, hears<job_failed>>;
@@ -69,7 +69,8 @@ using employer_actor = caf::typed_actor<hears<worker_awaited>, hears<worker_hire
 using worker_pool_actor =
     caf::typed_actor<hears<warm_up_workers>, hears<hire_worker, employer_actor>, hears<release_worker>,
                      hears<worker_connected, worker_actor>, hears<worker_broke>, hears<process_exited>,
-                     hears<node_joined>, hears<node_leaving>, hears<node_lost>, hears<dismiss_idle_workers>>;
+                     hears<node_joined>, hears<node_leaving>, hears<node_lost>, hears<dismiss_idle_workers>,
+                     hears<trial_finished>>;
 
 /// Has a worker load a config's data and model before anything is written.
 using inspector_actor = employer_actor::extend_with<inspection_listener_actor>::extend<hears<wake_up>>;

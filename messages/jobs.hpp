@@ -10,6 +10,14 @@ namespace troupe {
 
 // -- Supervisor to job ------------------------------------------------------------------------------------------------
 
+/// A script leaves its loop with this checkpoint in its state, and runs to its end or to its next loop.
+struct finish_training {
+  attempt_id attempt;
+  checkpoint_ref last;
+  std::optional<checkpoint_ref> best;
+  std::map<job_id, metric_map> best_results;
+};
+
 /// Where a trainer takes up its work.
 struct training_start {
   std::optional<checkpoint_ref> checkpoint;  // None: fresh weights, to be saved as step 0.
@@ -18,18 +26,23 @@ struct training_start {
   step_number careful_through = 0;  // The last attempt failed here, perhaps from a bad step that it had yet to notice.
   rate_scales rates;
   bool trains_on = false;  // It is started for new steps alone, so it may begin at any that follows the checkpoint.
+  std::vector<finish_training> phases;  // A script's loops that are over by that checkpoint.
+  bool strict_kernels = true;           // Until an operation has had no deterministic one.
 };
 
 /// Where a process of a job stands.
 struct replica_placement {
   int rank = 0;
-  int slot = 0;         // Within its node. It picks the GPU.
-  std::string address;  // At which the other replicas can reach it.
+  int slot = 0;                 // Within its node. It picks the GPU.
+  std::string address;          // At which the other replicas can reach it.
+  std::vector<int> more_slots;  // Of a process that has several GPUs.
+  bool is_apart = false;        // A scorer has slots that no trainer has.
 };
 
 struct replica_seat {
   std::string node;
   int slot = 0;
+  std::vector<int> more_slots;
 };
 
 /// What a script's jobs need to know of the run.
@@ -41,7 +54,8 @@ struct script_context {
   std::vector<std::string> swept_flags;  // The params that are false in some trial of the sweep.
   std::map<std::string, std::string> early_variables;  // What the inspected script set above `import torch`.
   bool may_reuse_inspection = false;                   // What the inspected script has read is what the copy holds.
-  std::string mirror;  // On a node, the folder under which fetched files have the paths that they have at home.
+  bool has_siblings = false;  // Other trials, or a parent, name the same folders for their output.
+  std::string mirror;         // On a node, the folder under which fetched files have the paths that they have at home.
 };
 
 struct start_job {
@@ -101,14 +115,6 @@ struct park_trainer {
   attempt_id attempt;
 };
 
-/// A script leaves its loop with this checkpoint in its state, and runs to its end.
-struct finish_training {
-  attempt_id attempt;
-  checkpoint_ref last;
-  std::optional<checkpoint_ref> best;
-  std::map<job_id, metric_map> best_results;
-};
-
 struct stop_job {
   attempt_id attempt;
   bool save = false;
@@ -166,6 +172,22 @@ struct training_finished {
   std::string output;
 };
 
+/// In place of `training_finished`: the script has come to another loop.
+struct phase_reached {
+  attempt_id attempt;
+  std::vector<job_id> evalers;
+  std::optional<objective_config> objective;
+  std::optional<step_number> last_step;
+};
+
+/// An operation has no deterministic kernel. The trainer fails next, so that another can go on without.
+struct kernel_missing {
+  attempt_id attempt;
+  step_number step = 0;
+  std::string operation;
+  int rank = 0;
+};
+
 /// Data and model are loaded.
 struct job_ready {
   attempt_id attempt;
@@ -214,8 +236,9 @@ struct checkpoint_written {
   checkpoint_ref checkpoint;
   checkpoint_kind kind = checkpoint_kind::scheduled;
   double stall_ms = 0;
-  bool last = false;                // Training ends here.
-  std::vector<staged_part> staged;  // Its other parts are those of the checkpoint before.
+  bool last = false;                     // Training ends here.
+  std::vector<staged_part> staged;       // Its other parts are those of the checkpoint before.
+  std::map<job_id, metric_map> results;  // What the trainer has found for it by itself.
 };
 
 /// A bad step. The trainer waits for `roll_back` or `stop_job`.
@@ -324,8 +347,9 @@ struct task_inspected {
   std::vector<std::string> import_folders;      // The project's own, from which more code may be imported later.
   std::map<std::string, std::string> packages;  // Those in use, to their versions.
   std::map<std::string, std::string> early_variables;
-  std::string loop_seed;       // What a script has left PyTorch's generator seeded with.
-  std::string schedule_fault;  // Why its schedule does not reach its last step.
+  std::string loop_seed;                       // What a script has left PyTorch's generator seeded with.
+  std::string schedule_fault;                  // Why its schedule does not reach its last step.
+  std::optional<std::int64_t> devices_wanted;  // If so, nothing else was found: it has to be run as so many replicas.
 };
 
 }  // namespace troupe

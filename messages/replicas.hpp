@@ -85,7 +85,8 @@ struct replica_answer {
 /// One replica's parts of a checkpoint.
 struct saved_share {
   std::vector<checkpoint_file> parts;
-  std::vector<std::string> staged;  // The hashes of those that it had to write.
+  std::vector<std::string> staged;         // The hashes of those that it had to write.
+  std::vector<std::string> of_optimizers;  // Likewise, of those that hold nothing but optimizers' state.
 };
 
 struct share_written {

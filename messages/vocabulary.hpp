@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -52,6 +53,20 @@ struct score {
   bool operator==(const score&) const = default;
 };
 
+/// What "best" means.
+struct objective_config {
+  job_id job;
+  std::string metric;
+  bool maximise = false;
+
+  /// Whether `value` beats `best` by more than `tolerance`. A non-finite value never does.
+  bool gains(double value, std::optional<double> best, double tolerance = 0) const {
+    return std::isfinite(value) && (!best || (maximise ? value > *best + tolerance : value < *best - tolerance));
+  }
+  std::string name() const { return job.text() + "/" + metric; }
+  bool operator==(const objective_config&) const = default;
+};
+
 struct weighted_sum {
   double sum = 0;
   double weight = 0;
@@ -81,6 +96,16 @@ struct script_facts {
   std::map<std::string, double> rates;          // Each learning rate in `state`, before the first step.
   std::map<std::string, std::string> settings;  // What else its optimizers and schedulers begin with.
   std::optional<step_number> own_last_step;     // Where it would end if the config set no limit.
+  std::string framework;                        // Whose loop it is, unless it is the script's own.
+  std::string why_only_watched;                 // If not empty, it can only be started again from its top.
+  std::vector<job_id> reporters;                // Evalers whose results come with the trainer's checkpoints.
+  std::optional<objective_config> objective;    // What it goes by itself.
+  std::optional<std::int64_t> threads;          // With which it gives the result that it does under `python`.
+  // In the host's memory, once the optimizers have state: one copy of all, and what each further replica adds.
+  std::int64_t snapshot_bytes = 0;
+  std::int64_t follower_bytes = 0;
+
+  bool is_only_watched() const { return !why_only_watched.empty(); }
 };
 
 enum class input_kind {
@@ -163,6 +188,7 @@ enum class failure_kind {
   misuse,              // A script has broken a rule. It is not retried, and a lone trial's is exit 2.
   crash,               // A script's process has died.
   needs_restart,       // Nobody's fault: the job can go on only in a new process.
+  device_is_full,      // A script has run out of a GPU's memory.
 };
 
 constexpr bool is_waiting(job_state state) {
@@ -189,8 +215,8 @@ constexpr auto names_of(inexact_cause /*tag*/) {
   return std::array{"replay", "not_restored", "data_order", "set_up_differs", "replicas_differ", "other_weights"};
 }
 constexpr auto names_of(failure_kind /*tag*/) {
-  return std::array{"task_error", "bad_input", "storage", "lost_peer",    "damaged_checkpoint",
-                    "internal",   "misuse",    "crash",   "needs_restart"};
+  return std::array{"task_error", "bad_input", "storage", "lost_peer",     "damaged_checkpoint",
+                    "internal",   "misuse",    "crash",   "needs_restart", "device_is_full"};
 }
 
 template <class Enum>

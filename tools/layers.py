@@ -34,9 +34,9 @@ OURS = ("messages/", "runtime/", "actors/", "cli/", "tests/", "bench/", "example
 # The coordinator's folders and the Python package's. Each may use only those before it.
 COORDINATOR_ORDER = ("policy", "plan", "trial", "scheduling", "nodes", "machine", "inputs", "startup")
 PACKAGE_ORDER = (
-    *("_base", "_private_apis", "_protocol", "_script_files", "_determinism", "_state", "_checkpoint_io"),
-    *("_carry", "_data_position", "_checks", "_distributed", "_training", "_process", "_session", "_api", "_programs"),
-    "_module_tasks",
+    *("_base", "_private_apis", "_devices", "_protocol", "_script_files", "_determinism", "_state"),
+    *("_checkpoint_io", "_carry", "_data_position", "_checks", "_distributed", "_training", "_process", "_session"),
+    *("_api", "_frameworks", "_selftest", "_programs", "_module_tasks"),
 )
 
 

@@ -27,7 +27,14 @@ coordinator=$!
 
 # Slurm sends USR1 two minutes before the time limit, and TERM when it preempts, requeues or cancels the job.
 out_of_time=
-trap 'out_of_time=yes; kill -TERM $coordinator 2>/dev/null' USR1
+# A job that reaches its limit is not requeued, so a save that takes too long is given up for the last checkpoint.
+longest_save=${TROUPE_SAVE_SECS:-90}
+give_up_saving() {
+  sleep "$longest_save"
+  echo "warning: the save took over $longest_save s, and is given up; raise TROUPE_SAVE_SECS and the time in --signal" >&2
+  kill -KILL $coordinator
+}
+trap 'out_of_time=yes; kill -TERM $coordinator 2>/dev/null; give_up_saving & watchdog=$!' USR1
 trap 'kill -TERM $coordinator 2>/dev/null' TERM
 
 # srun answers TERM by killing its tasks, even where TERM is ignored, and some clusters send TERM to all of a script's
@@ -52,5 +59,8 @@ while kill -0 $coordinator 2>/dev/null; do wait $coordinator; done
 wait $coordinator
 status=$?
 
-if [ -n "$out_of_time" ] && [ $status -eq 143 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
+if [ -n "$out_of_time" ]; then
+  kill "$watchdog" 2>/dev/null
+  if [ $status -eq 143 ] || [ $status -eq 137 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
+fi
 exit $status

@@ -150,10 +150,10 @@ class Job(End):
         return self.ask("restore", expected, file=str(path), resumed=resumed)
 
     def score(self, job, path, expected="scored"):
-        return self.ask("score", expected, job=job, file=str(path))
+        return self.ask("score", expected, job=job, file=str(path), lacks_optimizers=False)
 
     def finish(self, path, best="", results=None, expected="finished"):
-        return self.ask("finish", expected, file=str(path), best=str(best), results=results or {})
+        return self.ask("finish", expected, file=str(path), best=str(best), results=results or {}, is_behind=False)
 
     def end(self):
         if self.code is None:
@@ -182,9 +182,10 @@ class Project:
         start = {"job": "trainer", "inspecting": False, "trial": 0, "rank": 0, "is_main": True, "id": "some-id"}
         start |= {"dir": str(self.folder / "own"), "file": str(self.source / "train.py"), "module": "", "args": []}
         start |= {"directory": str(self.source), "seed": 7, "threads": 1, "deterministic": True}
-        start |= {"replicas": 1, "store": None}
+        start |= {"replicas": 1, "store": None, "strict_kernels": True, "hang_timeout_secs": 600, "has_siblings": False}
         start |= {"fork_step": None, "rights": "all", "scratch": str(self.folder / "scratch" / "job"), "logs": ""}
         start |= {"mirror": "", "false_flags": [], "swept_flags": [], "knows_early": True, "before_early": {}}
+        start |= {"validates_beside": False}
         start |= {"code_root": "", "code_copy": "", "max_steps": None, "max_epochs": None, "checkpoint_every": None}
         self.job = Job(self.server, self.folder, env or {}, start | changes)
         return self.job
@@ -195,7 +196,10 @@ class Project:
 
     def straight(self, steps, **options):
         job = self.start(**options)
-        job.run(steps)
+        # It also reports where the script asks for a checkpoint.
+        while (made := job.run(steps))["wants_checkpoint"] and made["first"] + len(made["next_batches"]) <= steps:
+            if made["last"]:
+                break
         return job.capture()
 
     def assert_exact(self, steps, stops, **options):

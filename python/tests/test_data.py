@@ -117,7 +117,7 @@ def test_each_pass_has_every_row_once_in_a_new_order_and_none_is_loaded_in_vain(
 @pytest.mark.parametrize("kind", ["map", "stateful"])
 def test_a_step_takes_fewer_batches_where_the_epoch_ends(project, kind):
     steps = write(project, DATA[kind], 2, "max_epochs=2").start().run(100)
-    assert (steps["next_batches"], steps["last"], steps["ends_epoch"]) == ([2, 4, 5, 7, 9, 10], True, True)
+    assert (steps["next_batches"], steps["last"]) == ([2, 4, 5, 7, 9, 10], True)
     marks = [steps["logged"][name] for name in ("epoch", "starts", "ends")]
     assert marks == [[1, 1, 1, 2, 2, 2], [1, 0, 0, 1, 0, 0], [0, 0, 1, 0, 0, 1]]
 
@@ -129,8 +129,9 @@ def test_epochs_of_sized_data_follow_the_step_through_a_rollback(project):
 
 def test_data_with_no_length_reports_at_each_epoch_that_is_a_checkpoint(project):
     job = write(project, "DataLoader(Stream(), 2)", None, "max_epochs=2, checkpoint_every='epoch'").start()
-    assert [job.ready[key] for key in ("last_step", "checkpoint_every", "checkpoint_at_epochs")] == [None, None, True]
+    assert [job.ready[key] for key in ("last_step", "checkpoint_every")] == [None, None]
     reports = [job.run(100) for _ in range(3)]
+    assert [one["wants_checkpoint"] for one in reports[:2]] == [True, True]
     assert [(one["next_batches"], one["last"]) for one in reports] == [
         ([1, 2, 3], False),
         ([4, 5, 6], True),
@@ -200,3 +201,15 @@ for step, batches in troupe.steps(loader, state=state, update_frequency=2):
     assert accelerator.sync_gradients""")
     project.assert_exact(8, [2, 3])
     assert project.job.warnings == []
+
+
+def test_the_states_that_are_noted_for_each_batch_are_the_generators_own():
+    import numpy
+
+    from troupe._determinism.generators import HostStates, host_generators
+    from troupe._state import draws
+
+    states = HostStates()
+    for draw in [lambda: None, numpy.random.randn, numpy.random.randn, lambda: None, numpy.random.rand] * 2:
+        draw()
+        assert draws.packed(states.read()) == draws.frozen(host_generators())

@@ -1,4 +1,4 @@
-"""What differs on a GPU: pinned snapshots, late losses, its generators and asserts. `tests/gpu/run` runs this."""
+"""What differs on a GPU: pinned snapshots, late losses, its generators and asserts."""
 
 import pytest
 import torch

@@ -172,15 +172,20 @@ def test_the_end_runs_exit_handlers_and_flushes_files(project):
     assert (project.folder / "own/notes").read_text() == "some-id"
 
 
-def test_a_kernel_that_is_not_deterministic_is_warned_of_once(project):
-    project.write("""
-        torch.backends.cudnn.benchmark = True
+@pytest.mark.parametrize("hiding", ["", "import warnings; warnings.simplefilter('ignore')", "caught = RuntimeError"])
+def test_a_kernel_that_is_not_deterministic_is_named_whatever_the_script_hides(project, hiding):
+    project.write(f"""
+        torch.backends.cudnn.benchmark, caught = True, ()
+        {hiding}
         for step, _ in troupe.steps(state=state):
             train(step)
-            torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
-            torch.zeros(2).put_(torch.tensor([1]), torch.ones(1))""")
-    project.straight(3)
-    assert [warning.split()[0] for warning in project.job.warnings] == ["cudnn.benchmark", "put_"]
+            try:
+                torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
+            except caught:
+                pass""")
+    assert project.start().run(3, expected="failed")["kernel"] == "put_"
+    assert [warning.split()[0] for warning in project.job.warnings] == ["cudnn.benchmark"]
+    assert len(project.start(strict_kernels=False).run(3)["next_batches"]) == 3
 
 
 @pytest.mark.parametrize(

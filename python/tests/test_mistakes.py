@@ -5,8 +5,7 @@ import pytest
 LOOP = "for step, _ in troupe.steps(state=state, max_steps=3):\n    train(step)\n"
 MISTAKES = {
     "without reaching a loop": "",
-    "Hugging Face's Trainer": "sys.modules['transformers.trainer'] = os",
-    "second loop": LOOP + LOOP,
+    "second loop": LOOP + "    for _ in troupe.steps(state=state, max_steps=1): pass",
     "left by `break`": LOOP + "    break\nprint('went on')",
     "`return`": f"def main():\n  {LOOP}    return 1\nmain()\nprint('went on')",
     "exception that was caught": f"try:\n  {LOOP}    1 / 0\nexcept Exception: pass",
@@ -27,6 +26,7 @@ MISTAKES = {
     "asks for 'valid'": LOOP + "    step.result('valid')",
     "max_steps is 0": "for step, _ in troupe.steps(state=state, max_steps=0): pass",
     "no batches": "for step, _ in troupe.steps(iter([]), state=state): pass",
+    "NCCL pass": "raise RuntimeError('Error while creating shared memory segment /dev/shm/nccl-abc (size 9637888)')",
     "/dev/shm": (
         "def full(rows): raise RuntimeError('unable to write to file </torch_1_2_3>: No space left on device (28)')\n"
         "for _ in troupe.steps(DataLoader([1], collate_fn=full, num_workers=1), state=state): pass"

@@ -8,6 +8,7 @@ The script runs under `troupe run train.py`, and in one process under `python tr
 afterwards. Importing this package does not import PyTorch.
 """
 
+from ._api.framework import Session, recorded
 from ._api.job import Job, job
 from ._api.loop import cycle, ignore, load, steps
 from ._api.runs import Run
@@ -23,6 +24,7 @@ __all__ = [
     "Job",
     "Misuse",
     "Run",
+    "Session",
     "Step",
     "cycle",
     "decoder",
@@ -30,5 +32,6 @@ __all__ = [
     "ignore",
     "job",
     "load",
+    "recorded",
     "steps",
 ]

@@ -104,6 +104,35 @@ TEST_CASE_METHOD(spread_run, "a node that joins late gets trials, with their eva
   CHECK(nodes_of("evaler.test") == names{"a", "b", "b"});
 }
 
+TEST_CASE("a node that has come by loopback is given to its peers under the coordinator's address") {
+  worker_roster roster{0, true};
+  roster.add_node({.offer = {.node = "a", .slots = 1}, .address = "127.0.1.1", .coordinator_address = "127.0.1.1"});
+  roster.add_node({.offer = {.node = "b", .slots = 1}, .address = "192.0.2.2", .coordinator_address = "192.0.2.1"});
+  names addresses;
+  for (const auto& member : roster.assign({.attempt = {0, trainer_job, 1}, .slots = 2}))
+    addresses.push_back(member.place.address);
+  CHECK(addresses == names{"192.0.2.1", "192.0.2.2"});
+}
+
+TEST_CASE("a trial has the same slots after a restart, though others are free and are taken meanwhile") {
+  worker_roster roster{6, false};
+  const auto slots_for = [&](trial_id trial, bool keeps) {
+    std::vector<int> slots;
+    for (const auto& member : roster.assign({.attempt = {trial, trainer_job, 1}, .slots = 2})) {
+      slots.push_back(member.place.slot);
+      if (!keeps) roster.remove(member.worker);
+    }
+    return slots;
+  };
+  CHECK(slots_for(0, false) == std::vector{0, 1});
+  CHECK(slots_for(1, false) == std::vector{2, 3});
+  roster.forget(0);
+  CHECK(slots_for(1, false) == std::vector{2, 3});
+  CHECK(slots_for(2, true) == std::vector{0, 1});
+  CHECK(slots_for(3, true) == std::vector{4, 5});
+  CHECK(slots_for(1, true) == std::vector{2, 3});
+}
+
 TEST_CASE("replicas stay on one node, on loopback, unless the network is trusted") {
   const hire_worker three{.attempt = {0, trainer_job, 1}, .slots = 3};
   for (const bool trusted : {false, true}) {

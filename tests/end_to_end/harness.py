@@ -229,11 +229,13 @@ class Run:
         return [json.loads(line) for line in text.splitlines()]
 
 
-def start_node(run, home, *more, within=(), slots=1, **options):
+def start_node(run, home, *more, within=(), slots=1, shares_disk=False, **options):
     """With a folder of its own, which holds only the join file, and gives the node its name."""
     home.mkdir(exist_ok=True)
     shutil.copy(run.join_file(), home)
     command = [*within, TROUPE, "node", "join.toml", "--name", home.name, "--dir", "cache", f"--slots={slots}", *more]
+    # As if it shared no disk with the run.
+    command += [] if shares_disk else ["--fetch-all"]
     with (home / "stderr").open("a") as errors:
         return subprocess.Popen(command, cwd=home, stderr=errors, **options)
 

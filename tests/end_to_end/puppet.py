@@ -39,7 +39,7 @@ def meet(step, state):
 
 
 def spelled(module):
-    return {key: tensor.numpy().tobytes().hex() for key, tensor in module.state_dict().items()}
+    return {key: tensor.cpu().numpy().tobytes().hex() for key, tensor in module.state_dict().items()}
 
 
 def _passes_gate(name):

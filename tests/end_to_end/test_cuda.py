@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from harness import SOURCE, troupe
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
 ON_GPU = ["train.device=cuda", "evaler.test.device=cuda", "task.dropout=0.3", "checkpoint.every_steps=500"]
@@ -41,3 +42,8 @@ def test_two_replicas_on_nccl_match_one(project):
     one.finish()
     two.finish()
     torch.testing.assert_close(two.tensors(), one.tensors(), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("example", ["images.py", "gpt.py", "gan.py"])
+def test_an_example_script_is_exact(tmp_path, fashion_mnist, cmudict, example):
+    assert "exact" in troupe("verify", SOURCE / "examples/scripts" / example, cwd=tmp_path).stdout

@@ -56,7 +56,11 @@ def test_a_script_that_accumulates_by_itself_goes_on_from_memory_too(scripts):
 
 @pytest.mark.parametrize(
     ("also", "is_shared"),
-    [("", True), ("os.environ.get('WANDB_MODE')", False), ("import random; random.random()", False)],
+    [
+        ("import random; random.random()", True),
+        ("os.environ.get('WANDB_MODE')", False),
+        ("import torch; torch.rand(1)", False),
+    ],
 )
 def test_a_sweep_imports_a_library_once_unless_that_depends_on_the_job(scripts, also, is_shared):
     imports = scripts.folder / "imports"
@@ -66,13 +70,14 @@ def test_a_sweep_imports_a_library_once_unless_that_depends_on_the_job(scripts, 
     scripts.write(
         """
         toy = Toy(float(sys.argv[1].partition("=")[2]))
+        drawn = __import__("random").random()
 
         @troupe.evaler
         def valid():
             return {"loss": 0}
 
         for step, batch in troupe.steps(toy.batches, state=toy.state, max_steps=2):
-            step.log(loss=toy.train(*batch))
+            step.log(loss=toy.train(*batch), drawn=drawn)
         """,
         imports="import sys\nimport heavy\nimport troupe\nfrom toy import Toy\n",
     )
@@ -80,6 +85,7 @@ def test_a_sweep_imports_a_library_once_unless_that_depends_on_the_job(scripts, 
     run = scripts.run(f"sweep.space={{'task.params.rate'={rates}}}")
     run.finish("--slots=1")
     assert (len(imports.read_text()) < len(rates)) == is_shared
+    assert len({event["metrics"]["drawn"] for event in run.events("progress")}) == 1
     assert run.modules(trial=7) == trained(2, rates[7]).weights()
 
 

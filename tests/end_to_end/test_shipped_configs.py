@@ -71,7 +71,8 @@ def test_a_rollback_that_recovers(project):
 def test_a_halt_by_max_trials(project):
     run = project.run(config=CONFIGS / "halt.toml")
     assert "all rollbacks went to the checkpoint at step 0" in run.finish(status=1).stderr
-    assert len(run.events("rolled_back")) == 2
+    # Each leaves out one batch first, and then all since the checkpoint.
+    assert [event["widens"] for event in run.events("rolled_back")] == [False, True] * 2
     assert not run.export().exists()
 
 

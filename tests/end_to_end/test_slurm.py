@@ -181,3 +181,24 @@ def test_a_script_saves_its_step_when_every_process_gets_sigterm_at_once(cluster
     assert run.steps("job_started", job="trainer") == [0, 7]
     assert not run.events("job_lost")
     assert run.modules() == scripts.python("train.py", "0.05")[0]
+
+
+def test_a_save_that_takes_too_long_does_not_cost_the_requeue(cluster, project, submit):
+    run = project.run(f"train.max_steps={10**9}", f"checkpoint.every_steps={10**9}")
+    job = submit(run, project.folder, env=os.environ | {"TROUPE_SAVE_SECS": "1"})
+    run.next("progress")
+    job.signal(signal.SIGSTOP, b"troupe-worker")
+    job.await_nodes()
+    job.update("TimeLimit=2")
+    job.reaches("PENDING")
+    assert "is given up" in job.output()
+    cluster.call("scancel", job.id)
+
+
+def test_the_self_test_spans_the_nodes_of_its_job(cluster, scripts):
+    command = "troupe selftest --only=replicas --replicas=2 --listen=0.0.0.0:0"
+    options = ["--wait", "--nodes=2", "--exclusive", "--mem=0", "--output=said"]
+    cluster.call(
+        "sbatch", *options, "--wrap", command, cwd=scripts.folder, env=scripts.environment | {"TMPDIR": scripts.folder}
+    )
+    assert (scripts.folder / "said").read_text().count("passed    after 2 kills, with 2 replicas on 2 nodes") == 2

@@ -46,10 +46,11 @@ for step, _ in troupe.steps(state=state, max_steps=6, checkpoint_every=3):
     x = torch.randn(4, 8)
     loss = ddp(x).square().mean() + fsdp(x).square().mean()
     loss.backward()
+    norm = nn.utils.clip_grad_norm_(fsdp.parameters(), 100)
     for optimizer in optimizers:
         optimizer.step()
         optimizer.zero_grad()
-    step.log(loss=loss)
+    step.log(loss=loss, norm=norm)
 """
 
 pytestmark = installs()
@@ -154,19 +155,24 @@ def test_its_programs_run_on_glibc_2_28(installed, tmp_path):
 
 
 def test_every_private_part_of_this_pytorch_is_as_troupe_takes_it_to_be(installed, tmp_path):
+    version = "from importlib.metadata import version; print(version('torch'))"
     probe = """if True:
         import torch, torch.distributed.tensor
         from troupe._private_apis import probes
         torch.use_deterministic_algorithms(True, warn_only=True)
         print([name for feature in probes.Feature for name in probes.missing(feature)])"""
-    assert installed.run("python", "-c", probe, cwd=tmp_path).stdout == "[]\n"
+    # Only a warning rests on this, which came with PyTorch 2.6.
+    lacks = ["torch._dynamo.pgo"] * installed.run("python", "-c", version, cwd=tmp_path).stdout.startswith("2.5.")
+    assert installed.run("python", "-c", probe, cwd=tmp_path).stdout == f"{lacks}\n"
 
 
 def test_ddp_and_fsdp2_end_with_the_same_bytes_after_a_kill(installed, tmp_path):
     (tmp_path / "train.py").write_text(REPLICAS)
     for name in ("calm", "killed"):
         sets = ["--set=train.replicas=3", "--set=train.threads=1"]
-        installed.run("troupe", "run", "train.py", f"--dir={name}", *sets, "--", name, cwd=tmp_path)
+        # So the norm, which is a sharded tensor, is read as it would be from a GPU.
+        command = ["troupe", "run", "train.py", f"--dir={name}", *sets, "--", name]
+        installed.run(*command, cwd=tmp_path, TROUPE_LATE_LOSSES="1")
     journal = (tmp_path / "killed/events.jsonl").read_text()
     assert ('"job_lost"' in journal, '"job_warned"' in journal) == (True, False)
     for module in ("ddp", "fsdp"):
@@ -218,3 +224,11 @@ def test_pip_builds_it_from_the_last_commit(tmp_path):
     python = f"--set=task.python={environment('oldest')}/bin/python"
     made.run("troupe", "run", "mine/config.toml", "--dir=run", "--set=train.max_steps=20", python, cwd=tmp_path)
     assert completed(tmp_path / "run")
+
+
+def test_the_self_test_passes_on_a_cpu(installed, tmp_path):
+    report = json.loads(installed.run("troupe", "selftest", "--json", cwd=tmp_path).stdout)
+    skipped = {row["name"] for row in report["rows"] if row["outcome"] == "skipped"}
+    assert skipped <= {"rollback after a device-side assert", "same bytes, FSDP2"}
+    assert (report["passed"], report["gpus"], len(report["rows"])) == (True, 0, 11)
+    assert not list(tmp_path.iterdir())

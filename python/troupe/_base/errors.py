@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-FailureKind = Literal["error", "misuse", "lost_peer", "needs_new_process", "internal"]
+FailureKind = Literal["error", "misuse", "lost_peer", "needs_new_process", "internal", "device_is_full"]
 _MAX_CHARACTERS = 16_000
 
 
@@ -31,13 +31,20 @@ class LostPeer(Failure):
 
 
 class NeedsNewProcess(Failure):
-    """Nobody's fault. With `early_variables`, the new one has to come from a server that was started with those."""
+    """Nobody's fault. The options say how the new one has to differ."""
 
     kind = "needs_new_process"
 
-    def __init__(self, why: str, early_variables: dict[str, str] | None = None) -> None:
+    def __init__(
+        self, why: str, early_variables: dict[str, str] | None = None, devices: int | None = None, kernel: str = ""
+    ) -> None:
         super().__init__(why)
-        self.early_variables = early_variables
+        # What its server is started with, how many replicas it has, and the operation for which it cannot be strict.
+        self.early_variables, self.devices, self.kernel = early_variables, devices, kernel
+
+
+class DeviceIsFull(Failure):
+    kind = "device_is_full"
 
 
 class Bug(Failure):
@@ -59,6 +66,10 @@ def does_not_fit(what: str) -> Misuse:
 def in_child_process() -> Misuse:
     fix = "run the loop in the script's own process; for several trainers, set train.replicas and let troupe start them"
     return Misuse("troupe.steps is used in a process that the script started or forked", fix)
+
+
+def never_run(job: str) -> Misuse:
+    return Misuse(f"{job} is defined after the loop has begun, so it would never run", "define it above troupe.steps")
 
 
 def left_early() -> Misuse:

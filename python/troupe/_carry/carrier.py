@@ -5,7 +5,7 @@ As the loop begins, it notes all that the script can reach: the **baseline**. A 
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, TypedDict
@@ -59,6 +59,8 @@ class Surroundings:
     own: list[object]
     # Each piece of data, and whether it comes back to its position by itself.
     data: list[tuple[Any, bool]]
+    # A framework's objects, which may be in no variable.
+    more: Sequence[object] = ()
 
 
 class Carrier:
@@ -73,6 +75,8 @@ class Carrier:
             scope.left_out = {*scope.left_out, *around.ignored.names}
         data = [one for one, _ in around.data]
         given = {"state": state.entries, "data": data[0], "cycles": data[1:], "evalers": around.scorers}
+        given |= {"framework": tuple(around.more)} if around.more else {}
+        self._left_fields = around.ignored.fields
         self._scopes: list[Scope] = [*around.scopes, Given(given | {"troupe": around.own}), Switches()]
         self._parts = [part for module in state.modules for part in module.modules()]
         self._baseline = baseline = Baseline(self._scopes, self._rules(self._record))
@@ -289,6 +293,8 @@ class Carrier:
             kept.update(map(id, (*pytorch.parameters_of(part).values(), *pytorch.buffers_of(part).values())))
             is_sharded = any(map(dtensor.is_sharded, pytorch.parameters_of(part).values()))
             kept_fields[id(part)] = pytorch.left_to_state(with_parameters=is_sharded)
+        for identity, names in self._left_fields.items():
+            kept_fields[identity] = (*kept_fields.get(identity, ()), *names)
         return Rules(record, self._closed, kept, kept_fields)
 
     def _record(self, array: Any) -> FirstElements | None:

@@ -9,8 +9,11 @@ class Ignored:
 
     def __init__(self) -> None:
         self.names: set[str] = set()
+        # The names of some objects' attributes, by the id of each.
+        self.fields: dict[int, tuple[str, ...]] = {}
         self._objects: dict[int, object] = {}
         self._more: set[int] = set()
+        self._holders: list[object] = []
 
     def add(self, value: object) -> None:
         identity = id(value)
@@ -19,6 +22,10 @@ class Ignored:
             self._objects[identity] = weakref.ref(value, lambda _: self._objects.pop(identity, None))
         except TypeError:
             self._objects[identity] = value
+
+    def add_fields(self, value: object, names: Iterable[str]) -> None:
+        self.fields[id(value)] = (*self.fields.get(id(value), ()), *names)
+        self._holders.append(value)
 
     def along_with(self, others: Iterable[object]) -> "Ignored":
         """It sees what is added to this one later, too."""

@@ -1,6 +1,7 @@
 """Remembers how all that the data reads stood when its pass opened, so that the pass can be opened again alike."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
@@ -28,6 +29,18 @@ class PassMemory:
         self._opening: tuple[Image, dict[str, Any]] | None = None
         # What it held then that cannot be saved.
         self._lingering: list[object] = []
+
+    def for_another_moment(self, name: str) -> "PassMemory":
+        twin = copy.copy(self)
+        vars(twin).update(_terms=Terms(name, self._terms.most_bytes), _opening=None)
+        return twin
+
+    @property
+    def has_opening(self) -> bool:
+        return self._opening is not None
+
+    def forget_opening(self) -> None:
+        self._opening = None
 
     def note_opening(self) -> None:
         saver = _blank_saver()

@@ -129,7 +129,7 @@ class Switches(Scope):
         return f"PyTorch's switch {path}"
 
 
-def scopes_around(caller: FrameType, warn: Callable[[str], None]) -> list[Variables]:
+def scopes_around(caller: FrameType, warn: Callable[[str], None], has_loop: bool = True) -> list[Variables]:
     """Innermost first. `caller` called troupe.steps, so its module is the script's even if that is installed."""
     frames = []
     frame: FrameType | None = cpython.caller_frame()
@@ -141,7 +141,7 @@ def scopes_around(caller: FrameType, warn: Callable[[str], None]) -> list[Variab
     scopes = {id(frame): Variables(frame, f"{frame.f_code.co_name}() {depth}") for depth, frame in enumerate(functions)}
     for namespace in [frame.f_globals for frame in frames] + [vars(module) for module in own_modules()]:
         scopes.setdefault(id(namespace), Variables(namespace, str(namespace.get("__name__"))))
-    if probes.allows(probes.Feature.LIVENESS, warn):
+    if has_loop and probes.allows(probes.Feature.LIVENESS, warn):
         for frame in frames:
             _leave_out_dead(scopes[id(frame if frame in functions else frame.f_globals)], frame)
     return list(scopes.values())

@@ -12,6 +12,10 @@ from .._state import dtensor
 from .tensor_file import TensorFile
 
 
+class LacksOptimizers(Exception):
+    """The worker has neither fetched nor verified the part that has the tensor."""
+
+
 class _Block(NamedTuple):
     file: TensorFile
     start: list[int]
@@ -21,13 +25,15 @@ class _Block(NamedTuple):
 class CheckpointFiles:
     """As one replica sees it. Of more replicas than saved it, each takes the place of one of those."""
 
-    def __init__(self, path: str, rank: int) -> None:
+    def __init__(self, path: str, rank: int, lacks_optimizers: bool = False) -> None:
         self._folder = os.path.dirname(path)
         self._files: dict[str, TensorFile] = {}
         self._unsharded: dict[str, TensorFile] = {}
         self._blocks: dict[str, dict[tuple[int, ...], _Block]] = {}
         metadata = self._open(path).metadata
         self._parts: list[list[str]] = json.loads(metadata.get("parts", "[[]]"))
+        self._absent = set(json.loads(metadata.get("optimizer_parts", "[]")) if lacks_optimizers else ())
+        self._parts = [[part for part in parts if part not in self._absent] for parts in self._parts]
         # A replica's own come last, since it has saved only what differs from rank 0's.
         for part in self._parts[0] + self._parts[rank % len(self._parts)]:
             metadata = metadata | self._open_part(part).metadata
@@ -38,6 +44,8 @@ class CheckpointFiles:
             file.close()
 
     def read(self, name: str, into: Tensor | None = None) -> Tensor:
+        if self._absent and name.startswith("optimizer."):
+            raise LacksOptimizers
         if name in self._unsharded and not dtensor.is_sharded(into):
             return self._unsharded[name].read(name, into)
         blocks = self._blocks_of(name)

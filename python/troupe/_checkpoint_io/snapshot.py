@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from .._base.errors import Misuse
+from .._devices import accelerator
 from .._private_apis import pytorch
 from .._state.tensors import DTYPES, SPELLINGS, Copies
 
 _GRAIN_BYTES = 1 << 20
-_PORTABLE = 1  # cudaHostRegisterPortable
 
 
 class Snapshot:
@@ -23,7 +23,7 @@ class Snapshot:
         self._descriptor = descriptor
         self._warn = warn
         self._memory = torch.empty(0, dtype=torch.uint8, device="cpu")
-        self._is_pinned = False
+        self._pinned_for: torch.device | None = None
         self._can_pin = True
         # What the tensors were like when they were laid out, and each one's place in the memory, by its device.
         self._kinds: list[tuple[Any, ...]] | None = None
@@ -35,8 +35,9 @@ class Snapshot:
         size = sum(tensor.nbytes for tensor in tensors.values())
         if size > len(self._memory):
             self._grow(-(-size // _GRAIN_BYTES) * _GRAIN_BYTES)
-        if size and self._can_pin and not self._is_pinned and any(tensor.is_cuda for tensor in tensors.values()):
-            self._pin()
+        device = next((tensor.device for tensor in tensors.values() if not tensor.is_cpu), None)
+        if size and self._can_pin and self._pinned_for is None and device is not None:
+            self._pin(device)
 
     @contextlib.contextmanager
     def writing(self, tensors: dict[str, Tensor]) -> Iterator[list[list[Any]]]:
@@ -45,17 +46,17 @@ class Snapshot:
         if kinds != self._kinds:
             self._lay_out(tensors)
             self._kinds = kinds
-        gpus = [device for device in self._groups if device.type == "cuda"]
+        gpus = [device for device in self._groups if device.type != "cpu"]
         # The script may have left work on streams of its own.
         for device in gpus:
-            torch.cuda.synchronize(device)
+            accelerator.synchronize(device)
         with torch.no_grad():
             for device, places in sorted(self._groups.items(), key=lambda pair: pair[0] not in gpus):
                 sources = [tensors[name] for name in places]
-                pytorch.copy_each(list(places.values()), sources, non_blocking=self._is_pinned and device in gpus)
+                pytorch.copy_each(list(places.values()), sources, non_blocking=self._can_pin and device in gpus)
         yield self._layout
         for device in gpus:
-            torch.cuda.synchronize(device)
+            accelerator.synchronize(device)
 
     def read(self, layout: list[list[Any]]) -> Copies:
         """What an earlier process wrote. It lasts until the next `writing`."""
@@ -80,10 +81,10 @@ class Snapshot:
             self._groups.setdefault(tensors[name].device, {})[name] = place
 
     def _grow(self, size: int) -> None:
-        if self._is_pinned:
-            torch.cuda.cudart().cudaHostUnregister(self._memory.data_ptr())
+        if self._pinned_for is not None:
+            accelerator.unpin(self._memory, self._pinned_for)
         self._memory = self._memory.new_empty(0)
-        self._is_pinned, self._kinds, self._groups = False, None, {}
+        self._pinned_for, self._kinds, self._groups = None, None, {}
         try:
             # Unlike ftruncate, this fails now if the memory is not there, and not with SIGBUS during a copy.
             os.posix_fallocate(self._descriptor, 0, size)
@@ -95,11 +96,8 @@ class Snapshot:
         # Each page is mapped for writing only once it has been written.
         self._memory[:: mmap.PAGESIZE].add_(0)
 
-    def _pin(self) -> None:
-        status = int(torch.cuda.cudart().cudaHostRegister(self._memory.data_ptr(), len(self._memory), _PORTABLE))
-        self._is_pinned = self._can_pin = status == 0
-        if status:
-            # CUDA keeps the error for the next launch to raise, which must not be the script's.
-            with contextlib.suppress(RuntimeError):
-                torch.ones(1, device="cuda")
-            self._warn(f"the snapshot's memory could not be pinned (CUDA error {status}), so checkpoints take longer")
+    def _pin(self, device: torch.device) -> None:
+        fault = accelerator.pin(self._memory, device)
+        self._pinned_for, self._can_pin = None if fault else device, not fault
+        if fault:
+            self._warn(f"the snapshot's memory could not be pinned ({fault}), so checkpoints take longer")

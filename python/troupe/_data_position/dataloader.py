@@ -21,6 +21,7 @@ from torch.utils.data import (
 from .._base.blame import acts_for_script
 from .._determinism.digests import digest_of
 from .._determinism.seeds import Stream, seed_all, seed_host, undisturbed
+from .._devices import accelerator
 from .._private_apis import pytorch
 from .._state.encode import is_stateful
 from .components import Parts
@@ -164,7 +165,7 @@ class MapLoader(Source):
             orders = self._sample(epoch, first)
         if self.data.num_workers == 0:
             batches = map(self._maker().make_here, skip(orders, offset))
-            if self.data.pin_memory and torch.cuda.is_available():
+            if self.data.pin_memory and accelerator.available_type() != "cpu":
                 return map(pytorch.pinned, batches)
             return batches
         # The workers start before the sampler does, whatever the offset.

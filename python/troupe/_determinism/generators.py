@@ -1,10 +1,12 @@
 """The random generators of PyTorch, Python and NumPy, treated alike."""
 
+import ctypes
 import random
 from typing import Any
 
 import torch
 
+from .._devices import accelerator
 from .._private_apis import cpython, pytorch
 
 numpy: Any
@@ -12,6 +14,9 @@ try:
     import numpy.random
 except ImportError:
     numpy = None
+
+# 624 words and the place among them.
+_TWISTER_BYTES = 2500
 
 GENERATORS: tuple[type, ...] = (torch.Generator, random.Random)
 if numpy:
@@ -28,7 +33,11 @@ def is_global(generator: object) -> bool:
 
 def global_generators() -> list[Any]:
     """Those that troupe seeds before each step."""
-    found = [torch.default_generator, cpython.global_generator(), *torch.cuda.default_generators]
+    return [*host_generators(), *accelerator.generators()]
+
+
+def host_generators() -> list[Any]:
+    found = [torch.default_generator, cpython.global_generator()]
     return [*found, pytorch.numpy_global_generator(numpy)] if numpy else found
 
 
@@ -40,6 +49,28 @@ def state_of(generator: Any) -> Any:
     if isinstance(generator, numpy.random.RandomState):
         return generator.get_state(legacy=False)
     return generator.bit_generator.state
+
+
+class HostStates:
+    """Reads those of `host_generators`, once for each batch. NumPy's takes ten times as long as the others."""
+
+    def __init__(self) -> None:
+        self._generators = host_generators()
+        self._words, self._numpy_state = b"", None
+
+    def read(self) -> list[Any]:
+        states = [state_of(one) for one in self._generators[:2]]
+        return [*states, self._read_numpy()] if numpy else states
+
+    def _read_numpy(self) -> Any:
+        bits = numpy.random.get_bit_generator() if hasattr(numpy.random, "get_bit_generator") else None
+        is_known = type(bits) is numpy.random.MT19937
+        words = ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES) if bits and is_known else b""
+        if not words or words != self._words:
+            self._numpy_state = state = state_of(self._generators[2])
+            # A normal draw that it has in store is used up with no change to the words.
+            self._words = b"" if state["has_gauss"] else words
+        return self._numpy_state
 
 
 def set_state(generator: Any, state: Any) -> None:
@@ -74,7 +105,7 @@ def make(kind: str) -> Any:
     """A new generator for what kind_of() returned."""
     family, _, detail = kind.partition(" ")
     if family == "torch":
-        return torch.Generator(detail if torch.cuda.is_available() else "cpu")
+        return torch.Generator(accelerator.usable(detail))
     if family == "python":
         return random.Random()
     bits = getattr(numpy.random, detail)()

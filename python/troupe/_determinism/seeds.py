@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .._private_apis import pytorch
+from .._devices import accelerator
 from .generators import numpy, set_state, state_of
 
 _PYTHON = random.random.__self__  # type: ignore[attr-defined]
@@ -48,20 +48,18 @@ def seed_all(seed: int) -> None:
     global _latest
     _latest = seed
     seed_host(seed)
-    # This is empty until CUDA has started.
-    for generator in torch.cuda.default_generators:
+    for generator in accelerator.generators():
         generator.manual_seed(seed)
 
 
-def seed_cuda_when_it_starts() -> None:
+def seed_device_when_it_starts() -> None:
     """For a script that first uses its GPU inside a step, which after a restart is another step."""
 
     def seed() -> None:
-        for generator in torch.cuda.default_generators:
+        for generator in accelerator.generators():
             generator.manual_seed(_latest)
 
-    if torch.backends.cuda.is_built() and not torch.cuda.is_initialized():
-        pytorch.seed_when_cuda_starts(seed)
+    accelerator.seed_when_started(seed)
 
 
 def seed_script(seed: int) -> None:

@@ -37,7 +37,7 @@ class Replicas:
 
     def __init__(self, store: Any, rank: int, count: int, host: Host) -> None:
         self.count = count
-        self._rank = rank
+        self.rank = rank
         self._control = host.control
         self._counts_collectives = probes.allows(probes.Feature.SLOW_REPLICA, host.warn)
         self._word = torch.zeros(1, dtype=torch.int64, device="cpu")
@@ -56,8 +56,22 @@ class Replicas:
 
     def gather(self, number: int) -> list[int]:
         numbers = torch.zeros(self.count, dtype=torch.int64, device="cpu")
-        numbers[self._rank] = number
+        numbers[self.rank] = number
         return self._add_up(numbers).tolist()
+
+    def gather_each(self, numbers: list[int]) -> list[list[int]]:
+        """For each of so many numbers, every replica's."""
+        table = torch.zeros(len(numbers), self.count, dtype=torch.int64, device="cpu")
+        table[:, self.rank] = torch.tensor(numbers, dtype=torch.int64, device="cpu")
+        return self._add_up(table).tolist()
+
+    def hand_out(self, tensor: Tensor) -> None:
+        """Fills the others' with rank 0's. It is contiguous, and in the host's memory."""
+        self.mark()
+        try:
+            self._group.broadcast([tensor.view(-1).view(torch.uint8)]).wait()
+        except RuntimeError as error:
+            raise LostPeer(f"it lost touch with another replica: {error}") from None
 
     def least(self, number: int) -> int:
         return min(self.gather(number))

@@ -23,6 +23,29 @@ def caller_frame(levels_up: int = 0) -> FrameType:
     return sys._getframe(levels_up + 1)
 
 
+def frames_of_threads() -> list[FrameType]:
+    """The innermost of each."""
+    return list(sys._current_frames().values())
+
+
+class MainThreadProbe:
+    """Tells whether the main thread runs Python code, by a call that it makes between two instructions, in C."""
+
+    def __init__(self) -> None:
+        # A sigset_t, which that call empties. It is never freed, since a call may be pending when this object goes.
+        self._flag = (ctypes.c_char * 128)()
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._flag))
+
+    def has_moved(self) -> bool:
+        """Since the last time that this was true."""
+        if self._flag.raw[0]:
+            return False
+        self._flag.raw = b"!"
+        if ctypes.pythonapi.Py_AddPendingCall(_C_LIBRARY.sigemptyset, self._flag) != 0:
+            self._flag.raw = b"\0"
+        return True
+
+
 def write_locals(frame: FrameType, values: dict[str, Any]) -> None:
     variables = frame.f_locals
     code = frame.f_code

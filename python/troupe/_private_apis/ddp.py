@@ -53,7 +53,15 @@ def parameters_kept_alike(module: Any, replicas: int) -> list[Any]:
     ]
 
 
-def begin_step() -> None:
+def spans(replicas: int) -> bool:
+    return any(wrapper.process_group.size() == replicas for wrapper in _wrappers)
+
+
+def syncs_buffers() -> bool:
     """After a forward pass without gradients, the next skips the broadcast of buffers. A new process would not."""
+    return all(wrapper.require_forward_param_sync for wrapper in _wrappers)
+
+
+def sync_buffers(in_next_pass: bool = True) -> None:
     for wrapper in _wrappers:
-        wrapper.require_forward_param_sync = True
+        wrapper.require_forward_param_sync = in_next_pass

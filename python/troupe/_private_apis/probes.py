@@ -26,7 +26,7 @@ from torch.optim import Optimizer, lr_scheduler
 from torch.utils.data import DataLoader, dataloader
 
 from .._base.errors import Misuse
-from . import bytecode, cpython, pytorch
+from . import bytecode, cpython, loaders, pytorch
 
 
 class Feature(enum.Enum):
@@ -38,7 +38,10 @@ class Feature(enum.Enum):
     SEEDED_SET_UP = "seeding the NumPy generators that are made with no seed"
     EARLY_BREAK = "noticing a `break` at once"
     SLOW_REPLICA = "naming the replica that holds the others up"
-    KERNEL_NAMES = "naming the kernels that are not deterministic"
+    KERNEL_NAMES = "insisting on deterministic kernels"
+    SPINNING = "noticing a wait that spins"
+    GRAPH_SHAPES = "noticing that torch.compile has made a graph for all shapes"
+    RECORDED_DATA = "resuming a framework's loader"
     SHARED_IMPORTS = "sharing imports between jobs"
 
 
@@ -154,7 +157,14 @@ def _names_kernels() -> bool:
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
         _zeros().put_(torch.zeros(1, dtype=torch.int64, device="cpu"), _zeros()[:1])
-    return any(pytorch.is_about_determinism(str(one.message)) for one in heard)
+    return any(pytorch.kernel_named_in(str(one.message)) == "put_" for one in heard)
+
+
+def _sees_main_thread() -> bool:
+    """Call it on that thread."""
+    probe = cpython.MainThreadProbe()
+    probe.has_moved()
+    return any(probe.has_moved() for _ in range(100)) and bool(cpython.frames_of_threads())
 
 
 def _observed_loop() -> list[object]:
@@ -238,6 +248,7 @@ PROBES: dict[Feature, dict[str, Callable[[], object]]] = {
     Feature.TRAINING: {
         "torch.cuda._is_in_bad_fork": lambda: isinstance(pytorch.is_in_bad_fork(), bool),
         "torch.cuda._lazy_call(seed_all=)": lambda: _uses(torch.cuda._lazy_call, "seed_all"),
+        "torch._C._get_privateuse1_backend_name": pytorch.custom_device_type,
         "torch._foreach_copy_": _copies_each,
         "Tensor._version": _counts_writes,
         "Tensor._backward_hooks": _sees_tensor_hooks,
@@ -284,5 +295,17 @@ PROBES: dict[Feature, dict[str, Callable[[], object]]] = {
         ),
     },
     Feature.KERNEL_NAMES: {"the usual text of their warnings": _names_kernels},
+    Feature.SPINNING: {"Py_AddPendingCall": _sees_main_thread},
+    Feature.GRAPH_SHAPES: {
+        "CompilationMetrics.graph_input_count": lambda: (
+            {"compile_id", "graph_input_count"} <= _torch._dynamo.utils.CompilationMetrics.__annotations__.keys()
+        ),
+        "torch._dynamo.pgo": lambda: (
+            callable(_torch._dynamo.pgo.get_code_state)
+            and _torch._dynamo.pgo.FrameStateSizeEntry().size is not _torch._dynamo.pgo.auto_dynamic
+            and not _torch._dynamo.pgo.CodeState().automatic_dynamic
+        ),
+    },
+    Feature.RECORDED_DATA: loaders.PROBES,
     Feature.SHARED_IMPORTS: {"a class of os.environ that can be replaced": _notes_variables},
 }

@@ -34,6 +34,10 @@ MACHINERY = (
     "torch._library.",
     "torch._C._distributed",
 )
+_COMPILERS = (
+    *("/torch/_dynamo/convert_frame.py", "/torch/_inductor/compile_fx.py", "/torch/utils/cpp_extension.py"),
+    *("/torch/_inductor/runtime/benchmarking.py", "/triton/compiler/compiler.py", "/triton/testing.py"),
+)
 _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _OF_STATE = (
     "training",
@@ -70,8 +74,35 @@ def seed_when_cuda_starts(seed: Callable[[], None]) -> None:
     torch.cuda._lazy_call(seed, seed_all=True)
 
 
-def is_about_determinism(warning: str) -> bool:
-    return "use_deterministic_algorithms" in warning
+def custom_device_type() -> str:
+    """The name that an extension has given to its device."""
+    return str(torch._C._get_privateuse1_backend_name())
+
+
+def kernel_named_in(message: str) -> str:
+    """The operation that a warning or an error says has no deterministic kernel, or ""."""
+    found = re.search(r"([^\n]+?) (does not have a deterministic impl|defaults to a non-deterministic alg)", message)
+    return found[1].rpartition("Error: ")[2][-200:] if found else ""
+
+
+def has_compiled_for_any_shape() -> bool:
+    """Whether torch.compile has met a second shape for some function, and has made a graph for all."""
+    profiles = sys.modules["torch._dynamo.pgo"]
+    inputs = (one for code in profiles.get_code_state().values() for one in code.automatic_dynamic.values())
+    if not any(isinstance(one.size, tuple) and profiles.auto_dynamic in one.size for one in inputs):
+        return False
+    # The second shape is noted whatever `dynamic` says, but only a graph for all shapes takes the sizes as inputs.
+    first: dict[str, int] = {}
+    for one in sys.modules["torch._dynamo.utils"].get_compilation_metrics():
+        count = one.graph_input_count
+        if count is not None and count > first.setdefault(str(one.compile_id).rpartition("/")[0], count):
+            return True
+    return False
+
+
+def is_compiling(path: str) -> bool:
+    """Whether code in that file runs only while kernels are being made or tuned."""
+    return path.endswith(_COMPILERS)
 
 
 # Tensors
@@ -150,6 +181,11 @@ def sharded_module_class() -> Any:
 
 
 # Modules
+
+
+def is_set_up(module: nn.Module) -> bool:
+    """Whether nn.Module's own __init__ has run."""
+    return "_modules" in vars(module)
 
 
 def children_of(module: nn.Module) -> dict[str, Any]:

@@ -3,22 +3,18 @@
 import os
 import re
 import shutil
-import sys
 import traceback
 from types import TracebackType
 
 from .._base.blame import is_own_bug
-from .._base.errors import Bug, Failure, Misuse
+from .._base.errors import Bug, DeviceIsFull, Failure, Misuse
 from .._base.project_files import PACKAGE, is_own
+from .._devices import accelerator
 
 _NO_SHARED_MEMORY = re.compile(
     r"(insufficient|out of) shared memory|unable to (write to|resize) file </torch_|unable to allocate shared"
+    r"|shared memory segment /dev/shm/nccl"
 )
-_TRAINERS = {
-    "lightning.pytorch.trainer.trainer": "Lightning",
-    "pytorch_lightning.trainer.trainer": "Lightning",
-    "transformers.trainer": "Hugging Face",
-}
 
 
 def as_failure(error: BaseException, context: str = "") -> Failure:
@@ -27,6 +23,8 @@ def as_failure(error: BaseException, context: str = "") -> Failure:
         return error
     if is_own_bug(error):
         return Bug("".join(traceback.format_exception(error)).rstrip())
+    if accelerator.is_full(error):
+        return DeviceIsFull(_describe(error))
     return _shared_memory_mistake(error) or Failure(_describe(error) + context)
 
 
@@ -52,7 +50,9 @@ def _shared_memory_mistake(error: BaseException) -> Misuse | None:
         return None
     size = f", which has {shutil.disk_usage('/dev/shm').total >> 20} MiB" if os.path.isdir("/dev/shm") else ""
     fix = "make /dev/shm larger (docker run --shm-size=8g), or lower num_workers, prefetch_factor or the batch size"
-    return Misuse(f"there is too little shared memory: loader workers pass their batches through /dev/shm{size}", fix)
+    return Misuse(
+        f"there is too little shared memory: loader workers and NCCL pass their data through /dev/shm{size}", fix
+    )
 
 
 def exit_mistake(error: SystemExit, where: str) -> Misuse:
@@ -62,12 +62,8 @@ def exit_mistake(error: SystemExit, where: str) -> Misuse:
 
 
 def no_loop_mistake() -> Misuse:
-    what = "the script ended without reaching a loop over troupe.steps"
-    fix = "write the training loop as `for step, batch in troupe.steps(loader, state={...}):`"
-    for module, maker in _TRAINERS.items():
-        if module in sys.modules:
-            return Misuse(f"{what}: {maker}'s Trainer keeps its loop to itself, so there is none to edit", fix)
-    return Misuse(what, fix)
+    what = "the script ended without reaching a loop over troupe.steps, a Trainer's, or any backward pass"
+    return Misuse(what, "write the training loop as `for step, batch in troupe.steps(loader, state={...}):`")
 
 
 def _place(trace: TracebackType | None) -> str:

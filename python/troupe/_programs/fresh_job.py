@@ -7,7 +7,8 @@ from . import imports
 
 def main(_: int, arguments: list[str]) -> NoReturn:
     link, control, snapshot, *preloads = arguments
-    imports.import_all(preloads)
+    # An inspection forks its ranks, which it could not once a preload has started CUDA.
+    imports.import_all([])
     from .job import run_job
 
-    run_job(int(link), int(control), int(snapshot), None)
+    run_job(int(link), int(control), int(snapshot), None, lambda: imports.preload(preloads))

@@ -26,7 +26,7 @@ def import_all(preloads: list[str]) -> bool:
     pytorch.import_compiler()
     # Jobs inherit the answers.
     probes.require(probes.Feature.TRAINING)
-    for name in ("LIVENESS", "SEEDED_SET_UP", "EARLY_BREAK", "SHARED_IMPORTS"):
+    for name in ("LIVENESS", "SEEDED_SET_UP", "EARLY_BREAK", "SPINNING", "GRAPH_SHAPES", "SHARED_IMPORTS"):
         probes.missing(probes.Feature[name])
     intercept.install_for_savers()
     importlib.import_module(".job", __package__)
@@ -35,13 +35,17 @@ def import_all(preloads: list[str]) -> bool:
     # Each job's first import would have to free these.
     sys.path_importer_cache.clear()
     threads = _listed("task")
-    for name in preloads:
+    preload(preloads)
+    return _can_still_fork(threads)
+
+
+def preload(names: list[str]) -> None:
+    for name in names:
         try:
             importlib.import_module(name)
         except (Exception, SystemExit) as error:
             what = f"task.preload names {name}, which {sys.executable} cannot import: {type(error).__name__}: {error}"
             raise Misuse(what, "install it there, or take it out of task.preload") from None
-    return _can_still_fork(threads)
 
 
 @keeping_for_good()
@@ -50,7 +54,7 @@ def import_for_later_jobs(statements: bytes) -> bool:
     threads = _listed("task")
     # A job that finds them missing makes them itself.
     with contextlib.suppress(Exception, SystemExit):
-        exec(statements, {})
+        importlib.import_module(".._process.leading_imports", __package__).import_in_server(statements)
     return _can_still_fork(threads)
 
 
@@ -76,7 +80,9 @@ def _leave_operators_at_exit() -> None:
 
 
 def _can_still_fork(threads: set[str]) -> bool:
-    return _listed("task") <= threads and not sys.modules["torch"].cuda.is_initialized() and not _has_opened_gpu()
+    from .._devices import accelerator
+
+    return _listed("task") <= threads and accelerator.started() is None and not _has_opened_gpu()
 
 
 def _listed(folder: str) -> set[str]:

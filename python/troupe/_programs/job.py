@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 import traceback
+from collections.abc import Callable
 from typing import NoReturn
 
 import torch
@@ -17,8 +18,11 @@ from .._determinism import kernels
 from .._determinism.seeds import seed_script
 from .._determinism.unseeded import seed_the_unseeded
 from .._distributed.rendezvous import open_store
+from .._frameworks import attach
+from .._frameworks.setting import Setting
+from .._frameworks.watcher import Stopped
 from .._private_apis import ddp, probes
-from .._process import children, early_variables, failures, script
+from .._process import children, early_variables, failures, script, vitals
 from .._process.shutdown import wind_up
 from .._protocol.link import Link
 from .._session import accounts
@@ -27,8 +31,17 @@ from .._session.session import Session
 from .._session.supervised import Supervised
 from . import spawned
 
+# Many scripts would take them for their rank and their world's size.
+_SLURMS_RANKS = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS")
 
-def run_job(worker: int, control: int, snapshot: int, tell_server: socket.socket | None) -> NoReturn:
+
+def run_job(
+    worker: int,
+    control: int,
+    snapshot: int,
+    tell_server: socket.socket | None,
+    preload: Callable[[], None] = lambda: None,
+) -> NoReturn:
     children.shield_from_stop_signals()
     for descriptor in (control, snapshot):
         os.set_inheritable(descriptor, False)
@@ -50,13 +63,18 @@ def run_job(worker: int, control: int, snapshot: int, tell_server: socket.socket
     )
     session = sessions.start(job, supervised)
     alarm = children.Alarm()
-    error = None
+    error = watcher = None
     try:
+        for name in _SLURMS_RANKS:
+            os.environ.pop(name, None)
+        vitals.watch(supervised.control, start["hang_timeout_secs"], supervised.warn)
+        preload()
         spawned.prepare(start)
         early = early_variables.take_back(start["before_early"])
         if start["deterministic"]:
             kernels.prepare_libraries()
-        if not early_variables.sets_threads(early):
+        usual_threads = None if early_variables.sets_threads(early) else torch.get_num_threads()
+        if usual_threads is not None:
             torch.set_num_threads(start["threads"])
         seed_script(start["seed"])
         seed_the_unseeded(start["seed"], start["rank"], supervised.warn)
@@ -67,6 +85,7 @@ def run_job(worker: int, control: int, snapshot: int, tell_server: socket.socket
             tell_server = None
         os.chdir(start["directory"])
         os.environ["PWD"] = start["directory"]
+        watcher = attach.to_script(Setting(start, supervised, usual_threads))
         supervised.watch_top(early)
         if start["module"]:
             script.run_module(start["module"], start["args"])
@@ -76,6 +95,8 @@ def run_job(worker: int, control: int, snapshot: int, tell_server: socket.socket
         error = raised
     if supervised.is_forked:
         _end_forked_child(error)
+    if watcher is not None and (error is None or (isinstance(error, SystemExit) and error.code in (None, 0))):
+        watcher.end()
     if (
         failure := errors.in_child_process() if alarm.has_rung() else _failure_of(session, supervised, error)
     ) is not None:
@@ -85,11 +106,15 @@ def run_job(worker: int, control: int, snapshot: int, tell_server: socket.socket
 
 def _failure_of(session: Session, supervised: Supervised, error: BaseException | None) -> BaseException | None:
     """None if the script has ended as it should."""
+    if isinstance(error, Stopped):
+        error = None
     if isinstance(error, SystemExit):
         error = failures.cause_of_exit(error) or error
     if error is not None and not isinstance(error, SystemExit):
         return error
     if session.has_ended:
+        if session.declared.scorers:
+            return errors.never_run(next(iter(session.declared.scorers)))
         wind_up()
         is_bad = error is not None and error.code not in (None, 0)
         return Failure(failures.exit_mistake(error, "after the loop").args[0]) if error and is_bad else None

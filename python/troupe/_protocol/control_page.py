@@ -2,9 +2,11 @@
 
 import mmap
 
-STEP, PAUSE, LOADING, POSITION, PULSE = range(5)
+STEP, PAUSE, LOADING, POSITION, PULSE, DOING = range(6)
+# What DOING holds.
+USUAL, COMPILING, SPINNING = range(3)
 # A ring of steps' records follows. Each has the step, its batch's digest, and as a double the sum of its losses.
-FIRST_RECORD, RECORDS = 5, 1024
+FIRST_RECORD, RECORDS = 6, 1024
 _BYTES = 8 * (FIRST_RECORD + 3 * RECORDS)
 
 

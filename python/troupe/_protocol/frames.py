@@ -101,6 +101,10 @@ class Start(TypedDict):
     seed: int
     threads: int
     deterministic: bool
+    strict_kernels: bool
+    hang_timeout_secs: float
+    has_siblings: bool
+    validates_beside: bool
     code_root: str
     code_copy: str
     fork_step: int | None
@@ -148,6 +152,7 @@ class Score(TypedDict):
     type: Literal["score"]
     job: str
     file: str
+    lacks_optimizers: bool
 
 
 class Finish(TypedDict):
@@ -155,6 +160,7 @@ class Finish(TypedDict):
     file: str
     best: str
     results: dict[str, Metrics]
+    is_behind: bool
 
 
 class Result(TypedDict):
@@ -176,12 +182,17 @@ class Store(TypedDict):
     port: int
 
 
+class Objective(TypedDict):
+    job: str
+    metric: str
+    maximise: bool
+
+
 class Ready(TypedDict):
     type: Literal["ready"]
     scorers: list[str]
     last_step: int | None
     checkpoint_every: int | None
-    checkpoint_at_epochs: bool
     has_epochs: bool
     data_length: int | None
     exact: bool
@@ -197,6 +208,14 @@ class Ready(TypedDict):
     settings: dict[str, str]
     own_last_step: int | None
     seed: str
+    framework: str
+    why_only_watched: str
+    reporters: list[str]
+    objective: Objective | None
+    threads: int | None
+    snapshot_bytes: int
+    follower_bytes: int
+    never_finite: list[str]
 
 
 class StepsMade(TypedDict):
@@ -206,7 +225,7 @@ class StepsMade(TypedDict):
     epoch: int
     learning_rate: float | None
     last: bool
-    ends_epoch: bool
+    wants_checkpoint: bool
     last_step: int | None
     non_finite: str
     dwell: dict[str, int]
@@ -228,6 +247,9 @@ class Captured(TypedDict):
     exports: str
     frozen: list[list[str]]
     parameters: list[str] | None
+    as_in_leader: list[str]
+    export_files: dict[str, str]
+    results: dict[str, Metrics]
 
 
 class Restored(TypedDict):
@@ -288,6 +310,10 @@ class WantResult(TypedDict):
     step: int
 
 
+class WantOptimizers(TypedDict):
+    type: Literal["want_optimizers"]
+
+
 class Failed(TypedDict):
     type: Literal["failed"]
     kind: FailureKind
@@ -299,10 +325,12 @@ class Failed(TypedDict):
     loss: float | None
     output: str
     early_variables: dict[str, str] | None
+    devices: int | None
+    kernel: str
 
 
 Command = Start | Run | Foresee | Capture | Restore | Hold | RestoreHeld | Score | Finish
 Received = Command | Result | Refused | Serve | Fork | Search
-Answer = Ready | Steps | Foreseen | Captured | Restored | Held | Rows | Scored | Finished
+Answer = Ready | Steps | Foreseen | Captured | Restored | Held | Rows | Scored | WantOptimizers | Finished
 News = Store | Warned | Inexact | Status | Used | WantResult | Failed
 Sent = Answer | News | Started | Unusable | Forked | Exited | Chosen

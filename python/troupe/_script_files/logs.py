@@ -45,6 +45,8 @@ class Logs:
         self._warn = warn
         self._handles: set[_Handle] = set()
         self._written_at_top: set[str] = set()
+        # Those that a framework's adapter cuts back by their rows.
+        self.left_alone: set[str] = set()
         self._synced: Lengths = {}
         # These are set once training begins.
         self._step: Callable[[], int] = lambda: 0
@@ -153,7 +155,7 @@ class Logs:
             wanted = max(wanted or 0, account.scored[1])
         elif account.scored > [step]:
             account.scored = []
-        if account.first is not None and wanted is not None and length > wanted:
+        if account.first is not None and wanted is not None and length > wanted and path not in self.left_alone:
             with open(path, "rb") as file:
                 is_same = saved is None or _tail_sum(file, saved[0]) == saved[1]
             if is_same and length <= account.end and account.floor <= wanted:

@@ -14,8 +14,10 @@ from .._protocol.frames import StepsMade
 from .._state.tensors import Copies
 from .._training.declarations import Declarations
 from .._training.limits import Request
+from .._training.recorded import Framework, RecordedTraining
 from .._training.results import MAX_LAG
 from .._training.scoring import score
+from .._training.seeded import SeededTraining
 from .._training.training import Training
 from .session import Scores
 
@@ -39,28 +41,33 @@ class Plain:
         self._has_met_bad_step = False
         self._told: set[Loss] = set()
 
-    def begin(self, request: Request, declared: Declarations, job: JobFacts, caller: FrameType) -> Training:
+    def begin(
+        self, request: Request, framework: Framework | None, declared: Declarations, job: JobFacts, caller: FrameType
+    ) -> Training:
         probes.require(probes.Feature.TRAINING)
         self._notices_break = probes.allows(probes.Feature.EARLY_BREAK, self.warn)
-        self._training = Training(request, declared, job, self, caller)
+        self._training: Training = (
+            SeededTraining(request, declared, job, self, caller)
+            if framework is None
+            else RecordedTraining(request, framework, declared, job, self, caller)
+        )
         return self._training
 
     def attend(self, training: Training) -> bool:
-        every, number = training.limits.checkpoint_every, training.number
+        number = training.number
         if self._has_granted:
             report, _ = training.report()
-            is_due = report["last"] or (number % every == 0 if every else report["ends_epoch"])
+            is_due = report["last"] or report["wants_checkpoint"]
             self._show(report, number, is_due)
             if is_due and number > self._checkpointed:
                 self._checkpointed = number
                 self._checkpoint(training, report["last"])
             if report["last"]:
                 return False
-        until = min(number + _STEPS_A_REPORT, (number // every + 1) * every) if every else number + _STEPS_A_REPORT
         training.grant(
             {
                 "type": "run",
-                "until": until,
+                "until": number + _STEPS_A_REPORT,
                 "next_batch": None,
                 "rate_scale": 1,
                 "alarm_above": math.inf,

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Protocol
 
-from .._base.errors import Misuse
+from .._base.errors import Misuse, never_run
 from .._base.host import Host, JobFacts, called_by_script
 from .._process import children
 from .._training.declarations import Declarations
 from .._training.limits import Request
 from .._training.scorers import scorer_for
-from .._training.step import Step
 
 if TYPE_CHECKING:
+    from .._training.recorded import Framework
     from .._training.training import Training
 
 # Metrics, by job.
@@ -25,7 +25,9 @@ Scores = dict[str, dict[str, float]]
 class Driver(Host, Protocol):
     """Decides what happens between steps: a worker does, or under plain `python` troupe's defaults."""
 
-    def begin(self, request: Request, declared: Declarations, job: JobFacts, caller: FrameType) -> Training: ...
+    def begin(
+        self, request: Request, framework: Framework | None, declared: Declarations, job: JobFacts, caller: FrameType
+    ) -> Training: ...
 
     def attend(self, training: Training) -> bool:
         """Takes the report of the steps that are made, and does what is due. Returns whether it has granted more."""
@@ -53,9 +55,8 @@ class Session:
     @called_by_script
     def add_scorer(self, kind: str, function: Any, optimizers: bool) -> None:
         scorer = scorer_for(kind, function, optimizers)
-        if self._supervisor is not None and self.has_begun:
-            what = f"{scorer.job} is defined after the loop has begun, so it would never run"
-            raise Misuse(what, "define it above troupe.steps")
+        if self._supervisor is not None and self.has_begun and not self.has_ended:
+            raise never_run(scorer.job)
         if self.declared.scorers.setdefault(scorer.job, scorer) is not scorer:
             raise Misuse(f"the script defines {scorer.job} twice", "give each function its own name")
 
@@ -69,11 +70,11 @@ class Session:
         return self.declared.cycles[-1]
 
     def for_new_loop(self) -> Session:
-        """Plain `python` may run one loop after another, as a notebook does."""
+        """Under plain `python` each has its own. In a run, they are its phases."""
         return start(self.job) if self.has_begun and self._supervisor is None else self
 
     @called_by_script
-    def begin(self, request: Request, caller: FrameType) -> None:
+    def begin(self, request: Request, caller: FrameType, framework: Framework | None = None) -> Training:
         """`caller` is the script's frame, whose variables are checked against `state`."""
         if self._driver is None:
             children.refuse_loop_if_under_job()
@@ -81,13 +82,14 @@ class Session:
             from .plain import Plain
 
             self._driver = Plain()
-        self.has_begun, self._pid = True, os.getpid()
+        self.has_begun, self.has_ended, self._pid = True, False, os.getpid()
         declared, self.declared = self.declared, Declarations(ignored=self.declared.ignored)
-        self._training = self._driver.begin(request, declared, self.job, caller)
+        self._training = self._driver.begin(request, framework, declared, self.job, caller)
+        return self._training
 
     @called_by_script
-    def boundary(self) -> tuple[Step, Any] | None:
-        """Ends the step under way, obeys the driver, and begins the next. Returns that and its batch.
+    def boundary(self) -> Any:
+        """Ends the step under way, obeys the driver, and begins the next. Returns what the training says of that.
 
         Checkpoints, rollbacks and inline evalers all happen in here, where the state is whole. None ends the loop.
         """

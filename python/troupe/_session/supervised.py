@@ -9,11 +9,13 @@ from typing import Any, NoReturn
 import torch
 
 from .._base.blame import is_own_bug
-from .._base.errors import Bug, Failure, LostPeer, Misuse, in_child_process, left_early, shortened
+from .._base.errors import Bug, Failure, LostPeer, Misuse, NeedsNewProcess, in_child_process, left_early, shortened
 from .._base.host import JobFacts, Loss
 from .._base.leaving import flush_output, leave
+from .._checkpoint_io.reader import LacksOptimizers
 from .._checkpoint_io.snapshot import Snapshot
 from .._determinism import kernels
+from .._devices import accelerator
 from .._distributed.replicas import Replicas, is_lost_peer
 from .._private_apis import probes
 from .._process.failures import as_failure
@@ -25,8 +27,11 @@ from .._script_files import intercept
 from .._script_files.job_files import JobFiles
 from .._training.declarations import Declarations
 from .._training.limits import Request
+from .._training.recorded import Framework, RecordedTraining
 from .._training.scoring import score
-from .._training.training import Training
+from .._training.seeded import SeededTraining
+from .._training.training import FIRST, Phase, Training
+from .._training.watched import WatchedTraining
 from . import accounts
 from .saving import Saving
 from .session import Scores
@@ -72,34 +77,42 @@ class Supervised:
         """Call it just before the script."""
         self._top = Top(self._start, self._files, early_variables, self, self.fail)
 
-    def begin(self, request: Request, declared: Declarations, job: JobFacts, caller: FrameType) -> Training:
+    def begin(
+        self, request: Request, framework: Framework | None, declared: Declarations, job: JobFacts, caller: FrameType
+    ) -> Training:
         if self.is_forked:
             raise in_child_process()
-        if self._has_begun:
-            place = f"{caller.f_code.co_filename}:{caller.f_lineno}"
-            fix = "keep one loop, and choose the phase by step.number; to score a checkpoint, define a @troupe.evaler"
-            raise Misuse(f"the script has a second loop over troupe.steps, at {place}", fix)
+        phase = self._next_phase(declared, caller) if self._has_begun else FIRST
         self._has_begun, self._is_exact = True, request.exact
         self._top.end()
         self._notices_break = probes.allows(probes.Feature.EARLY_BREAK, self.warn)
         start, seed = self._start, torch.initial_seed()
-        if start["deterministic"]:
-            kernels.make_deterministic(self.warn)
+        is_watched = framework is not None and bool(framework.why_only_watched)
+        if start["deterministic"] and not is_watched:
+            kernels.make_deterministic(start["strict_kernels"], self.warn, self.fail)
         limited = request.overridden(start["max_steps"], start["max_epochs"], start["checkpoint_every"])
-        training = self._training = Training(limited, declared, job, self, caller, self._replicas)
-        self._saving = Saving(training, self._snapshot, self._files, start, self._step_under_way)
+        training: Training
+        if framework is None:
+            training = SeededTraining(limited, declared, job, self, caller, self._replicas, phase)
+        else:
+            kind = WatchedTraining if is_watched else RecordedTraining
+            training = kind(
+                limited, framework, declared, job, self, caller, self._replicas, phase, start["has_siblings"]
+            )
+        self._training = training
+        self._saving = Saving(training, self._snapshot, self._files, start, self._replicas, self._step_under_way)
         if self._is_mute:
             threading.Event().wait()
         saved = training.state.save()
         if start["job"] == "trainer" and not start["inspecting"]:
-            self._snapshot.reserve(saved.tensors)
+            self._saving.reserve(saved)
         if start["rights"] == "once_scoring":
             self._files.overlay.stop_hiding()
         with intercept.direct:
             if start["inspecting"]:
                 self._files.inputs.note_files_in_use()
             self._files.inputs.report_to(self._tell_of_files)
-            self._link.send(accounts.ready(training, saved, request, seed, start["inspecting"]))
+            self._link.send(accounts.ready(training, saved, request, seed, start))
         return training
 
     def attend(self, training: Training) -> bool:
@@ -110,17 +123,27 @@ class Supervised:
             if command["type"] == "run":
                 self._grant(training, command)
                 return True
-            if command["type"] == "finish":
-                self._saving.restore(command["file"])
-                self._finish, self._output = command, OutputTail()
-                return False
-            if command["type"] not in ("restore", "restore_held"):
+            if command["type"] not in ("restore", "restore_held", "finish"):
                 self._obey(training, command)
-            elif self._restore(command):
-                self._link.send({"type": "restored", "last_step": training.limits.last_step})
-            else:
+            elif not self._restore(command):
                 self._put_off = command
                 return True
+            elif command["type"] == "finish":
+                kernels.stop_insisting()
+                self._finish, self._output = command, OutputTail()
+                return False
+            else:
+                self._link.send({"type": "restored", "last_step": training.limits.last_step})
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the run has long been past what this process is doing, so that it should leave no trace."""
+        is_rehearsing = self._training is not None and self._training.is_rehearsing
+        return is_rehearsing or (self._finish is not None and self._finish["is_behind"])
+
+    def leave_log_alone(self, path: str) -> None:
+        if self._files.logs is not None:
+            self._files.logs.left_alone.add(os.path.realpath(path))
 
     def left_early(self) -> None:
         if self._notices_break:
@@ -132,8 +155,8 @@ class Supervised:
         path = self._finish["best"] if which == "best" else self._finish["file"]
         if not path:
             return None
-        with self._saving.open(path) as checkpoint:
-            self._training.load_weights(checkpoint.tree, checkpoint, as_scored=which == "best")
+        with self._saving.open(path) as (tree, source):
+            self._training.load_weights(tree, source, as_scored=which == "best")
         return {job: _numbers(metrics) for job, metrics in self._finish["results"].items()} if which == "best" else {}
 
     def warn(self, text: str) -> None:
@@ -165,6 +188,8 @@ class Supervised:
     def result(self, job: str, step: int) -> Metrics:
         if self.is_forked:
             raise in_child_process()
+        if step in self._saving.results:
+            return self._saving.results[step][job]
         self._link.send({"type": "want_result", "job": job, "step": step})
         answer = self._receive()
         if answer["type"] == "refused":
@@ -178,6 +203,9 @@ class Supervised:
 
     def fail(self, error: BaseException) -> NoReturn:
         """The one way in which a job ends badly."""
+        if kernel := kernels.refused_in(error):
+            kernels.stop_insisting()
+            error = NeedsNewProcess(f"{kernel} has no deterministic kernel", kernel=kernel)
         failure, start = as_failure(error), self._start
         if failure.kind == "error" and self._replicas and is_lost_peer(str(failure)):
             failure = LostPeer(str(failure))
@@ -208,7 +236,22 @@ class Supervised:
             self._next_command()
         leave(0)
 
+    def _next_phase(self, declared: Declarations, caller: FrameType) -> Phase:
+        training, output = self._training, self._output
+        if training is None or output is None or isinstance(training, WatchedTraining):
+            place = f"{caller.f_code.co_filename}:{caller.f_lineno}"
+            fix = "let one loop end before the next begins; to score a checkpoint, define a @troupe.evaler"
+            raise Misuse(f"the script begins a second loop over troupe.steps inside the first, at {place}", fix)
+        if decoders := [job for job in declared.scorers if job.startswith("decoder.")]:
+            fix = "call it after the loop as an ordinary function, or make it an evaler"
+            raise Misuse(f"{decoders[0]} is defined for a later loop, and only the first can have decoders", fix)
+        output.stop()
+        self._finish = self._output = None
+        self._has_reported = False
+        return Phase(training.phase.loops_before + 1, training.number)
+
     def _grant(self, training: Training, command: Run) -> None:
+        self._saving.forget_capture()
         self._files.begin_training(self._step_under_way)
         if self._replicas:
             self._replicas.start_sampling()
@@ -221,23 +264,25 @@ class Supervised:
             made["dwell"] = self._replicas.take_samples()
         if not self._has_reported:
             # The optimizers have their state by now.
-            self._snapshot.reserve(training.state.save().tensors)
+            self._saving.reserve(training.state.save())
         self._owes_report, self._has_reported = False, True
         self._link.send(finite_json({"type": "steps", **made}))
 
     def _obey(self, training: Training, command: Received) -> None:
         send, saving = self._link.send, self._saving
         if command["type"] == "capture":
-            send(saving.capture(has_replicas=self._replicas is not None))
+            captured = saving.capture()
+            kernels.warn_of_graph_for_any_shape(self.warn)
+            send({**captured, "results": finite_json(captured["results"])})
         elif command["type"] == "start":
             self._go_on_as_trainer(training, command)
         elif command["type"] == "foresee":
-            with saving.open(command["file"]) as checkpoint:
-                send({"type": "foreseen", "fault": training.foresee(checkpoint.tree, checkpoint)})
+            with saving.open(command["file"]) as (tree, source):
+                send({"type": "foreseen", "fault": "" if tree.get("phase") else training.foresee(tree, source)})
         elif command["type"] == "hold":
             send({"type": "held", "description": saving.hold()})
         elif command["type"] == "score":
-            self._score(training, command["job"], command["file"])
+            self._score(training, command["job"], command["file"], command["lacks_optimizers"])
         else:
             raise Bug(f"the worker sent `{command['type']}`, which is no command")
 
@@ -245,6 +290,8 @@ class Supervised:
         """Returns whether it is done."""
         if command["type"] == "restore_held":
             return self._saving.restore_held(command["description"])
+        if command["type"] == "finish":
+            return self._saving.restore(command["file"], command["is_behind"])
         assert command["type"] == "restore"
         if command["resumed"]:
             return self._saving.restore(command["file"])
@@ -261,23 +308,28 @@ class Supervised:
         os.close(log)
         self._start.update(start)
         self._files.read_pinned(start["code_root"], start["code_copy"])
-        self._snapshot.reserve(training.state.save().tensors)
+        self._saving.reserve(training.state.save())
 
-    def _score(self, training: Training, job: str, path: str) -> None:
+    def _score(self, training: Training, job: str, path: str, lacks_optimizers: bool) -> None:
         if job not in training.scorers:
             raise Misuse(f"the script did not define {job} in this job", "define it whatever troupe.job says")
         rows = _Rows(self._link)
         try:
-            with self._saving.open(path) as checkpoint:
+            with self._saving.open(path, lacks_optimizers) as (tree, source):
                 sink = None if self._start["rank"] else rows.add
-                metrics, count = score(training.scorers[job], training, checkpoint.tree, checkpoint, sink)
+                metrics, count = score(training.scorers[job], training, tree, source, sink)
+        except LacksOptimizers:
+            return self._link.send({"type": "want_optimizers"})
         except (Exception, SystemExit) as error:
             fix = f"mend {job}, and go on with --accept-changes; under plain `python` it runs inline, for pdb"
             self._training = None
             raise as_failure(error, f"\n{job} raised this\n  fix: {fix}") from None
         self._files.note_scored(training.number)
+        if not training.trains:
+            # The trainer may be on the same GPU.
+            accelerator.release_cached_memory()
         rows.send()
-        self._link.send({"type": "scored", "metrics": finite_json(metrics), "examples": count})
+        return self._link.send({"type": "scored", "metrics": finite_json(metrics), "examples": count})
 
     def _tell_of_files(self, read: dict[str, int], written: list[str]) -> None:
         self._link.send({"type": "used", "read": read, "written": written})

@@ -34,4 +34,5 @@ class Top:
     def end(self) -> None:
         if self._stop_watching is not None:
             self._stop_watching()
+            self._stop_watching = None
         self._flags.check_all_seen()

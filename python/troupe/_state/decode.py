@@ -12,6 +12,7 @@ from torch import Tensor
 from .._base.errors import does_not_fit
 from .._determinism import generators
 from .._determinism.generators import numpy
+from .._devices import accelerator
 from . import dtensor
 from .encode import CONTAINERS, FACTORIES, Node, find_class
 from .originals import Originals
@@ -116,7 +117,7 @@ class Loader:
             tensor = sharded
         else:
             # An evaler may be given no GPU.
-            device = node["device"] if "device" in node and torch.cuda.is_available() else "cpu"
+            device = accelerator.usable(node.get("device", "cpu"))
             if "strides" in node:
                 tensor = torch.empty_strided(shape, node["strides"], dtype=dtype, device=device)
             else:

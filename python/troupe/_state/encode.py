@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .._base.errors import Misuse
 from .._determinism.generators import is_generator, kind_of, numpy, state_of
+from .._devices import accelerator
 from .._private_apis import pytorch
 from . import dtensor
 from .originals import Originals
@@ -163,9 +164,7 @@ class Saver:
         name = self.store(f"{'model' if trains else prefix}.{path}", tensor)
         node: Node = {"is": "tensor", "name": name, "dtype": _spelled(tensor.dtype), "shape": [*tensor.shape]}
         if not tensor.is_cpu:
-            # A replica's own GPU has another number in each of them, and in an evaler.
-            is_own_gpu = tensor.is_cuda and tensor.get_device() == torch.cuda.current_device()
-            node["device"] = "cuda" if is_own_gpu else str(tensor.device)
+            node["device"] = accelerator.portable_name(tensor.device)
         if not tensor.is_contiguous():
             # The layout chooses the kernel, and so the bits of a sum.
             node["strides"] = list(torch.empty_like(tensor, device="meta").stride())

@@ -39,6 +39,7 @@ class Saved:
     tree: Node
     exports: dict[str, dict[str, str]]
     saver: Saver
+    entries: dict[str, Any]
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -63,7 +64,7 @@ class State:
         first = self.save()
         self._originals.is_open = False
         self.description = {name: _describe(name, value, first.tree) for name, value in entries.items()}
-        self._never_finite = set(non_finite(first.tensors.items()))
+        self.never_finite = set(non_finite(first.tensors.items()))
         self.reached = self.reach()
         self.modules = [one for one in self.reached.values() if isinstance(one, nn.Module)]
         self.optimizers = [one for one in self.reached.values() if isinstance(one, Optimizer)]
@@ -111,7 +112,7 @@ class State:
             name: {key: weight["name"] for key, weight in node["weights"].items() if "name" in weight}
             for name, node in tree["modules"].items()
         }
-        return Saved(tree, exports, saver)
+        return Saved(tree, exports, saver, self.entries)
 
     def frozen(self, saved: Saved) -> list[list[str]]:
         """For each module, the names of its parameters that no optimizer trains."""
@@ -170,7 +171,7 @@ class State:
 
     def first_non_finite(self) -> str:
         """The name of a tensor or gradient that is not finite, though it was at first, or ""."""
-        tensors = [(name, one) for name, one in self.save().tensors.items() if name not in self._never_finite]
+        tensors = [(name, one) for name, one in self.save().tensors.items() if name not in self.never_finite]
         # A scaled gradient overflows now and then by design.
         if not any(type(one).__name__.endswith("GradScaler") and one.is_enabled() for one in self.reached.values()):
             graded = [one for one in self.parameters() if one.grad is not None]

@@ -77,6 +77,12 @@ class Logbook:
         self._columns, self._count, self.is_due = {name: ([], []) for name in self._columns}, 0, False
         return next_batches, logged
 
+    def has_bad_loss(self) -> bool:
+        """In the step under way, as far as it has been read."""
+        return any(
+            type(one) is float and (one > self.alarm_above or not math.isfinite(one)) for one in self.step_losses[-1:]
+        )
+
     def first_non_finite(self, only_under_way: bool = False) -> str:
         """The name of a loss in the book that is not finite, or ""."""
         first = len(self.next_batches) if only_under_way else 0

@@ -11,6 +11,7 @@ import torch
 
 from .._base.blame import acts_for_script
 from .._base.errors import Misuse
+from .._determinism.kernels import naming_kernels
 from .._determinism.seeds import Stream, seed_all
 from .._protocol.link import finite_json
 from .._state.tensors import TensorSource
@@ -46,10 +47,14 @@ def score(
     losses = carrier.losses
     for module in state.modules:
         module.eval()
-    seed_all(Stream(position["data"]["first_seeds"][""], "score").at(0))
-    arguments = [Checkpoint(position["number"], position["epoch"])] if scorer.takes_checkpoint else []
+    seed_all(Stream(training.seed_for_scorers(position), "score").at(0))
+    arguments = (
+        [Checkpoint(position["number"] - training.phase.steps_before, position["epoch"])]
+        if scorer.takes_checkpoint
+        else []
+    )
     watching = watching_weights(state, training.swapping, losses) if scorer.job.startswith("evaler.") else nullcontext()
-    with torch.no_grad(), watching:
+    with torch.no_grad(), watching, naming_kernels(scorer.job):
         returned, rows = scorer.function(*arguments), 0
         if on_row is None:
             # A decoder's collectives are between its rows.

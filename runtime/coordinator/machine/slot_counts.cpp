@@ -8,7 +8,6 @@
 #include "runtime/platform/process/machine.hpp"
 
 namespace troupe {
-namespace {
 
 std::vector<std::string> gpus_of(const trial_config& config) {
   if (config.engine() == engine_kind::libtorch) return gpu_ids();
@@ -16,11 +15,13 @@ std::vector<std::string> gpus_of(const trial_config& config) {
   return gpu_ids(listed ? &*listed : nullptr);
 }
 
+namespace {
+
 int slots_for(const trial_config& config) {
   const std::string& device = config.train.place.device;
   if (device.starts_with("cuda:")) return 1;
   const int gpus = device == "cpu" ? 0 : static_cast<int>(gpus_of(config).size());
-  return gpus > 0 || device == "cuda" ? gpus : std::max(available_cores(), static_cast<int>(config.train.replicas));
+  return gpus > 0 || device == "cuda" ? gpus : std::max(available_cores(), config.train.slots());
 }
 
 std::optional<std::size_t> pool_size_given() {
@@ -72,10 +73,10 @@ std::vector<std::string> queue_slots(const run_config& config) {
     };
     if (trial.train.place.device != config.first().train.place.device)
       refuse("device", "a queued run's trials all take their slots from one pool", "queue a run for each device");
-    if (trial.train.replicas > std::ssize(slots))
+    if (trial.train.slots() > std::ssize(slots))
       refuse(
           "replicas",
-          fmt::format("a trainer needs {}, and the queue has {}", counted(trial.train.replicas, "slot"), slots.size()),
+          fmt::format("a trainer needs {}, and the queue has {}", counted(trial.train.slots(), "slot"), slots.size()),
           "lower it, or raise TROUPE_QUEUE_SLOTS");
   }
   return slots;

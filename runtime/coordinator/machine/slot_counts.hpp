@@ -5,6 +5,9 @@
 
 namespace troupe {
 
+/// The ids of those that its jobs may be given.
+std::vector<std::string> gpus_of(const trial_config& config);
+
 /// The GPUs or the cores, and enough for one trainer's replicas on the CPU.
 int default_slots(const run_config& config);
 

@@ -20,11 +20,11 @@ constexpr std::chrono::milliseconds longest_silence{250};
 
 void consent(tls_stream& stream) { stream.send(as_json(protocol::verdict{})); }
 
+/// Any of a script's may come to run inside its trainer.
 std::set<job_id> inline_jobs_of(const trial_config& config) {
-  std::set<job_id> jobs;
-  for (const auto& [job, scorer] : config.scorers)
-    if (scorer.in_trainer) jobs.insert(job);
-  return jobs;
+  if (config.engine() != engine_kind::script) return {};
+  const auto jobs = std::views::keys(config.scorers);
+  return {jobs.begin(), jobs.end()};
 }
 
 }  // namespace

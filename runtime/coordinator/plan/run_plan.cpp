@@ -6,6 +6,7 @@
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/config/run_length.hpp"
+#include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
 namespace {
@@ -69,6 +70,16 @@ std::vector<std::vector<trial_id>> trials_to_inspect(const run_config& config) {
   return groups;
 }
 
+hire_worker trial_plan::hiring(const attempt_id& attempt) const {
+  const bool trains = attempt.job.trains();
+  const placement& place = trains ? config.train.place : config.scorers.at(attempt.job).place;
+  return {attempt,         run_directory / layout::log(id, attempt.job),
+          place.node,      trains ? static_cast<int>(config.train.replicas) : 0,
+          config.engine(), place.device,
+          own_slots,       static_cast<int>(config.train.gpus),
+          spare_from};
+}
+
 trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_started>& earlier) const {
   const json params = earlier && config.searches() ? as_json(earlier->params) : config.params(id);
   trial_plan plan{.id = id, .config = config.with(params), .run_directory = directory};
@@ -78,6 +89,14 @@ trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_starte
   const task_inspected& found = inspected(plan.config);
   plan.fork = fork;
   plan.data = found.data;
+  plan.declared = found.script;
+  const int each = plan.config.train.slots();
+  const std::int64_t at_once = listens ? config.trials() : std::min(config.trials(), slots / each);
+  const auto varies_slots = [](const sweep_axis& axis) {
+    return matches_any(axis.key, {"train", "train.replicas", "train.gpus"});
+  };
+  if (!config.sweep() || std::ranges::none_of(config.sweep()->axes, varies_slots))
+    plan.spare_from = static_cast<int>(std::min<std::int64_t>(at_once * each, std::numeric_limits<int>::max()));
   plan.code_files = found.code_files;
   plan.script = context();
   if (!inputs.copy.empty()) plan.code_files = copied_code(found, inputs.copy);
@@ -104,6 +123,8 @@ trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_starte
   plan.jobs.insert(chosen.begin(), chosen.end());
   for (const auto& [job, scorer] : plan.config.scorers)
     if (scorer.in_trainer && plan.jobs.contains(trainer_job)) plan.jobs.insert(job);
+  if (found.script && plan.jobs.contains(trainer_job))
+    plan.jobs.insert(found.script->reporters.begin(), found.script->reporters.end());
   plan.config_text = to_toml(plan.config.resolved);
   plan.has_secrets = secrets.guards_any();
   const json stored = plan.has_secrets ? secrets.hidden(plan.config.resolved) : json{};
@@ -115,6 +136,7 @@ trial_plan run_plan::trial(trial_id id, const std::optional<events::trial_starte
 
 script_context run_plan::context() const {
   script_context whole = script;
+  whole.has_siblings = whole.has_siblings || config.sweep() || fork != nullptr;
   if (!inputs.copy.empty()) {
     whole.code_root = inputs.root;
     whole.code_copy = std::filesystem::absolute(directory) / inputs.copy;

@@ -1,6 +1,7 @@
 // What is fixed for one invocation of a run: its config, what was found in its data, and the command's options.
 #pragma once
 
+#include "messages/coordination.hpp"
 #include "messages/jobs.hpp"
 #include "runtime/core/config/run_config.hpp"
 #include "runtime/core/config/secrets.hpp"
@@ -34,6 +35,11 @@ struct trial_plan {
   script_context script;
   std::vector<int> own_slots;  // If the machine's queue has granted them.
   std::shared_ptr<const events::forked> fork;
+  std::optional<script_facts> declared;
+  std::optional<int> spare_from;  // As in `hire_worker`.
+
+  hire_worker hiring(const attempt_id& attempt) const;
+  bool is_only_watched() const { return declared && declared->is_only_watched(); }
 };
 
 /// Trials with the same key load the same files and code, so one inspection serves them all.

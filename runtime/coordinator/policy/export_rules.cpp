@@ -41,6 +41,11 @@ export_needs exports_needed(const trial_state& state, const trial_config& config
   for (const score& gain : state.gains)
     if (gain.step > exported(layout::best_export) && can_be_had(state, gain.step))
       needs.missing.push_back({layout::best_export, gain.step});
+  for (int number = 0; const events::phase_began& next : state.phases) {
+    const wanted_export wanted{layout::phase_export + std::to_string(++number),
+                               next.best ? next.best->step : next.step};
+    if (exported(wanted.name) != wanted.step && can_be_had(state, wanted.step)) needs.missing.push_back(wanted);
+  }
   add_latest(state, config, judged_through, needs);
   if (final_step && exported(layout::final_export) != *final_step)
     needs.missing.push_back({layout::final_export, *final_step});

@@ -40,7 +40,9 @@ void spare_for_rollback(retention_rule& rule, const trial_state& state, const tr
     if (saved->second.scheduled()) rule.needed.insert(saved->first);
   std::optional<score> best;
   for (const score& result : state.results)
-    if (result.step <= floor && config.objective->gains(result.value, best ? std::optional{best->value} : std::nullopt))
+    if (result.step <= floor && state.objective_now(config.objective)
+                                    .value()
+                                    .gains(result.value, best ? std::optional{best->value} : std::nullopt))
       best = result;
   if (best) rule.needed.insert(best->step);
 }

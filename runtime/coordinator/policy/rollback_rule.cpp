@@ -9,7 +9,7 @@ namespace troupe {
 rollback_rule::rollback_rule(const recovery_config& recovery, const trial_state& state, const events::forked* fork)
     : recovery_{recovery}, state_{state}, first_scale_{fork != nullptr ? fork->rate_scale : 1} {
   for (const auto& [step, record] : state.checkpoints)
-    if (record.scheduled()) scheduled_.push_back(step);
+    if (record.scheduled() && step >= state.phase_start()) scheduled_.push_back(step);
   if (fork != nullptr)
     for (const events::rolled_back& rollback : fork->rollbacks) rollbacks_.push_back(&rollback);
   for (const events::rolled_back& rollback : state.rollbacks) rollbacks_.push_back(&rollback);

@@ -44,6 +44,7 @@ public:
   void on(const worker_connected& connected);
   void on(const process_exited& exited);
   void on(const dismiss_idle_workers& request);
+  void on(const trial_finished& finished) { roster_.forget(finished.trial); }
   void on(const node_joined& joined);
   void on(const node_leaving& leaving);
   void on(const node_lost& lost) { roster_.remove_node(lost.loss.node); }

@@ -63,7 +63,7 @@ void run_control::fill_slots() {
 /// Asks for them if need be. A sweep asks for one trial at a time, so other runs get their turns in between.
 bool run_control::has_slots(trial_id id) {
   if (!is_queued_ || !offer_.slots.empty()) return true;
-  if (!asked_for_) orders_.emplace_back(ask_for_slots{id, static_cast<int>(plan_.config.trial(id).train.replicas)});
+  if (!asked_for_) orders_.emplace_back(ask_for_slots{id, plan_.config.trial(id).train.slots()});
   asked_for_ = id;
   return false;
 }

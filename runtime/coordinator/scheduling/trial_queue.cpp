@@ -15,6 +15,7 @@ trial_queue::trial_queue(const run_plan& plan, run_state state)
       unfinished_{std::move(state.trials)} {
   on_node(events::node_joined{.node = local_node, .slots = plan.slots});
   if (sweep_ && sweep_->asha) halving_.emplace(*sweep_->asha, maximise_);
+  if (state.later_objective) maximise_ = state.later_objective->maximise;
   for (const auto& [id, trial] : unfinished_) {
     for (const auto& [step, rung] : trial.rungs) promotes(id, {step, rung.value});
     if (trial.started && config_.searches()) chosen_[id / repeats()] = trial.started->params;
@@ -65,6 +66,7 @@ trial_state trial_queue::take() {
 
 void trial_queue::on_finished(const trial_finished& finished) {
   --running_;
+  if (finished.later_objective) maximise_ = finished.later_objective->maximise;
   if (!finished.ended) return;
   ends_.emplace(finished.trial, *finished.ended);
   if (!is_clean(finished.ended->outcome)) ++failures_;
@@ -77,7 +79,7 @@ void trial_queue::on_node(const events::node_joined& offer) {
 /// With no slot at all, one trial starts anyway, so that its jobs can say what they wait for.
 std::int64_t trial_queue::capacity() const {
   std::int64_t slots = 0;
-  for (const auto& [node, own] : node_slots_) slots += own;
+  for (const auto& [node, own] : node_slots_) slots += own / train_.gpus;
   return std::max<std::int64_t>(1, slots / train_.replicas);
 }
 

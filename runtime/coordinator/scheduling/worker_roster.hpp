@@ -38,11 +38,14 @@ public:
   std::vector<worker_id> take_idle_here();
   void make_idle(worker_id worker);
   void remove(worker_id worker);
+  /// Until then, its slots are kept for its trainer's next attempt, unless another has no choice.
+  void forget(trial_id trial) { seats_.erase(trial); }
 
 private:
   struct node {
     events::node_joined offer;
     std::string address;
+    std::string coordinator_address;  // As this node sees it.
     std::set<int> free_slots;
     std::set<std::tuple<engine_kind, std::optional<job_id>, worker_id>> idle;  // With the job that it last did.
     int busy = 0;
@@ -53,19 +56,25 @@ private:
     engine_kind engine;
     std::optional<job_id> job;
     std::optional<trial_id> trial;  // While it is busy.
-    std::optional<int> slot;        // If it holds one.
+    std::vector<int> held;          // A trainer's slots.
+    std::vector<int> borrowed;      // Those that a scorer has to itself.
     std::optional<int> gpu;         // On which it has a CUDA context, for as long as it lives.
   };
 
-  std::vector<node*> nodes_for_trainer(const hire_worker& request);
+  std::vector<replica_seat> seats_for_trainer(const hire_worker& request) const;
+  std::vector<replica_seat> choose_seats(const hire_worker& request, bool takes_kept) const;
+  std::vector<assignment> assign_trainer(const hire_worker& request);
+  std::vector<assignment> assign_scorer(const hire_worker& request);
+  std::vector<int> spare_slots(const node& host, const hire_worker& request) const;
+  std::string address_among(const node& host, const std::vector<replica_seat>& seats) const;
   node* node_for_scorer(const hire_worker& request);
-  assignment take_worker(node& host, const hire_worker& request, int slot);
+  assignment take_worker(node& host, const hire_worker& request, const std::vector<int>& slots);
 
   bool replicas_may_span_;
   worker_id last_worker_ = 0;
   std::map<std::string, node> nodes_;
   std::map<worker_id, worker> workers_;
-  std::map<trial_id, worker_id> trainers_;  // Rank 0.
+  std::map<trial_id, std::vector<replica_seat>> seats_;  // Of each trial's last trainer, by rank.
 };
 
 }  // namespace troupe

@@ -50,7 +50,7 @@ std::optional<run_inputs> earlier_run::inputs_for(const run_config& config) cons
 
 std::vector<events::config_changed> earlier_run::config_changes(const run_config& config) const {
   const std::optional<script_facts>& script = state_.started.value().script;
-  const run_config whole = script ? config.with_declared(script->scorers) : config;
+  const run_config whole = script ? config.with_declared(*script) : config;
   secret_store secrets = secret_store::of(real_file_system(), directory_);
   secrets.learn(whole.resolved());
   return config_changes_since(state_, stored_, whole.resolved(), whole, secrets);

@@ -31,7 +31,8 @@ std::optional<step_number> step_in(const std::string& name, std::string_view ext
 }
 
 bool names_export(const std::string& name) {
-  return name == layout::best_export || name == layout::final_export || step_in(name, "");
+  return name == layout::best_export || name == layout::final_export || name.starts_with(layout::phase_export) ||
+         step_in(name, "");
 }
 
 /// The files of the checkpoints that are beyond every one that the journal has heard of.

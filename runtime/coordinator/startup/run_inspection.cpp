@@ -21,7 +21,7 @@ inspection inspect_one_of(const run_config& config, const std::vector<trial_id>&
     const auto& failure = std::get<job_failed>(result);
     if (failure.kind == failure_kind::internal) throw internal_error{"a bug in troupe's inspection: " + failure.text};
     if (!first_failure) first_failure = failure;
-    if (failure.kind != failure_kind::task_error) break;
+    if (failure.kind != failure_kind::task_error && failure.kind != failure_kind::device_is_full) break;
   }
   throw with_origin(first_failure.value().text, first_failure->key, config.document());
 }
@@ -59,9 +59,12 @@ void check_script_takes_seed(const run_plan& plan, const inspection_terms& terms
 
 void inspect_plan(run_plan& plan, const inspection_terms& terms, const inspect_one& inspect) {
   for (const std::vector<trial_id>& trials : trials_to_inspect(plan.config)) {
-    const inspection done = inspect_one_of(plan.config, trials, terms, inspect);
-    if (done.found.script && plan.inspections.empty())
-      plan.config = plan.config.with_declared(done.found.script->scorers);
+    inspection done = inspect_one_of(plan.config, trials, terms, inspect);
+    if (done.found.devices_wanted) {
+      plan.config = plan.config.with_devices(*done.found.devices_wanted);
+      done = inspect_one_of(plan.config, trials, {terms.all_local, terms.script}, inspect);
+    }
+    if (done.found.script && plan.inspections.empty()) plan.config = plan.config.with_declared(*done.found.script);
     check_objective(plan.config, done.found);
     plan.inspections[inspection_key(plan.config.trial(trials.front()))] = done;
   }

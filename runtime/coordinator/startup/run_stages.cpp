@@ -33,7 +33,7 @@ int workers_to_warm(const run_plan& plan, const std::vector<std::string>& chosen
 /// Whether the first job will be the first trial's trainer, alone and at once, and on this machine.
 bool trains_first_trial_here(const run_request& request, const run_plan& plan, bool continues) {
   const bool has_trainer = request.jobs.empty() || std::ranges::count(request.jobs, trainer_job.text()) > 0;
-  return has_trainer && !plan.listens && !request.queued && plan.slots > 0 && plan.config.first().train.replicas == 1 &&
+  return has_trainer && !plan.listens && !request.queued && plan.slots > 0 && plan.config.first().train.slots() == 1 &&
          !plan.config.searches() && !(continues && plan.config.sweep());
 }
 
@@ -76,10 +76,10 @@ void check_fits_here(const run_plan& plan, const trial_config& config) {
   };
   check_node("train", config.train.place);
   for (const auto& [job, scorer] : config.scorers) check_node(job.text(), scorer.place);
-  if (plan.slots < config.train.replicas)
+  if (plan.slots < config.train.slots())
     throw input_error{"--slots",
                       fmt::format("a trainer needs {}, and this machine offers {}",
-                                  counted(config.train.replicas, "slot"), plan.slots),
+                                  counted(config.train.slots(), "slot"), plan.slots),
                       "raise --slots, or add --listen HOST:PORT and start nodes"};
 }
 
@@ -111,7 +111,8 @@ loaded_run load_run(const run_request& request, const path& directory) {
                 .directory = directory,
                 .listens = !request.listen.empty(),
                 .replicas_may_span = request.trust_network,
-                .script = {.run_id = earlier ? earlier->state().started.value().id : checksum_of(random_token())},
+                .script = {.run_id = earlier ? earlier->state().started.value().id : checksum_of(random_token()),
+                           .has_siblings = fork || (earlier && earlier->state().fork)},
                 .secrets = fork ? fork->secrets() : secret_store::of(files, directory)};
   plan.secrets.learn(plan.config.resolved());
   return {began, std::move(lock), std::move(earlier), std::move(fork), std::move(plan)};

@@ -11,7 +11,8 @@ void deep_rollback::give_way(const trial_scorers& scorers) {
 std::optional<step_number> deep_rollback::target() const {
   if (!rollback_) return std::nullopt;
   const trial_config& config = ledger_.config();
-  const bool may_stop = config.early_stop && config.objective && ledger_.plan().jobs.contains(config.objective->job);
+  const bool may_stop = config.early_stop && ledger_.objective() &&
+                        (ledger_.objective_is_reported() || ledger_.plan().jobs.contains(ledger_.objective()->job));
   if (verdict_.asking() || (may_stop && verdict_.judged_through() != never)) return std::nullopt;
   return rollback_->to_step;
 }

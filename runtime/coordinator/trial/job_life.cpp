@@ -36,9 +36,7 @@ void job_life::want(instant now) {
   awaiting_node_ = false;
   unspawned_.clear();
   crew_ = {};
-  const placement& place = slots() > 0 ? plan_.config.train.place : plan_.config.scorers.at(attempt_.job).place;
-  ledger_.send(hire_worker{attempt_, plan_.run_directory / layout::log(plan_.id, attempt_.job), place.node, slots(),
-                           plan_.config.engine(), place.device, plan_.own_slots});
+  ledger_.send(plan_.hiring(attempt_));
 }
 
 int job_life::slots() const { return attempt_.job.trains() ? static_cast<int>(plan_.config.train.replicas) : 0; }
@@ -55,7 +53,7 @@ void job_life::stop(save first, instant now) {
   if (is(phase::hiring)) hand_back_worker();
   if (is(phase::orphaned)) kill_worker();
   if (!active()) return;
-  saving_ = first == save::yes && is(phase::working);
+  saving_ = first == save::yes && is(phase::working) && !plan_.is_only_watched();
   phase_ = phase::stopping;
   last_heard_ = now;
   ledger_.send(stop_job{attempt_, saving_});
@@ -67,10 +65,11 @@ bool job_life::on_hired(const worker_hired& hired, step_number from_step, bool r
                                     from_step,    hired.place.rank, repairs,   hired.pid};
   if (plan_.config.engine() == engine_kind::script) {
     unspawned_[hired.place.rank] = started;
-    if (slots() > 1) crew_.add({hired.node, hired.place.slot});
+    if (slots() > 1) crew_.add({hired.node, hired.place.slot, hired.place.more_slots});
   } else {
     ledger_.record(started);
   }
+  is_apart_ = hired.place.is_apart;
   if (hired.place.rank + 1 < slots()) return false;
   phase_ = phase::loading;
   last_heard_ = now;

@@ -27,6 +27,8 @@ public:
   const std::optional<std::string>& gave_up() const { return gave_up_; }
 
   bool misused() const { return misused_; }
+  /// Whether its last attempt was given slots that no trainer has.
+  bool is_apart() const { return is_apart_; }
   /// Whether a message from `sender` counts. One that does also shows that the job is alive.
   bool hears(const attempt_id& sender, instant now);
   /// Whether a replica's failure or stop counts, though its other messages no longer do.
@@ -85,6 +87,7 @@ private:
   std::string status_;
   std::string lost_peer_;
   bool misused_ = false;
+  bool is_apart_ = false;
   std::map<int, events::job_started> unspawned_;  // By rank. A script's start is journalled once its process is known.
 
   replica_crew crew_;

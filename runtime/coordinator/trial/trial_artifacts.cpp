@@ -78,6 +78,9 @@ std::set<step_number> trial_artifacts::needed_checkpoints() const {
   }
   for (const wanted_export& wanted : exports().missing) needed.insert(wanted.step);
   if (const auto best = state().best(); best && ledger_.has_code_to_finish()) needed.insert(best->step);
+  // A restart passes through these, for what the script does between its loops.
+  for (const events::phase_began& next : state().phases)
+    needed.insert({next.step, next.best.value_or(score{next.step}).step});
   if (exporting_) needed.insert(exporting_->step);
   return needed;
 }
@@ -126,6 +129,11 @@ std::vector<checkpoint_ref> trial_artifacts::void_after(step_number last) {
 void trial_artifacts::remove_exports_after(step_number last) {
   for (const auto& [name, step] : std::map{state().exports})
     if (step > last) remove_export(name);
+}
+
+void trial_artifacts::remove_exports_of_phase() {
+  for (const char* name : {layout::best_export, layout::final_export})
+    if (state().exports.contains(name)) remove_export(name);
 }
 
 void trial_artifacts::copy_from_parent() {

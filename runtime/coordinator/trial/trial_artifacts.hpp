@@ -32,6 +32,8 @@ public:
   std::vector<checkpoint_ref> void_after(step_number last);
   void remove_exports_after(step_number last);
   void remove_outdated_final();
+  /// `best` and `final` are the last phase's.
+  void remove_exports_of_phase();
   /// Gives a fork's trial its first checkpoint.
   void copy_from_parent();
 

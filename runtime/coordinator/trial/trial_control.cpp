@@ -23,7 +23,7 @@ void trial_control::on(const worker_awaited& awaited, instant now) {
 }
 
 void trial_control::on(const worker_hired& hired, instant now) {
-  hired.attempt.job.trains() ? trainer_.on(hired, now) : scorers_.on(hired, now);
+  hired.attempt.job.trains() ? trainer_.on_hired(hired, scorers_.need_trainer(), now) : scorers_.on(hired, now);
 }
 
 void trial_control::on(const worker_recalled& recall, instant now) {
@@ -56,7 +56,10 @@ void trial_control::on_report(const job_ready& ready, job_life& job, instant /*n
   if (!ready.attempt.job.trains()) job.set_status(job_state::ready, "ready");
 }
 
-void trial_control::on_report(const job_failed& failure, job_life& job, instant now) {
+void trial_control::on_report(job_failed failure, job_life& job, instant now) {
+  // With a scorer out of its way, it is no second failure at the same step.
+  if (failure.kind == failure_kind::device_is_full)
+    failure.kind = scorers_.make_room_for(failure.attempt.job) ? failure_kind::crash : failure_kind::task_error;
   if (failure.kind == failure_kind::internal)
     throw internal_error{fmt::format("in {} at step {}: {}", failure.attempt.job, failure.step, failure.text)};
   if (failure.kind == failure_kind::storage) ledger_.abort(failure.text);
@@ -72,11 +75,13 @@ decisions trial_control::decide(instant now) {
   deep_.give_way(scorers_);
   carry_out_stop();
 
+  const bool awaits_room = scorers_.move_inline(now) && trainer_.life().is(job_life::phase::absent);
+  if (awaits_room) trainer_.life().stop(save::no, now);
   // The trainer is hired first, and is told how far to go after the scorers have taken what they can.
   const bool trains = (trainer_.has_work() || scorers_.need_trainer()) && !winding_down && !verdict_.stopping_at() &&
                       !deep_.pending() && !failure();
   if (trains) {
-    wake_at(trainer_.keep_training(now));
+    if (!awaits_room) wake_at(trainer_.keep_training(now));
   } else if (!winding_down && will_finish_script()) {
     trainer_.keep_for_finishing(now);
   } else {
@@ -164,14 +169,15 @@ std::optional<events::trial_ended> trial_control::outcome() const {
 
 void trial_control::finish_if_idle() {
   if (artifacts_.exporting() || verdict_.asking() || !std::ranges::all_of(jobs_, &job_life::gone)) return;
-  const std::optional<events::trial_ended> ended = interrupted_ ? std::nullopt : outcome();
+  std::optional<events::trial_ended> ended = interrupted_ ? std::nullopt : outcome();
   if (ended) {
+    ended->phase = static_cast<int>(state().phases.size()) + 1;
     artifacts_.remove_outdated_final();
     artifacts_.remove_expired(ended->outcome == trial_outcome::failed, std::nullopt);
     ledger_.record(*ended);
   }
   deadline_.reset();
-  ledger_.close(trial_finished{ledger_.plan().id, ended});
+  ledger_.close(trial_finished{ledger_.plan().id, ended, state().objective_now(std::nullopt)});
 }
 
 }  // namespace troupe

@@ -55,10 +55,13 @@ private:
   void on_report(const job_ready& ready, job_life& job, instant now);
   void on_report(const job_alive& alive, job_life& job, instant /*now*/) { job.on_step(alive.step); }
   void on_report(const job_spawned& spawned, job_life& job, instant /*now*/) { job.on_spawned(spawned); }
+  void on_report(const phase_reached& reached, job_life& /*job*/, instant /*now*/) {
+    if (trainer_.begin_phase(reached)) verdict_.begin_judging();
+  }
   void on_report(const job_warning& warning, job_life& job, instant now);
   void on_report(const job_inexact& report, job_life& job, instant now);
   void on_report(const files_used& used, job_life& /*job*/, instant /*now*/) { ledger_.files().used.push_back(used); }
-  void on_report(const job_failed& failure, job_life& job, instant now);
+  void on_report(job_failed failure, job_life& job, instant now);
   void on_report(const rendezvous_entry& entry, job_life& /*job*/, instant /*now*/) { ledger_.send(entry); }
   void on_report(const job_stopped& stopped, job_life& job, instant now) { job.on_stopped(stopped.rank, now); }
 

@@ -12,6 +12,7 @@ namespace troupe {
 
 /// The early stopper begins again, from these results.
 struct restart_judging {
+  objective_config objective;
   std::vector<score> results;
 };
 
@@ -37,6 +38,11 @@ public:
   const trial_config& config() const { return plan_.config; }
   const trial_state& state() const { return state_; }
 
+  const std::optional<objective_config>& objective() const { return state_.objective_now(plan_.config.objective); }
+  /// Whether its results come with the trainer's checkpoints, and only with some of those.
+  bool objective_is_reported() const {
+    return objective() && (!state_.phases.empty() || !plan_.config.scorers.contains(objective()->job));
+  }
   rollback_rule rollbacks() const { return {plan_.config.recovery, state_, plan_.fork.get()}; }
 
   /// The step of the final checkpoint. `never` until that is known.

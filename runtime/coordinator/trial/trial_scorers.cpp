@@ -96,6 +96,33 @@ bool trial_scorers::accept_result(const job_id& job, step_number step, const met
   return true;
 }
 
+bool trial_scorers::make_room_for(const job_id& job) {
+  if (!ledger_.plan().jobs.contains(trainer_job)) return false;
+  bool any = false;
+  for (auto& [name, own] : scorers_) {
+    const bool shares = ledger_.config().scorers.at(name).place.device != "cpu" && !own.life.is_apart();
+    if (in_trainer(name) || !ledger_.plan().jobs.contains(name) || !(name == job || (job.trains() && shares))) continue;
+    own.moves_for = own.moves_for.value_or(job);
+    any = true;
+  }
+  return any;
+}
+
+bool trial_scorers::move_inline(instant now) {
+  bool any_left = false;
+  for (auto& [job, own] : scorers_) {
+    if (!own.moves_for) continue;
+    own.life.stop(save::no, now);
+    if (!own.life.gone()) {
+      any_left = true;
+      continue;
+    }
+    own.life.forgive();
+    ledger_.record(events::moved_inline{job, std::exchange(own.moves_for, std::nullopt).value()});
+  }
+  return any_left;
+}
+
 std::optional<instant> trial_scorers::steer(trainer_outlook trainer, instant now) {
   std::optional<instant> next;
   for (auto& [job, own] : scorers_) next = earlier(next, steer(job, own, trainer, now));
@@ -138,10 +165,10 @@ std::optional<instant> trial_scorers::steer(const job_id& job, scorer& own, trai
     if (own.lease > last || own.life.is(job_life::phase::absent)) own.life.stop(save::no, now);
     return std::nullopt;
   }
-  if (!ledger_.plan().jobs.contains(job)) return std::nullopt;
+  if (!ledger_.plan().jobs.contains(job) || own.moves_for) return std::nullopt;
   const std::vector<step_number> owed = owed_after_skipping(job, own);
   const bool has_work = !owed.empty() && state().is_whole(owed.front());
-  if (!has_work && !trainer.more_to_come) {
+  if (!has_work && (!trainer.more_to_come || !state().phases.empty())) {
     own.life.stop(save::no, now);
     return std::nullopt;
   }
@@ -152,7 +179,7 @@ std::optional<instant> trial_scorers::steer(const job_id& job, scorer& own, trai
   if (!has_work || own.lease || !runner.is(job_life::phase::working) || awaits_verdict) return std::nullopt;
   if (in_trainer(job) && !trainer.can_score) return std::nullopt;
   // Nothing is gained by waiting when no newer checkpoint can come.
-  if (trainer.more_to_come && verdict_.closed_rung() != owed.back() && now < own.pace.not_before())
+  if (trainer.more_to_come && verdict_.closed_rung() != owed.back() && now < own.pace.not_before() && !in_trainer(job))
     return own.pace.not_before();
   own.lease = owed.front();
   own.start_recorded = false;
@@ -174,13 +201,15 @@ bool trial_scorers::leased_after(step_number step) const {
 }
 
 std::optional<trial_scorers::backlog_room> trial_scorers::least_room() const {
+  if (verdict_.judges_each_checkpoint()) return backlog_room{trainer_job, verdict_.pending() ? 0 : 1};
+  if (!state().phases.empty()) return std::nullopt;
   std::optional<backlog_room> least;
   for (const auto& [job, own] : scorers_) {
     const scorer_config& config = ledger_.config().scorers.at(job);
-    if (config.skips() || !ledger_.plan().jobs.contains(job)) continue;
+    if ((config.skips() && !in_trainer(job)) || !ledger_.plan().jobs.contains(job)) continue;
     const std::int64_t owed = std::ssize(state().owed(job));
     // The trainer has to stand at a checkpoint while a job runs inside it.
-    const std::int64_t room = config.in_trainer ? 1 - owed : config.max_backlog - owed + (own.lease ? 1 : 0);
+    const std::int64_t room = in_trainer(job) ? 1 - owed : config.max_backlog - owed + (own.lease ? 1 : 0);
     if (!least || room < least->checkpoints) least = {job, room};
   }
   return least;

@@ -34,6 +34,14 @@ public:
   void on(const eval_done& done, instant now);
   void on(const decode_done& done, instant now);
 
+  /// That job has run out of a GPU's memory. Returns whether some scorer will move into the trainer for it.
+  bool make_room_for(const job_id& job);
+  /// Those that are to move do so once their own process is gone. Returns whether any has yet to.
+  bool move_inline(instant now);
+  bool in_trainer(const job_id& job) const {
+    return ledger_.config().scorers.at(job).in_trainer || state().moved_inline.contains(job);
+  }
+
   /// Returns when to be called again, if a job is waiting for its time.
   std::optional<instant> steer(trainer_outlook trainer, instant now);
   void stop_all(instant now);
@@ -53,11 +61,11 @@ private:
     evaluation_pace pace;
     std::optional<step_number> lease;
     bool start_recorded = false;
+    std::optional<job_id> moves_for;
   };
 
   const trial_state& state() const { return ledger_.state(); }
   std::optional<instant> steer(const job_id& job, scorer& own, trainer_outlook trainer, instant now);
-  bool in_trainer(const job_id& job) const { return ledger_.config().scorers.at(job).in_trainer; }
   std::vector<step_number> owed_after_skipping(const job_id& job, const scorer& own);
   bool accept_result(const job_id& job, step_number step, const metric_map& metrics, instant now);
 

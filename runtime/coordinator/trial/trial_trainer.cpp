@@ -19,13 +19,28 @@ training_start trial_trainer::start_at_or_before(step_number step) const {
   if (from) start.checkpoint = state().checkpoint(*from);
   for (const auto& [saved, record] : state().checkpoints)
     if (saved >= from && record.scheduled()) start.scheduled.push_back(saved);
+  start.strict_kernels = !state().relaxed;
+  for (const events::phase_began& next : state().phases) {
+    if (next.step > from) break;
+    finish_training& end = start.phases.emplace_back(end_of_phase(next.step, next.best));
+    for (const events::eval_done& result : next.results_at_best) end.best_results[result.job] = result.metrics;
+  }
   return start;
 }
 
-void trial_trainer::on(const worker_hired& hired, instant now) {
+finish_training trial_trainer::end_of_phase(step_number last, const std::optional<score>& best) const {
+  finish_training order{life_.attempt(), state().checkpoint(last)};
+  if (best && state().is_whole(best->step)) {
+    order.best = state().checkpoint(best->step);
+    order.best_results = state().checkpoints.at(best->step).results;
+  }
+  return order;
+}
+
+void trial_trainer::on_hired(const worker_hired& hired, bool scores_first, instant now) {
   const std::optional<step_number> repair = artifacts_.checkpoint_to_repair();
   training_start start = start_at_or_before(repair.value_or(ledger_.end_step()));
-  start.trains_on = !repair && has_new_steps();
+  start.trains_on = !repair && has_new_steps() && !scores_first;
   const step_number from = start.checkpoint ? start.checkpoint->step : 0;
   // With the last checkpoint damaged there is no new step to make either, though that one is not whole.
   const bool repairs = repair && (!has_new_steps() || state().checkpoints.contains(ledger_.end_step()));
@@ -61,6 +76,27 @@ void trial_trainer::on(const last_step_moved& /*moved*/, instant /*now*/) {
   if (!state().last_step_has_moved) ledger_.record(events::last_step_moved{});
 }
 
+void trial_trainer::on(const kernel_missing& missing, instant /*now*/) {
+  if (!state().relaxed) ledger_.record(events::kernels_relaxed{missing.step, missing.operation});
+}
+
+/// An objective that the user has chosen holds in every phase that has its evaler.
+bool trial_trainer::begin_phase(const phase_reached& reached) {
+  if (!std::exchange(attempt_.finishing, false)) return false;
+  const std::optional<objective_config>& given = ledger_.config().objective;
+  const bool is_users = given && given != ledger_.plan().declared.value().objective;
+  events::phase_began fact{
+      .step = ledger_.end_step(),
+      .best = state().best(),
+      .objective = is_users && std::ranges::count(reached.evalers, given->job) > 0 ? given : reached.objective,
+      .last_step = reached.last_step};
+  for (const auto& [job, metrics] : end_of_phase(fact.step, fact.best).best_results)
+    fact.results_at_best.push_back({job, fact.best.value().step, metrics});
+  artifacts_.remove_exports_of_phase();
+  ledger_.record(fact);
+  return true;
+}
+
 void trial_trainer::on(const result_wanted& request, instant /*now*/) {
   if (request.serial <= attempt_.last_request[request.rank]) return;
   attempt_.last_request[request.rank] = request.serial;
@@ -87,6 +123,11 @@ bool trial_trainer::answer(const result_wanted& request) {
   if (const auto result = result_of(scorer, std::min(step, ledger_.end_step()))) {
     ledger_.send(result_given{attempt, serial, *result, rank});
     return true;
+  }
+  // Only a trainer that stands at a checkpoint can give it, and this one has just left its last.
+  if (state().moved_inline.contains(scorer) && state().owes(scorer, step)) {
+    life_.on_failed({attempt, failure_kind::needs_restart, step + 1, "its evaler has moved into it"}, {});
+    return false;
   }
   if (ledger_.plan().jobs.contains(scorer) && state().last_result(scorer) < step &&
       (!ledger_.plan().fork || step >= ledger_.plan().fork->step))
@@ -123,16 +164,12 @@ void trial_trainer::keep_for_finishing(instant now) {
   life_.want(now);
   if (!working || attempt_.finishing) return;
   attempt_.finishing = true;
-  finish_training order{life_.attempt(), state().checkpoint(ledger_.end_step())};
-  if (const auto best = state().best(); best && state().is_whole(best->step)) {
-    order.best = state().checkpoint(best->step);
-    order.best_results = state().checkpoints.at(best->step).results;
-  }
-  ledger_.send(order);
+  ledger_.send(end_of_phase(ledger_.end_step(), state().best()));
 }
 
 void trial_trainer::on(const training_ended& ended, instant /*now*/) {
-  if (!attempt_.parked && !state().training_end && ended.step < ledger_.end_step())
+  if (!attempt_.parked && !state().training_end && ended.step < ledger_.end_step() &&
+      ended.step >= state().phase_start())
     ledger_.record(events::training_ended{ended.step});
 }
 
@@ -149,10 +186,18 @@ void trial_trainer::on(const checkpoint_written& written, instant /*now*/) {
   const checkpoint_ref replaced = known == state().checkpoints.end() ? checkpoint_ref{} : state().checkpoint(step);
   publish_files(written);
   // First, so that a torn journal cannot have the checkpoint without its being the last.
-  if (written.last && step < ledger_.end_step()) ledger_.record(events::training_ended{step, true});
+  if (written.last && step < ledger_.end_step() && step > state().phase_start())
+    ledger_.record(events::training_ended{step, true});
   ledger_.record(events::checkpoint_saved{step, was_scheduled ? checkpoint_kind::scheduled : written.kind,
                                           layout::checkpoint(ledger_.plan().id, step), written.stall_ms, files});
+  record_results(written);
   artifacts_.remove_unused_files(replaced);
+}
+
+void trial_trainer::record_results(const checkpoint_written& written) {
+  const step_number step = written.checkpoint.step;
+  for (const auto& [job, metrics] : written.results)
+    if (step > state().last_result(job)) ledger_.record(events::eval_done{job, step, metrics});
 }
 
 /// In this order the step's own file is renamed last, so it never names a part that is not there.
@@ -176,7 +221,8 @@ void trial_trainer::on(const loss_out_of_bounds& bad, instant now) {
   if (!life_.active() || attempt_.parked || bad.serial <= attempt_.last_bad_serial) return;
   attempt_.last_bad_serial = bad.serial;
   life_.on_step(bad.step);
-  const std::optional<events::rolled_back> rollback = ledger_.rollbacks().after(bad);
+  const std::optional<events::rolled_back> rollback =
+      ledger_.plan().is_only_watched() ? std::nullopt : ledger_.rollbacks().after(bad);
   if (!rollback) return halt(bad, now);
   life_.on_rolled_back();
   if (rollback->voids) {
@@ -201,14 +247,19 @@ void trial_trainer::on(const loss_out_of_bounds& bad, instant now) {
 void trial_trainer::halt(const loss_out_of_bounds& bad, instant now) {
   // Having halted, the trainer runs only to repair a checkpoint. If that goes bad too, it never will be repaired.
   if (state().halt) life_.on_failed({bad.attempt, failure_kind::bad_input, bad.step, bad.reason}, now);
-  ledger_.record(events::halted{bad.step, ledger_.rollbacks().halt_reason(bad)});
+  ledger_.record(events::halted{
+      bad.step,
+      ledger_.plan().is_only_watched()
+          ? fmt::format("at step {} {}, and a script that is only watched cannot be rolled back", bad.step, bad.reason)
+          : ledger_.rollbacks().halt_reason(bad)});
   life_.stop(save::no, now);
 }
 
 bool trial_trainer::has_new_steps() const {
   const std::optional<objective_config>& objective = ledger_.config().objective;
   const bool judge_absent = objective && !ledger_.plan().jobs.contains(objective->job);
-  const step_number goal = std::min(ledger_.end_step(), judge_absent ? verdict_.closed_rung().value_or(never) : never);
+  const step_number goal =
+      std::min(ledger_.end_step(), judge_absent ? verdict_.rung_to_wait_at().value_or(never) : never);
   return !state().halt && !state().is_whole(goal);
 }
 
@@ -236,7 +287,7 @@ std::optional<instant> trial_trainer::keep_training(instant now) {
 void trial_trainer::permit(const std::optional<trial_scorers::backlog_room>& room) {
   if (!life_.active()) return;
   const bool repairing = artifacts_.checkpoint_to_repair().has_value();
-  const step_number rung = verdict_.closed_rung().value_or(never);
+  const step_number rung = verdict_.rung_to_wait_at().value_or(never);
   // The backlog may be waiting for the very checkpoint that is to be repaired.
   const std::int64_t more =
       std::clamp<std::int64_t>(room ? room->checkpoints : most_unpublished, repairing ? 1 : 0, most_unpublished);
@@ -254,7 +305,7 @@ bool trial_trainer::can_score() const {
 }
 
 void trial_trainer::show_status(const std::optional<trial_scorers::backlog_room>& room) {
-  const step_number rung = verdict_.closed_rung().value_or(never);
+  const step_number rung = verdict_.rung_to_wait_at().value_or(never);
   const bool held = attempt_.paused_at >= attempt_.saved_step && attempt_.paused_at < ledger_.end_step();
   if (attempt_.finishing) {
     life_.set_status(job_state::finishing, "running the code after the loop");
@@ -267,12 +318,13 @@ void trial_trainer::show_status(const std::optional<trial_scorers::backlog_room>
                      fmt::format("waiting for the result of {}", attempt_.wanted.begin()->second.scorer));
   } else if (held && attempt_.paused_at >= rung) {
     life_.set_status(job_state::waiting_at_rung, fmt::format("waiting at the rung at step {}", rung));
-  } else if (held && room && attempt_.permitted.checkpoints == attempt_.checkpoints) {
+  } else if (held && room && !room->job.trains() && attempt_.permitted.checkpoints == attempt_.checkpoints) {
     const scorer_config& config = ledger_.config().scorers.at(room->job);
     life_.set_status(job_state::waiting_for_scorer,
-                     config.in_trainer ? fmt::format("waiting for {}, which runs inline", room->job)
-                                       : fmt::format("waiting for {}, which has max_backlog = {} checkpoints to do",
-                                                     room->job, config.max_backlog));
+                     config.in_trainer || state().moved_inline.contains(room->job)
+                         ? fmt::format("waiting for {}, which runs inline", room->job)
+                         : fmt::format("waiting for {}, which has max_backlog = {} checkpoints to do", room->job,
+                                       config.max_backlog));
   } else {
     life_.set_status(job_state::training, "training");
   }

@@ -12,7 +12,8 @@ public:
 
   job_life& life() { return life_; }
 
-  void on(const worker_hired& hired, instant now);
+  /// With `scores_first`, it has to begin at a checkpoint.
+  void on_hired(const worker_hired& hired, bool scores_first, instant now);
   void on(const job_busy& busy, instant /*now*/) { attempt_.busy_with = busy.text; }
   void on(const result_wanted& request, instant now);
   void on(const training_finished& finished, instant now);
@@ -22,6 +23,9 @@ public:
   void on(const training_paused& paused, instant /*now*/) { attempt_.paused_at = paused.step; }
   void on(const training_ended& ended, instant now);
   void on(const last_step_moved& moved, instant now);
+  void on(const kernel_missing& missing, instant now);
+  /// Returns whether that is news.
+  bool begin_phase(const phase_reached& reached);
   void on_inexact(const job_inexact& report);
   void on(const checkpoint_written& written, instant now);
   void on(const loss_out_of_bounds& bad, instant now);
@@ -62,6 +66,8 @@ private:
   const trial_state& state() const { return ledger_.state(); }
   bool has_new_steps() const;
   bool answer(const result_wanted& request);
+  finish_training end_of_phase(step_number last, const std::optional<score>& best) const;
+  void record_results(const checkpoint_written& written);
   void publish_files(const checkpoint_written& written);
   void compare_replay(const training_progress& report);
   void show_status(const std::optional<trial_scorers::backlog_room>& room);

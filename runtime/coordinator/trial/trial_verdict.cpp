@@ -23,7 +23,12 @@ void trial_verdict::on(const rung_verdict& verdict) {
 bool trial_verdict::pending() const {
   if (stop_ || state().stop || state().results.empty()) return false;
   const step_number step = state().results.back().step;
-  return (ledger_.config().early_stop && accepted_through_ < step) || closed_rung() == step;
+  return (ledger_.config().early_stop && accepted_through_ < step) || is_at_rung(step);
+}
+
+bool trial_verdict::is_at_rung(step_number step) const {
+  const std::optional<step_number> rung = closed_rung();
+  return rung == step || (rung && ledger_.objective_is_reported() && *rung < step && step < ledger_.end_step());
 }
 
 void trial_verdict::ask() {
@@ -32,21 +37,21 @@ void trial_verdict::ask() {
   if (ledger_.config().early_stop && accepted_through_ < result.step) {
     ledger_.send(judge_result{result});
     asking_ = true;
-  } else if (state().rungs.contains(result.step)) {
+  } else if (state().rungs.contains(closed_rung().value())) {
     stop_ = {result.step, trial_outcome::pruned};
   } else {
-    ledger_.send(judge_rung{ledger_.plan().id, result});
+    ledger_.send(judge_rung{ledger_.plan().id, {closed_rung().value(), result.value}});
     asking_ = true;
   }
 }
 
 void trial_verdict::begin_judging() {
-  if (!ledger_.config().early_stop || !ledger_.config().objective) return;
+  if (!ledger_.config().early_stop || !ledger_.objective()) return;
   std::vector<score> results = state().results;
   const std::shared_ptr<const events::forked>& fork = ledger_.plan().fork;
-  if (fork && fork->patience_from) results.insert(results.begin(), *fork->patience_from);
+  if (fork && fork->patience_from && state().phases.empty()) results.insert(results.begin(), *fork->patience_from);
   accepted_through_ = 0;
-  ledger_.send(restart_judging{std::move(results)});
+  ledger_.send(restart_judging{*ledger_.objective(), std::move(results)});
 }
 
 void trial_verdict::record_stop() {
@@ -59,6 +64,7 @@ std::optional<step_number> trial_verdict::stopping_at() const {
 }
 
 std::optional<step_number> trial_verdict::closed_rung() const {
+  if (!state().phases.empty()) return std::nullopt;
   for (const step_number rung : ledger_.plan().rungs) {
     if (state().training_end && rung >= state().training_end->step) break;
     if (!state().rungs.contains(rung) || !state().rungs.at(rung).promoted) return rung;
@@ -67,10 +73,11 @@ std::optional<step_number> trial_verdict::closed_rung() const {
 }
 
 step_number trial_verdict::judged_through() const {
-  const std::optional<objective_config>& objective = ledger_.config().objective;
+  const std::optional<objective_config>& objective = ledger_.objective();
   if (!objective) return never;
   if (stop_) return stop_->after_step;
   if (pending()) return state().results.back().step - 1;
+  if (ledger_.objective_is_reported()) return never;
   const std::vector<step_number> owed = state().owed(objective->job);
   return owed.empty() ? never : owed.front() - 1;
 }

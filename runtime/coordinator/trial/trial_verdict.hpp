@@ -27,12 +27,22 @@ public:
   bool prunes() const { return stop_ && stop_->outcome == trial_outcome::pruned; }
   /// The first rung that the trial has not been promoted at.
   std::optional<step_number> closed_rung() const;
+  /// The same, if the trainer is to wait at that very step. Otherwise the first result after it counts.
+  std::optional<step_number> rung_to_wait_at() const {
+    return ledger_.objective_is_reported() ? std::nullopt : closed_rung();
+  }
+  /// Whether the trainer has to wait for a verdict after each checkpoint, since that may bring a result.
+  bool judges_each_checkpoint() const {
+    return ledger_.objective_is_reported() && (ledger_.config().early_stop || closed_rung());
+  }
   step_number judged_through() const;
   /// The final checkpoint is whole, has all of its results, and nothing can move the end any more.
   bool is_complete() const;
 
 private:
   const trial_state& state() const { return ledger_.state(); }
+
+  bool is_at_rung(step_number step) const;
 
   trial_ledger& ledger_;
   step_number accepted_through_ = 0;

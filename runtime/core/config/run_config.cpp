@@ -48,11 +48,20 @@ run_config::run_config(config_document document, const parse_options& options)
   if (sweep_) check_sweep();
 }
 
-run_config run_config::with_declared(std::vector<job_id> scorers) const {
+run_config run_config::with_devices(std::int64_t count) const {
+  config_document document = document_;
+  document.set({"task", "devices"}, count, document.origin({"task"}));
+  return run_config{std::move(document),
+                    {.cores = cores_, .previous = previous_ ? &*previous_ : nullptr, .omp_threads = omp_threads_}};
+}
+
+run_config run_config::with_declared(script_facts facts) const {
+  // Trials that run side by side cannot each have all the cores.
+  if (sweep_) facts.threads.reset();
   return run_config{document_,
                     {.cores = cores_,
                      .previous = previous_ ? &*previous_ : nullptr,
-                     .declared = std::move(scorers),
+                     .declared = std::move(facts),
                      .omp_threads = omp_threads_}};
 }
 

@@ -11,8 +11,10 @@ public:
   /// Throws `input_error` if the document, or any swept value, is not valid.
   explicit run_config(config_document document, const parse_options& options = {});
 
-  /// The same config, with the evalers and decoders that its script has turned out to have. Throws `input_error`.
-  run_config with_declared(std::vector<job_id> scorers) const;
+  /// The same config, with what its script has turned out to have. Throws `input_error`.
+  run_config with_declared(script_facts facts) const;
+  /// The same config, for a script whose framework would start so many processes.
+  run_config with_devices(std::int64_t count) const;
 
   const std::optional<sweep_config>& sweep() const { return sweep_; }
   int trials() const { return sweep_ ? sweep_->trials : 1; }
@@ -45,7 +47,7 @@ private:
 
   config_document document_;
   std::optional<json> previous_;
-  std::optional<std::vector<job_id>> declared_;
+  std::optional<script_facts> declared_;
   int cores_;
   std::string omp_threads_;
   std::optional<sweep_config> sweep_;

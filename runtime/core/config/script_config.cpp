@@ -140,7 +140,9 @@ script_config read_script_config(const section& root, std::int64_t seed) {
   read_arguments(table, seed, script);
   script.python = read_interpreter(table);
   script.environment = read_environment(table);
+  script.devices = table.derived<std::int64_t>({"devices", may_change::freely}, std::nullopt, between(1, 4096));
   script.preload = table.value({"preload", may_change::freely}, script.preload);
+  script.validate_beside = table.maybe<bool>({"validate_beside", may_change::in_a_fork}).value_or(false);
   script.files = table.value({"files", may_change::freely}, script.files);
   for (std::string& file : script.files) file = table.absolute("files", file);
   table.record("files", script.files);

@@ -14,7 +14,9 @@ struct script_config {
   std::string python;                              // Empty: the one that troupe was installed into.
   std::map<std::string, std::string> environment;  // As it was written.
   std::vector<std::string> false_flags;            // The params that are false, and so are no argument.
+  std::optional<std::int64_t> devices;             // The processes that its framework would start.
   std::vector<std::string> preload;
+  bool validate_beside = false;    // A framework's validation becomes an evaler.
   std::vector<std::string> files;  // What the script reads, for nodes to fetch.
 
   /// `environment`, with what each `${NAME}` holds in this process. Throws `job_error` if one is not set.

@@ -29,10 +29,13 @@ train_config read_train(const section& table, const supervision_defaults& defaul
   train.max_steps = table.maybe<std::int64_t>({"max_steps", may_change::upward}, step_count);
   train.max_epochs =
       table.maybe<double>({"max_epochs", may_change::upward}, {.low = 0, .high = 1e9, .high_allowed = true});
-  train.distributed = defaults.is_script && table.has("replicas");
+  train.distributed = defaults.is_script && (table.has("replicas") || defaults.replicas);
   // The default is left out of a script's resolved config, where it would pass for written.
   train.replicas = table.when(!defaults.is_script || train.distributed, "")
-                       .value(replicas_key(table), train.replicas, between(1, 4096));
+                       .value(replicas_key(table), defaults.replicas.value_or(1), between(1, 4096));
+  train.gpus = table.when(defaults.is_script, "a script")
+                   .maybe<std::int64_t>({"gpus", may_change::freely}, between(1, 64))
+                   .value_or(1);
   train.log_every = table.value({"log_every", may_change::freely}, train.log_every, step_count);
   train.deterministic = table.value({"deterministic", may_change::in_a_fork}, train.deterministic);
   train.place = read_placement(table, defaults.device,
@@ -51,7 +54,7 @@ checkpoint_config read_checkpoint(const section& table, const supervision_defaul
       with_default(table, {"every_steps", may_change::in_a_fork}, defaults.every_steps, step_count);
   checkpoint.at_steps = table.value({"at_steps", may_change::in_a_fork}, checkpoint.at_steps, step_count);
   checkpoint.every_secs = with_default(table, {"every_secs", may_change::freely}, defaults.every_secs, above(0));
-  if (defaults.is_script) checkpoint.in_memory = table.value({"in_memory", may_change::freely}, true);
+  if (defaults.is_script) checkpoint.in_memory = table.value({"in_memory", may_change::freely}, defaults.can_restore);
   const json* given = table.any({"keep", may_change::freely}, "whole number or \"all\"", "3");
   const json keep = given != nullptr ? *given : json(3);
   checkpoint.keep = whole_number(keep);
@@ -104,6 +107,7 @@ std::int64_t count_evalers(const supervision_config& config) {
 }
 
 std::optional<std::string> default_objective(const supervision_config& config, const supervision_defaults& defaults) {
+  if (defaults.objective) return defaults.objective->name();
   if (defaults.judge) return defaults.judge->text() + "/loss";
   if (count_evalers(config) == 1) return config.scorers.rbegin()->first.text() + "/loss";
   return std::nullopt;
@@ -117,6 +121,7 @@ std::optional<objective_config> read_objective(const section& table, const super
   // The stored goal is that of the stored metric.
   const std::optional<objective_config> before = previous != nullptr ? objective_in(*previous) : std::nullopt;
   std::optional<std::string> goal = defaults.is_script ? usual_goal(metric) : built_in_goal(metric);
+  if (defaults.objective && defaults.objective->name() == name) goal = defaults.objective->maximise ? "max" : "min";
   if (before && before->name() == name) goal = before->maximise ? "max" : "min";
   const section with_metric = table.when(name.has_value() || !defaults.scorers_known, "a `metric`");
   goal = goal ? with_metric.dependent({"goal", may_change::if_new}, *goal)
@@ -130,8 +135,9 @@ std::optional<objective_config> read_objective(const section& table, const super
   }
   const std::string job = name->substr(0, slash);
   std::vector<std::string> jobs;
-  jobs.reserve(config.scorers.size());
+  jobs.reserve(config.scorers.size() + defaults.reporters.size());
   for (const auto& [known, scorer] : config.scorers) jobs.push_back(known.text());
+  for (const job_id& known : defaults.reporters) jobs.push_back(known.text());
   if (metric.empty()) {
     table.refuse("metric", "expected JOB/METRIC, found " + quoted_value(*name),
                  fmt::format("write, for example, `metric = \"{}/loss\"`", example));

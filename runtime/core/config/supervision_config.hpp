@@ -21,7 +21,10 @@ struct train_config {
   bool deterministic = true;
   std::int64_t replicas = 1;
   bool distributed = false;  // A script has `replicas` written, even as 1, and so gets the variables of `torchrun`.
+  std::int64_t gpus = 1;     // For each replica.
   placement place;
+
+  int slots() const { return static_cast<int>(replicas * gpus); }
 };
 
 struct checkpoint_config {
@@ -42,20 +45,6 @@ struct scorer_config {
   placement place;
 
   bool skips() const { return latest_only || throttle_secs > 0; }
-};
-
-struct objective_config {
-  job_id job;
-  std::string metric;
-  bool maximise = false;
-
-  /// Whether `value` beats `best` by more than `tolerance`. A non-finite value never does.
-  bool gains(double value, std::optional<double> best, double tolerance = 0) const {
-    return std::isfinite(value) && (!best || (maximise ? value > *best + tolerance : value < *best - tolerance));
-  }
-  std::string name() const { return job.text() + "/" + metric; }
-
-  bool operator==(const objective_config&) const = default;
 };
 
 /// Of a resolved config.
@@ -118,6 +107,10 @@ struct supervision_defaults {
   std::optional<double> every_secs;
   std::optional<job_id> judge;          // The evaler whose loss is the objective, if there are several.
   std::optional<std::int64_t> threads;  // For each of the trainer's processes, in place of a share of the cores.
+  std::optional<objective_config> objective;
+  std::vector<job_id> reporters;
+  std::optional<std::int64_t> replicas;  // As many as a script's framework asks for.
+  bool can_restore = true;
   bool is_script = false;
   bool scorers_known = true;  // If not, the objective is checked once they are.
 };

@@ -29,17 +29,23 @@ std::optional<std::int64_t> threads_in(const std::string& text) {
   return count > 0 ? std::optional{std::min<std::int64_t>(count, 1024)} : std::nullopt;
 }
 
-supervision_defaults script_defaults(const section& root, const std::optional<std::vector<job_id>>& declared) {
+supervision_defaults script_defaults(const section& root, const std::optional<script_facts>& facts) {
   supervision_defaults defaults{
-      .device = "auto", .every_secs = 600, .is_script = true, .scorers_known = declared.has_value()};
-  if (!declared) return defaults;
-  if (const auto first = std::ranges::find(*declared, job_role::evaler, &job_id::role); first != declared->end())
+      .device = "auto", .every_secs = 600, .is_script = true, .scorers_known = facts.has_value()};
+  if (!facts) return defaults;
+  defaults.threads = facts->threads;
+  defaults.objective = facts->objective;
+  defaults.reporters = facts->reporters;
+  defaults.can_restore = !facts->is_only_watched();
+  if (facts->is_only_watched()) defaults.every_secs.reset();
+  const std::vector<job_id>& declared = facts->scorers;
+  if (const auto first = std::ranges::find(declared, job_role::evaler, &job_id::role); first != declared.end())
     defaults.judge = *first;
   for (const auto& [job, table] : scorer_tables(root))
-    if (std::ranges::count(*declared, job) == 0)
+    if (std::ranges::count(declared, job) == 0)
       table.refuse("",
                    fmt::format("the script has no such job; it has {}",
-                               declared->empty() ? "none" : fmt::to_string(fmt::join(*declared, ", "))),
+                               declared.empty() ? "none" : fmt::to_string(fmt::join(declared, ", "))),
                    fmt::format("put `@troupe.{}` on a function `{}` above the loop, or remove this table",
                                name_of(job.role), job.name));
   return defaults;
@@ -50,7 +56,7 @@ supervision_defaults script_defaults(const section& root, const std::optional<st
 trial_config parse_trial_config(const config_document& document, const parse_options& options) {
   const bool script = is_script(document);
   const config_document whole =
-      with_tables_for(script ? options.declared.value_or(std::vector<job_id>{}) : std::vector<job_id>{}, document);
+      with_tables_for(script && options.declared ? options.declared->scorers : std::vector<job_id>{}, document);
   config_reader reader{whole, options.previous, options.catalogue};
   const section root{reader};
   // Read elsewhere, but offered here so that a slip for it gets a suggestion.
@@ -64,12 +70,14 @@ trial_config parse_trial_config(const config_document& document, const parse_opt
   if (script) {
     config.engine_config = read_script_config(root, seed);
     defaults = script_defaults(root, options.declared);
+    defaults.replicas = config.script().devices;
   } else {
     config.engine_config = read_torch_config(root);
   }
-  defaults.threads = threads_in(script && config.script().environment.contains("OMP_NUM_THREADS")
-                                    ? config.script().environment.at("OMP_NUM_THREADS")
-                                    : options.omp_threads);
+  if (const auto threads = threads_in(script && config.script().environment.contains("OMP_NUM_THREADS")
+                                          ? config.script().environment.at("OMP_NUM_THREADS")
+                                          : options.omp_threads))
+    defaults.threads = threads;
   static_cast<supervision_config&>(config) = read_supervision(root, defaults, options.cores, options.previous);
   config.seed = seed;
   config.resolved = reader.finish();

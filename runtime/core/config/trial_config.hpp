@@ -21,8 +21,8 @@ struct parse_options {
   int cores = 1;                       // To share out among the jobs.
   const json* previous = nullptr;      // The stored config, whose derived values stay.
   key_catalogue* catalogue = nullptr;  // Receives every key that the parser knows.
-  /// A script's evalers and decoders, once it has been inspected. They need no table in the config.
-  std::optional<std::vector<job_id>> declared;
+  /// What a script has said of itself, once it has been inspected. Its evalers need no table in the config.
+  std::optional<script_facts> declared;
   std::string omp_threads;  // The command's OMP_NUM_THREADS.
 };
 

@@ -38,8 +38,11 @@ std::vector<trial_group> ranked_groups(const trial_ends& ends, bool maximise, in
     groups.back().trials.push_back(id);
   }
   for (trial_group& group : groups) sum_up(group, ends, maximise);
-  std::ranges::stable_sort(groups, {},
-                           [&](const trial_group& group) { return standing_of(group.clean, group.mean, maximise); });
+  // What a trial has reached in one phase says nothing against another's in a later one.
+  std::ranges::stable_sort(groups, {}, [&](const trial_group& group) {
+    const auto [is_bad, cost] = standing_of(group.clean, group.mean, maximise);
+    return std::tuple{is_bad, -ends.at(group.trials.front()).phase, cost};
+  });
   return groups;
 }
 

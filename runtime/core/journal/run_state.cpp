@@ -42,6 +42,12 @@ void run_state::apply(const event& fact) {
     ++times_changed;
   } else if (fact.trial) {
     trials[*fact.trial].apply(fact.body, objective);
+    const auto is_further = [&](const auto& other) {
+      return other.second.phases.size() > trials.at(*fact.trial).phases.size();
+    };
+    if (const auto* phase = fact.as<events::phase_began>();
+        phase != nullptr && std::ranges::none_of(trials, is_further))
+      later_objective = phase->objective;
   }
 }
 

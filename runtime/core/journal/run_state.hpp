@@ -8,6 +8,7 @@ namespace troupe {
 /// What the journal says about the whole run.
 struct run_state {
   std::optional<objective_config> objective;
+  std::optional<objective_config> later_objective;  // Of the latest phase that any trial has begun.
   bool sweep = false;
   int repeats = 1;
   std::optional<events::run_started> started;  // The latest start.
@@ -19,6 +20,10 @@ struct run_state {
   std::optional<run_inputs> inputs;
   int times_changed = 0;  // How often changed inputs were accepted.
 
+  /// The one that the run's result goes by.
+  const std::optional<objective_config>& last_objective() const {
+    return later_objective ? later_objective : objective;
+  }
   /// Whether it has ended in a way that a kill, a signal or the disk had no part in.
   bool is_over() const;
 

@@ -48,9 +48,19 @@ void discard(trial_state& state, const events::discarded& fact) {
   void_after(state, fact.after_step);
 }
 
+void begin_phase(trial_state& state, const events::phase_began& fact) {
+  state.phases.push_back(fact);
+  state.last_step_has_moved = true;
+  state.training_end.reset();
+  state.stop.reset();
+  state.results.clear();
+  state.gains.clear();
+}
+
 }  // namespace
 
-void trial_state::apply(const event_body& fact, const std::optional<objective_config>& objective) {
+void trial_state::apply(const event_body& fact, const std::optional<objective_config>& first_objective) {
+  const std::optional<objective_config>& objective = objective_now(first_objective);
   const auto change_checkpoint = [this](step_number step, auto change) {
     if (const auto saved = checkpoints.find(step); saved != checkpoints.end()) change(saved->second);
   };
@@ -103,6 +113,9 @@ void trial_state::apply(const event_body& fact, const std::optional<objective_co
             losses.clear();
           },
           [&](const events::not_exact& e) { inexact.push_back(e); },
+          [&](const events::kernels_relaxed& e) { relaxed = e; },
+          [&](const events::moved_inline& e) { moved_inline.insert(e.job); },
+          [&](const events::phase_began& e) { begin_phase(*this, e); },
           [&](const events::last_step_moved&) { last_step_has_moved = true; },
           [&](const events::job_warned& e) { warnings.insert(e.text); },
           [&](const events::script_finished&) { script_finished = true; },
@@ -117,11 +130,13 @@ void trial_state::apply(const event_body& fact, const std::optional<objective_co
       fact);
 }
 
-void trial_state::rescore(const std::optional<objective_config>& objective) {
+void trial_state::rescore(const std::optional<objective_config>& first_objective) {
+  const std::optional<objective_config>& objective = objective_now(first_objective);
   results.clear();
   gains.clear();
   if (!objective || !jobs.contains(objective->job)) return;
-  for (const auto& [step, metrics] : jobs.at(objective->job).results) add_score(*this, step, metrics, *objective);
+  for (const auto& [step, metrics] : jobs.at(objective->job).results)
+    if (phases.empty() || step > phase_start()) add_score(*this, step, metrics, *objective);
 }
 
 std::set<std::string_view> trial_state::files_in_use() const {
@@ -153,7 +168,8 @@ step_number trial_state::last_result(const job_id& job) const {
 
 bool trial_state::owes(const job_id& job, step_number step) const {
   const auto saved = checkpoints.find(step);
-  return saved != checkpoints.end() && saved->second.scheduled() && step > last_result(job) &&
+  // A later phase's results come with its checkpoints.
+  return phases.empty() && saved != checkpoints.end() && saved->second.scheduled() && step > last_result(job) &&
          !saved->second.skipped_by.contains(job);
 }
 

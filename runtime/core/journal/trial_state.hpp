@@ -41,6 +41,9 @@ struct trial_state {
   std::map<step_number, double> losses;  // The newest logged ones, which a replay has to give again.
   std::string replay_terms;
   std::vector<events::not_exact> inexact;
+  std::optional<events::kernels_relaxed> relaxed;
+  std::set<job_id> moved_inline;
+  std::vector<events::phase_began> phases;  // All but the first.
   bool last_step_has_moved = false;
   std::set<std::string> warnings;
   bool script_finished = false;
@@ -48,10 +51,17 @@ struct trial_state {
   std::optional<events::discarded> stop;
   std::optional<events::trial_ended> ended;
 
-  void apply(const event_body& fact, const std::optional<objective_config>& objective);
+  void apply(const event_body& fact, const std::optional<objective_config>& first_objective);
 
   /// Works out `results` and `gains` anew, for an objective that was chosen after some results had come.
-  void rescore(const std::optional<objective_config>& objective);
+  void rescore(const std::optional<objective_config>& first_objective);
+
+  /// That of the phase under way, where `first` is the first one's.
+  const std::optional<objective_config>& objective_now(const std::optional<objective_config>& first) const {
+    return phases.empty() ? first : phases.back().objective;
+  }
+  /// The last step of the phase before the one under way.
+  step_number phase_start() const { return phases.empty() ? 0 : phases.back().step; }
 
   std::optional<score> best() const;
   checkpoint_ref checkpoint(step_number step) const { return {step, checkpoints.at(step).files}; }

@@ -93,6 +93,9 @@ void checkpoint_reader::open_parts(file_system& files, const checkpoint_use& use
       needed.insert(by_rank[rank].begin(), by_rank[rank].end());
   }
   listed_ = {listed.begin(), listed.end()};
+  if (const auto text = index().metadata.find(optimizer_parts_key);
+      !use.with_optimizers && text != index().metadata.end())
+    for (const json& hash : json::parse(text->second)) lacks_optimizers_ |= needed.erase(hash.get<std::string>()) > 0;
   if (use.fetch) use.fetch({needed.begin(), needed.end()});
   const std::set<std::string> own_parts{by_rank[own].begin(), by_rank[own].end()};
   std::map<std::string, std::size_t> opened;

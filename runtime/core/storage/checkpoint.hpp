@@ -13,6 +13,8 @@ inline constexpr stored_format part_format{"troupe_part", 1};
 
 inline constexpr const char* position_key = "position";
 inline constexpr const char* parts_key = "parts";
+/// Those that hold nothing but optimizers' state, which few evalers need.
+inline constexpr const char* optimizer_parts_key = "optimizer_parts";
 inline constexpr const char* shards_key = "shards";
 
 /// Takes bytes that nobody needs.
@@ -29,6 +31,7 @@ struct checkpoint_use {
   int replicas = 0;
   /// Brings the parts with these hashes into the folder, if they are elsewhere.
   std::function<void(const std::vector<std::string>&)> fetch;
+  bool with_optimizers = true;
 };
 
 /// A tensor of a checkpoint, in one piece or in shards.
@@ -57,6 +60,8 @@ public:
 
   /// Where replicas differ in a tensor that is not sharded, this has the reader's own.
   const std::map<std::string, stored_tensor>& tensors() const { return tensors_; }
+  /// Whether parts were left out that hold optimizers' state.
+  bool lacks_optimizers() const { return lacks_optimizers_; }
   /// How many saved it.
   int replicas() const { return std::max(1, static_cast<int>(files_by_rank_.size())); }
   // These two are for a reader that has all the parts.
@@ -76,6 +81,7 @@ private:
 
   training_position position_;
   std::vector<std::string> listed_;
+  bool lacks_optimizers_ = false;
   std::vector<safetensors_reader> parts_;
   std::vector<std::vector<std::size_t>> files_by_rank_;
   std::map<std::string, stored_tensor> tensors_;

@@ -52,6 +52,8 @@ file_summary write_group(const checkpoint_sink& open, const snapshot& state, con
 
 void add_part(saved_share& share, const checkpoint_sink& open, const snapshot& state, const tensor_group& group,
               text_entries metadata = {}) {
+  const auto is_optimizers = [](const tensor_entry* tensor) { return tensor->name.starts_with(optimizer_prefix); };
+  const bool is_of_optimizers = metadata.empty() && !group.empty() && std::ranges::all_of(group, is_optimizers);
   metadata.insert(part_format.entry());
   const auto unless_stored = [&](const std::string& hash) -> std::unique_ptr<writable_file> {
     if (std::ranges::count(state.stored, hash) > 0) return std::make_unique<discarded_file>();
@@ -60,6 +62,7 @@ void add_part(saved_share& share, const checkpoint_sink& open, const snapshot& s
   };
   const auto [bytes, hash] = write_group(unless_stored, state, group, std::move(metadata));
   share.parts.push_back({layout::part_name(hash), bytes, hash});
+  if (is_of_optimizers) share.of_optimizers.push_back(hash);
 }
 
 }  // namespace
@@ -88,8 +91,10 @@ saved_share write_follower_parts(const checkpoint_sink& open, const snapshot& st
 checkpoint_ref write_step(const checkpoint_sink& open, const snapshot& state, const std::vector<saved_share>& by_rank) {
   checkpoint_ref written{.step = state.position.step};
   std::vector<std::vector<std::string>> hashes;
+  std::vector<std::string> of_optimizers;
   std::set<std::string> listed;
   for (const saved_share& share : by_rank) {
+    of_optimizers.insert(of_optimizers.end(), share.of_optimizers.begin(), share.of_optimizers.end());
     hashes.emplace_back();
     for (const checkpoint_file& part : share.parts) {
       hashes.back().push_back(part.hash);
@@ -101,6 +106,7 @@ checkpoint_ref write_step(const checkpoint_sink& open, const snapshot& state, co
   metadata.insert((is_plain ? checkpoint_format : parted_checkpoint_format).entry());
   metadata[position_key] = to_text(as_json(state.position));
   metadata["step"] = std::to_string(written.step);
+  if (!of_optimizers.empty()) metadata[optimizer_parts_key] = to_text(as_json(of_optimizers));
   if (!is_plain) metadata[parts_key] = to_text(as_json(hashes));
   const auto [bytes, hash] = write_group([&](const std::string& /*hash*/) { return open(""); }, state,
                                          plan_parts(state, every_tensor(state)).rest, std::move(metadata));

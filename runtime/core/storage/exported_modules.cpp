@@ -5,6 +5,7 @@
 
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
 namespace {
@@ -64,6 +65,17 @@ std::map<std::string, exported_tensors> weights_to_export(const checkpoint_reade
     }
   }
   return files;
+}
+
+std::map<std::string, std::string> files_to_export(const checkpoint_reader& checkpoint) {
+  if (!checkpoint.index().metadata.contains(export_files_key)) return {};
+  auto texts =
+      nlohmann::json::parse(checkpoint.index().metadata.at(export_files_key)).get<std::map<std::string, std::string>>();
+  for (const path name : keys_of(texts))
+    if (name.has_parent_path() || name.extension() != ".json" || name == layout::description)
+      throw damaged_file{checkpoint.file().string() + ": an export cannot have the file " +
+                         quoted_value(name.string())};
+  return texts;
 }
 
 void check_replicas_can_load(const checkpoint_reader& checkpoint, std::int64_t replicas) {

@@ -139,12 +139,15 @@ std::string write_export(file_system& files, const path& run, const export_check
 
   file_names names = keys_of(code);
   for (const auto& [name, tensors] : weights) names.push_back(name + ".safetensors");
+  const std::map<std::string, std::string> texts = files_to_export(checkpoint);
+  for (const auto& [name, text] : texts) names.push_back(name);
   export_description description{.task = order.task, .files = names};
   if (const auto schema = checkpoint.index().metadata.find(schema_key); schema != checkpoint.index().metadata.end())
     description.schema.text = schema->second;
   claim(files, folder, description);
 
   for (const auto& [name, source] : code) copy_into(files, source, folder / name);
+  for (const auto& [name, text] : texts) write_atomically(files, folder / name, text);
   std::string hashes;
   for (const auto& [name, tensors] : weights)
     hashes += write_weights(files, folder / (name + ".safetensors"), checkpoint, tensors);

@@ -20,6 +20,8 @@ inline constexpr const char* coordinator_key = "coordinator.toml";
 inline constexpr const char* winner = "best";
 inline constexpr const char* best_export = "best";
 inline constexpr const char* final_export = "final";
+/// With its number, it names the export of a phase that another has followed.
+inline constexpr const char* phase_export = "phase-";
 inline constexpr const char* weights = "model.safetensors";
 inline constexpr const char* description = "model.json";
 inline constexpr const char* code = "code";

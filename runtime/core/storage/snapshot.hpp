@@ -9,6 +9,7 @@
 namespace troupe {
 
 inline constexpr std::string_view model_prefix = "model.";
+inline constexpr std::string_view optimizer_prefix = "optimizer.";
 inline constexpr std::int64_t usual_part_bytes = 1 << 20;
 
 /// Where training stands, apart from what the engine keeps in tensors and metadata.
@@ -50,6 +51,7 @@ struct snapshot {
   std::int64_t least_part_bytes = 0;
   /// The hashes of the parts of the checkpoint that was last saved or restored, which the run keeps until the next.
   std::vector<std::string> stored;
+  std::map<job_id, metric_map> results;  // What the trainer has found for this state by itself.
   /// If set, a copy from a GPU is still under way, and this waits for it.
   std::function<void()> await_copy;
 };

@@ -45,11 +45,12 @@ descriptor node_agent::connect(worker& owner, worker_id id, protocol::purpose wa
 
 void node_agent::launch(worker_id id, engine_kind engine) {
   worker& started = workers_[id];
-  process_spec spec{.command = {worker_program(engine), "serve", std::to_string(id), std::to_string(::getpid()),
-                                "--join", options_.join_file, "--session", welcome_.session, "--cache", options_.cache,
-                                "--cache-bytes", std::to_string(options_.cache_bytes), "--scratch",
-                                options_.scratch / welcome_.session / std::to_string(id)},
-                    .is_worker = true};
+  process_spec spec{
+      .command = {worker_program(engine), "serve", std::to_string(id), std::to_string(::getpid()), "--join",
+                  options_.join_file, "--session", welcome_.session, "--cache", options_.cache, "--cache-bytes",
+                  std::to_string(options_.cache_bytes), "--fetch-all", fmt::to_string(options_.fetches_all),
+                  "--scratch", options_.scratch / welcome_.session / std::to_string(id)},
+      .is_worker = true};
   spec.output_stream = connect(started, id, protocol::purpose::log);
   spec.channel = connect(started, id, protocol::purpose::link);
   if (engine == engine_kind::script) spec.fork_requests = forks_.requests();

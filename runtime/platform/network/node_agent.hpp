@@ -15,6 +15,7 @@ struct node_options {
   std::string instance;
   path cache;
   std::int64_t cache_bytes = 0;
+  bool fetches_all = false;
   path scratch;  // This node process's own, inside the cache.
 };
 

@@ -50,7 +50,7 @@ std::atomic<std::int64_t>& memory_kills_explained() {
 std::string with_memory_advice(std::string failure) {
   const auto shows = [&](const char* sign) { return failure.find(sign) != std::string::npos; };
   if (shows("\n  fix: ")) return failure;
-  if (shows("CUDA out of memory") || shows("CUDA error: out of memory"))
+  if (shows("CUDA out of memory") || shows("torch.OutOfMemoryError") || shows("CUDA error: out of memory"))
     return failure +
            "\nthe GPU ran out of memory\n  fix: use a smaller batch with a higher update_frequency, a lower precision, "
            "or fewer jobs on one GPU";

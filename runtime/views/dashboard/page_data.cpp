@@ -47,6 +47,8 @@ json details_of(const run_history& run, trial_id id, const page_view& view) {
   details["steps_per_sec"] = activity.steps_per_sec;
   details["rolled_back_to"] = json::array();
   for (const events::rolled_back& rollback : trial.rollbacks) details["rolled_back_to"].push_back(rollback.to_step);
+  details["phases_after"] = json::array();
+  for (const events::phase_began& next : trial.phases) details["phases_after"].push_back(next.step);
   details["time"] = time_json(run.overview.time(id));
   details["lanes"] = lanes_of(run, id);
   details["decodes"] = decodes_data(run.overview, id, view.decodes);
@@ -56,7 +58,7 @@ json details_of(const run_history& run, trial_id id, const page_view& view) {
 
 json rivals_of(const run_history& run, const std::vector<trial_id>& order, trial_id shown) {
   json rivals = json::array();
-  const std::optional<objective_config>& objective = run.overview.state.objective;
+  const std::optional<objective_config>& objective = run.overview.state.last_objective();
   if (!run.overview.state.sweep || !objective) return rivals;
   for (const trial_id id : order) {
     if (rivals.size() >= most_rivals && id != shown) continue;
@@ -119,7 +121,7 @@ json charts_data(const trial_history& trial, const curve_range& range, std::size
 json page_data(const run_history& run, const page_view& view) {
   const run_overview& overview = run.overview;
   const std::vector<trial_id> order = overview.trial_order();
-  const std::optional<objective_config>& objective = overview.state.objective;
+  const std::optional<objective_config>& objective = overview.state.last_objective();
   const run_verdict verdict = verdict_of(overview);
   json page{{"name", overview.directory.string()},
             {"outcome", name_of(overview.run_condition())},

@@ -16,7 +16,7 @@ run_digest digest_of(const run_overview& run, std::optional<trial_id> trial) {
                     .incidents = run.incidents.count(),
                     .goodput = run.time().goodput(),
                     .settings = settings_of(run, trial)};
-  if (run.state.objective) digest.objective = run.state.objective->name();
+  if (run.state.last_objective()) digest.objective = run.state.last_objective()->name();
   if (const auto& started = run.state.started) {
     digest.trials = started->trials;
     digest.code = started->code;

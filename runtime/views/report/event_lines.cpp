@@ -6,6 +6,7 @@
 #include "runtime/core/base/overloaded.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/views/report/incidents.hpp"
+#include "runtime/views/report/verdict.hpp"
 
 namespace troupe {
 namespace {
@@ -66,6 +67,17 @@ std::string notable(const event& fact) {
           [](const events::not_exact& e) {
             return fmt::format("not exact from step {}, and training goes on: {}", e.step,
                                indented(e.text + "\nfix: " + e.fix));
+          },
+          [](const events::kernels_relaxed& e) {
+            return "not byte-exact, and training goes on: " + relaxation_text(e);
+          },
+          [](const events::moved_inline& e) {
+            return fmt::format("{} runs inline from now on, since {} ran out of GPU memory", e.job, e.out_of_memory);
+          },
+          [](const events::phase_began& e) {
+            const std::string best =
+                e.best ? fmt::format(", whose best was {:.4g} at step {}", e.best->value, e.best->step) : "";
+            return fmt::format("the next phase begins: step {} ended the last{}", e.step, best);
           },
           [](const events::script_finished& e) {
             const std::string output{trimmed(e.output)};

@@ -7,6 +7,7 @@
 
 #include "runtime/core/base/overloaded.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/views/report/verdict.hpp"
 
 namespace troupe {
 namespace {
@@ -99,6 +100,17 @@ std::optional<incident> incident_in(const event& fact) {
             incident lost = incident_at(fact, "not exact", e.text, {.step = e.step, .action = "trained on"});
             lost.job = e.job;
             return lost;
+          },
+          [&](const events::kernels_relaxed& e) -> found {
+            return of_trainer(incident_at(fact, "not byte-exact", relaxation_text(e),
+                                          {.step = e.step, .action = "went on with PyTorch's usual kernel for it"}));
+          },
+          [&](const events::moved_inline& e) -> found {
+            incident moved =
+                incident_at(fact, e.job.text() + " moved inline", e.out_of_memory.text() + " ran out of GPU memory",
+                            {.action = "scored in the trainer's process from then on"});
+            moved.job = e.job;
+            return moved;
           },
           [&](const events::checkpoint_damaged& e) -> found {
             return incident_at(fact, "damaged checkpoint", e.reason,

@@ -92,15 +92,22 @@ std::string plan_headline(const run_plan& plan) {
   if (plan.config.sweep())
     return fmt::format("{}: {} on {}", plan.directory.string(), counted(plan.config.trials(), "trial"),
                        counted(plan.slots, "slot"));
-  return fmt::format("{}: {}, {}; {}", plan.directory.string(), counted(first_inspection(plan).parameters, "parameter"),
-                     length_text(trial), fmt::join(plan.jobs.empty() ? trial.config.jobs() : plan.jobs, ", "));
+  const std::string framework = trial.declared ? trial.declared->framework : "";
+  return fmt::format("{}: {}{}, {}; {}", plan.directory.string(), framework.empty() ? "" : framework + ", ",
+                     counted(first_inspection(plan).parameters, "parameter"), length_text(trial),
+                     fmt::join(plan.jobs.empty() ? trial.config.jobs() : plan.jobs, ", "));
 }
 
 std::vector<std::string> plan_warnings(const run_plan& plan, bool with_scripts_own) {
   std::vector<std::string> warnings;
   if (with_scripts_own || !first_inspection(plan).script) warnings = first_inspection(plan).notes;
+  if (const std::optional<script_facts>& script = first_inspection(plan).script; script && script->is_only_watched())
+    warnings.push_back(
+        fmt::format("this script is only watched, and starts again from its top if it is killed, since {}",
+                    script->why_only_watched));
   const trial_config& config = plan.config.first();
-  if (config.early_stop && config.objective && config.scorers.at(config.objective->job).skips())
+  if (config.early_stop && config.objective && config.scorers.contains(config.objective->job) &&
+      config.scorers.at(config.objective->job).skips())
     warnings.push_back(
         fmt::format("{} skips checkpoints, so where early stopping ends the trial depends on timing; "
                     "for a repeatable run use mode = \"every\" and no throttle_secs",

@@ -74,14 +74,14 @@ private:
   std::vector<phrase> best_phrases(const score& best, const std::string& where) const {
     return {{fmt::format("{:.4g}", best.value), tint(Color::Green) | strong()},
             {where},
-            {"by " + run_.state.objective.value().name()}};
+            {"by " + run_.state.last_objective().value().name()}};
   }
 
   Element sweep_row(std::size_t going) const {
     std::optional<std::pair<trial_id, score>> leader;
     for (const auto& [id, trial] : run_.state.trials)
       if (const auto best = trial.best();
-          best && (!leader || run_.state.objective.value().gains(best->value, leader->second.value)))
+          best && (!leader || run_.state.last_objective().value().gains(best->value, leader->second.value)))
         leader = {id, *best};
     std::vector<phrase> phrases;
     if (const std::vector<trial_group> groups = run_.groups(); !groups.empty() && groups.front().spread) {

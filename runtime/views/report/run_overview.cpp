@@ -223,12 +223,12 @@ std::optional<trial_id> run_overview::leader() const {
   if (state.trials.empty()) return std::nullopt;
   trial_ends standings = state.ends();
   for (const auto& [id, trial] : state.trials) standings.try_emplace(id, events::trial_ended{.best = trial.best()});
-  return ranked(standings, state.objective && state.objective->maximise, state.repeats).front();
+  return ranked(standings, state.last_objective() && state.last_objective()->maximise, state.repeats).front();
 }
 
 std::vector<trial_group> run_overview::groups() const {
   if (state.repeats == 1) return {};
-  return ranked_groups(state.ends(), state.objective && state.objective->maximise, state.repeats);
+  return ranked_groups(state.ends(), state.last_objective() && state.last_objective()->maximise, state.repeats);
 }
 
 json run_overview::params_of(const trial_group& group) const {
@@ -238,7 +238,8 @@ json run_overview::params_of(const trial_group& group) const {
 }
 
 std::vector<trial_id> run_overview::trial_order() const {
-  std::vector<trial_id> order = ranked(state.ends(), state.objective && state.objective->maximise, state.repeats);
+  std::vector<trial_id> order =
+      ranked(state.ends(), state.last_objective() && state.last_objective()->maximise, state.repeats);
   for (const auto& [id, trial] : state.trials)
     if (!trial.ended) order.push_back(id);
   return order;

@@ -25,6 +25,8 @@ json trial_json(const run_overview& run, trial_id id) {
           {"jobs", std::move(jobs)},
           {"rollbacks", trial.rollbacks_counted()},
           {"not_exact", as_json(trial.inexact)},
+          {"kernels_relaxed", as_json(trial.relaxed)},
+          {"phases", as_json(trial.phases)},
           {"lost_jobs", activity.lost_jobs},
           {"exports", as_json(trial.exports)},
           {"goodput", as_json(run.time(id).goodput())}};
@@ -42,11 +44,16 @@ json summary_json(const run_overview& run) {
   json incidents = json::array();
   for (const auto& [id, one] : run.incidents.all()) incidents.push_back(incident_json(one));
   const time_spent spent = run.time();
-  const std::optional<objective_config>& objective = run.state.objective;
+  const std::optional<objective_config>& objective = run.state.last_objective();
+  const auto is_relaxed = [](const auto& trial) { return trial.second.relaxed.has_value(); };
+  const bool can_resume =
+      !(run.state.started && run.state.started->script && run.state.started->script->is_only_watched());
   return {{"format", status_format},
           {"outcome", name_of(run.run_condition())},
           {"reason", run.state.ended ? run.state.ended->reason : ""},
           {"exact", run.state.is_exact()},
+          {"byte_exact", run.state.is_exact() && can_resume && std::ranges::none_of(run.state.trials, is_relaxed)},
+          {"can_resume", can_resume},
           {"objective",
            objective ? json{{"metric", objective->name()}, {"goal", objective->maximise ? "max" : "min"}} : json{}},
           {"best_trial", run.state.ended ? as_json(run.state.ended->best_trial) : json{}},

@@ -25,14 +25,23 @@ table_rows trial_details(const run_overview& run, trial_id id) {
   const trial_state& trial = run.state.trials.at(id);
   const trial_activity& activity = run.activity.at(id);
   table_rows rows;
+  step_number first = 1;
+  for (int number = 0; const events::phase_began& next : trial.phases) {
+    const std::string best =
+        next.best ? fmt::format("; best {:.4g} at step {}", next.best->value, next.best->step) : "";
+    rows.push_back({fmt::format("phase {}", ++number), fmt::format("steps {} to {}{}", first, next.step, best)});
+    first = next.step + 1;
+  }
+  if (!trial.phases.empty())
+    rows.push_back({fmt::format("phase {}", trial.phases.size() + 1), fmt::format("from step {}", first)});
   if (const auto best = trial.best()) {
-    rows.push_back({"best", fmt::format("step {}, by {}", best->step, run.state.objective.value().name())});
+    rows.push_back({"best", fmt::format("step {}, by {}", best->step, run.state.last_objective().value().name())});
     for (const auto& [job, metrics] : run.results_at_best(id))
       rows.push_back({"  " + job.text(), metrics_text(metrics)});
   }
   bool headed = false;
   for (const auto& [job, result] : activity.latest) {
-    if (trial.best() && trial.best()->step == result.step) continue;
+    if (result.step < first || (trial.best() && trial.best()->step == result.step)) continue;
     if (!headed) rows.push_back({"latest", ""});
     headed = true;
     rows.push_back({"  " + job.text(), fmt::format("{}  (step {})", metrics_text(result.metrics), result.step)});
@@ -45,6 +54,7 @@ table_rows trial_details(const run_overview& run, trial_id id) {
   const std::optional<script_facts>& script = run.state.started.value().script;
   if (script && !script->exact)
     rows.push_back({"not exact", "the script says exact=False, so replays were not compared"});
+  if (trial.relaxed) rows.push_back({"not byte-exact", relaxation_text(*trial.relaxed)});
   for (const char* name : {layout::best_export, layout::final_export}) {
     const path folder = run.directory / layout::export_folder(id, name);
     // A script's export has a file for each module.
@@ -78,8 +88,8 @@ std::string groups_text(const run_overview& run, std::size_t most) {
 std::string sweep_text(const run_overview& run, std::size_t most_trials) {
   const std::vector<trial_id> order = run.trial_order();
   std::map<std::string, int> tally;
-  table_rows rows{{"rank", "trial", run.state.objective ? run.state.objective->name() : "best", "at step", "outcome",
-                   "steps", "params"}};
+  table_rows rows{{"rank", "trial", run.state.last_objective() ? run.state.last_objective()->name() : "best", "at step",
+                   "outcome", "steps", "params"}};
   for (const trial_id id : order) {
     const trial_state& trial = run.state.trials.at(id);
     ++tally[spoken(name_of(run.trial_condition(id)))];
@@ -117,6 +127,21 @@ std::string inexactness_text(const run_overview& run, std::size_t most) {
   return joined(lines, "");
 }
 
+std::string watching_text(const run_overview& run) {
+  if (!run.state.started || !run.state.started->script || !run.state.started->script->is_only_watched()) return "";
+  const script_facts& script = *run.state.started->script;
+  return fmt::format("this script was only watched, and cannot be resumed or rolled back, since {}\n{}",
+                     script.why_only_watched,
+                     script.framework.empty() ? R"(  fix: let troupe turn its loop:
+    + import troupe
+    - for epoch in range(epochs):
+    -     for batch in loader:
+    + for step, batch in troupe.steps(loader, state={"model": model, "optimizer": optimizer}, max_epochs=epochs):
+    +     step.log(loss=loss)  # After the update.
+)"
+                                              : "");
+}
+
 }  // namespace
 
 std::string table_text(const table_rows& rows, std::string_view indent) {
@@ -145,7 +170,7 @@ std::string summary_text(const run_overview& run, std::size_t most) {
     text = run.state.sweep ? sweep_text(run, most) : single_trial_text(run);
   }
   text += incidents_text(run.incidents, run.state.sweep, most);
-  text += inexactness_text(run, most);
+  text += inexactness_text(run, most) + watching_text(run);
   if (verdict.word == condition::not_exact) return text;
   if (!verdict.reason.empty() && verdict.word != condition::interrupted)
     text += (verdict.word == condition::stalled ? "stalled: " : "reason: ") + verdict.reason + "\n";

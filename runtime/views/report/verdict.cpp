@@ -17,10 +17,10 @@ std::string why_stopped_early(const run_overview& run) {
   const json config = run.state.config ? as_json(*run.state.config) : json::object();
   const json* window = find_key(config, {"early_stop", "window"});
   const json* tolerance = find_key(config, {"early_stop", "tolerance"});
-  if (window == nullptr || !run.state.objective) return "there were no more gains";
-  return fmt::format("{} had not improved{} for more than early_stop.window = {} steps", run.state.objective->name(),
-                     tolerance != nullptr && *tolerance > 0 ? " by more than " + to_text(*tolerance) : "",
-                     to_text(*window));
+  if (window == nullptr || !run.state.last_objective()) return "there were no more gains";
+  return fmt::format(
+      "{} had not improved{} for more than early_stop.window = {} steps", run.state.last_objective()->name(),
+      tolerance != nullptr && *tolerance > 0 ? " by more than " + to_text(*tolerance) : "", to_text(*window));
 }
 
 run_verdict stalled_verdict(const run_overview& run) {
@@ -43,10 +43,15 @@ std::string trial_reason(const run_overview& run, trial_id id) {
   if (!trial.ended) return trial.halt ? trial.halt->reason : "";
   if (!trial.ended->reason.empty()) return trial.ended->reason;
   if (trial.ended->outcome == trial_outcome::early_stopped) return why_stopped_early(run);
-  const auto rung = trial.rungs.find(trial.ended->step);
-  if (trial.ended->outcome != trial_outcome::pruned || rung == trial.rungs.end()) return "";
+  const auto rung = trial.rungs.rbegin();
+  if (trial.ended->outcome != trial_outcome::pruned || rung == trial.rungs.rend()) return "";
   return fmt::format("its result of {:.4g} at the rung at step {} was not among the best", rung->second.value,
                      rung->first);
+}
+
+std::string relaxation_text(const events::kernels_relaxed& fact) {
+  return fmt::format("{} has no deterministic kernel, so from step {} on a restart may change the last bits",
+                     fact.operation, fact.step);
 }
 
 std::string inexactness_of(const run_overview& run, trial_id id, const events::not_exact& finding) {

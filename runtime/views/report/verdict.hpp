@@ -19,6 +19,8 @@ run_verdict verdict_of(const run_overview& run);
 std::string trial_reason(const run_overview& run, trial_id id);
 
 /// "not exact from step 26: …".
+std::string relaxation_text(const events::kernels_relaxed& fact);
+
 std::string inexactness_of(const run_overview& run, trial_id id, const events::not_exact& finding);
 
 }  // namespace troupe

@@ -36,6 +36,7 @@ std::optional<snapshot_released> checkpoint_saver::add(const share_written& shar
 std::optional<snapshot_released> checkpoint_saver::finish_if_whole() {
   if (shares_.size() < replicas_) return std::nullopt;
   checkpoint_written written{attempt_, request_.serial, {}, request_.kind, request_.stall_ms, request_.last};
+  written.results = buffer_->results;
   std::vector<saved_share> by_rank;
   std::vector<std::string>& exempt = buffer_->position.non_finite_at_start;
   for (const auto& [rank, each] : std::exchange(shares_, {})) {

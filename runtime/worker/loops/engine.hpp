@@ -26,7 +26,20 @@ struct job_setup {
   step_number careful_through = 0;
   std::vector<replica_seat> crew;
   std::optional<held_state> held;  // What the job goes on from, if not its checkpoint.
+  bool strict_kernels = true;
+  bool reads_optimizers = true;
 };
+
+/// For a job that no supervisor has placed: so many replicas get this machine's first slots. The setup is rank 0's.
+inline void seat_here(job_setup& setup, int replicas) {
+  const auto each = static_cast<int>(setup.config.train.gpus);
+  for (int rank = 0; rank < std::max(replicas, 1); ++rank) {
+    replica_seat& seat = setup.crew.emplace_back(replica_seat{local_node, rank * each});
+    for (int more = 1; more < each; ++more) seat.more_slots.push_back(seat.slot + more);
+  }
+  setup.place.more_slots = setup.crew.front().more_slots;
+  if (replicas <= 1) setup.crew.clear();
+}
 
 /// Another process is doing what was asked, and the model calls `wake` when it has news.
 struct under_way {
@@ -56,7 +69,16 @@ struct scored {
   std::int64_t examples = 0;
 };
 
-using scoring_result = std::variant<scored, partly_scored, under_way>;
+/// The checkpoint was opened without its optimizers, and has to be begun again with them.
+struct optimizers_wanted {};
+
+using scoring_result = std::variant<scored, partly_scored, under_way, optimizers_wanted>;
+
+/// A script's next loop, which it has come to in place of its end.
+struct next_phase {
+  phase_reached news;
+  std::vector<std::string> non_finite_at_start;
+};
 
 /// A model with the data that an evaler or a decoder runs it on.
 class scoring_model {
@@ -65,6 +87,9 @@ public:
 
   /// A decoder appends a line of JSON for each row to `rows`, which lasts until the checkpoint is scored.
   virtual void begin(const checkpoint_reader& checkpoint, writable_file* rows) = 0;
+  /// The same with no file, if this is the trainer, and its snapshot still holds that step. Returns whether it does.
+  virtual bool begin_in_place(step_number /*step*/, writable_file* /*rows*/) { return false; }
+  virtual bool reads_optimizers() const { return true; }
   virtual scoring_result advance() = 0;
   /// Throws if a process that is waiting for its next task has failed.
   virtual void check_idle() {}
@@ -121,10 +146,19 @@ public:
   /// Scores with the model's own tensors, so `resume_after_scoring` has to follow before the next step.
   virtual std::unique_ptr<scoring_model> inline_scorer(const job_id& /*job*/) { return nullptr; }
   virtual void resume_after_scoring(const checkpoint_reader& /*own*/) {}
+  /// As `begin_in_place` is to `begin`.
+  virtual bool resume_in_place(step_number /*own_step*/) { return false; }
+  /// Before any restore, takes a new process through a loop that is over, and on to the next.
+  virtual next_phase pass_phase(const finish_training& /*end*/, const checkpoint_reader& /*last*/,
+                                const checkpoint_reader* /*best*/, bool /*is_behind*/) {
+    return {};
+  }
   virtual void begin_finishing(const finish_training& /*order*/, const checkpoint_reader& /*last*/,
                                const checkpoint_reader* /*best*/) {}
   /// What the code after the loop has printed. None while it is under way.
   virtual std::optional<std::string> finish() { return std::string{}; }
+  /// Once `finish` has answered. If there is one, the model trains on.
+  virtual std::optional<next_phase> take_next_phase() { return std::nullopt; }
 };
 
 /// What a process that works for a job shows of itself.
@@ -134,6 +168,7 @@ struct child_vitals {
   // Of a replica.
   std::int64_t position = 0;
   std::int64_t pulse = 0;  // Grows for as long as the process runs, even while it waits.
+  bool spinning = false;   // The CPU time that it uses is only a way to wait.
 };
 
 /// Lives as long as its worker, and keeps what it has loaded.

@@ -11,7 +11,7 @@ following_loop::following_loop(const start_job& start, job_tools tools, job_vita
       vitals_{vitals},
       buffer_{std::move(buffer)},
       save_{std::move(save)},
-      model_{call_task([&] { return tools_.learning.make_training_model(setup_, !start.start.checkpoint); })} {}
+      model_{start_model(start.start, setup_, tools_, vitals_).model} {}
 
 void following_loop::on(const replica_order& order) {
   if (order.serial <= last_order_) return;
@@ -85,8 +85,10 @@ void following_loop::begin(const replica_order& order) {
     return model_->restore(open(order.step));
   case replica_task::score:
     scorer_ = model_->inline_scorer(order.scorer);
+    if (scorer_->begin_in_place(order.step, order.scorer.decodes() ? &rows_ : nullptr)) return;
     return scorer_->begin(open(order.step), order.scorer.decodes() ? &rows_ : nullptr);
   case replica_task::resume_after_scoring:
+    if (model_->resume_in_place(order.step)) return;
     return model_->resume_after_scoring(open(order.step));
   case replica_task::finish: {
     const finish_training& end = order.finish.value();
@@ -132,9 +134,10 @@ bool following_loop::score() {
 }
 
 bool following_loop::finish() {
-  spent_ = model_->finish().has_value();
-  if (spent_) answer({.done = true});
-  return spent_;
+  if (!model_->finish()) return false;
+  spent_ = !model_->take_next_phase();
+  answer({.done = true});
+  return true;
 }
 
 void following_loop::answer(replica_answer news) {

@@ -20,7 +20,8 @@ public:
 };
 
 inline checkpoint_use use_by(const job_setup& job) {
-  return {.rank = job.place.rank, .replicas = static_cast<int>(job.crew.size())};
+  return {
+      .rank = job.place.rank, .replicas = static_cast<int>(job.crew.size()), .with_optimizers = job.reads_optimizers};
 }
 
 class local_files final : public job_files {

@@ -68,7 +68,7 @@ liveness job_thread::activity(const child_vitals& child, const std::function<boo
   const bool has_pulse = std::exchange(pulse_at_last_look_, child.pulse) != child.pulse || child.pulse == 0;
   if (moved) return liveness::moving;
   if (done == posted_ && !awaiting) return liveness::idle;
-  if ((vitals_.loading || (awaiting && child.loading)) && busy()) return liveness::moving;
+  if ((vitals_.loading || (awaiting && child.loading)) && busy() && !child.spinning) return liveness::moving;
   return has_pulse ? liveness::blocked : liveness::frozen;
 }
 

@@ -14,8 +14,11 @@ local_crew::local_crew(const engine_supply& engines, const job_setup& setup, boo
   std::vector<engine*> own;
   for (int rank = 0; rank < size(); ++rank) {
     job_setup& replica = setups_.emplace_back(setup);
-    replica.place = {.rank = rank, .slot = rank};
-    if (!setup.crew.empty()) replica.meeting = meeting;
+    if (!setup.crew.empty()) {
+      const replica_seat& seat = setup.crew.at(static_cast<std::size_t>(rank));
+      replica.place = {.rank = rank, .slot = seat.slot, .more_slots = seat.more_slots};
+      replica.meeting = meeting;
+    }
     own.push_back(&engines(rank));
   }
   on_each_rank([&](int rank) {

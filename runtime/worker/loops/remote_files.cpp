@@ -1,5 +1,7 @@
 #include "runtime/worker/loops/remote_files.hpp"
 
+#include <unistd.h>
+
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
@@ -65,6 +67,7 @@ path remote_files::mirror_of(const std::string& name) const {
 }
 
 void remote_files::prepare_job_files(job_setup& setup) {
+  run_at_home_ = setup.run_directory;
   // Beside the scratch folders of the workers, all of which belong to this node's stay in one run.
   setup.run_directory = membership_.scratch.parent_path() / "run";
   {
@@ -160,8 +163,16 @@ checkpoint_reader remote_files::open(const job_setup& job, step_number step) {
   use.fetch = [&](const std::vector<std::string>& hashes) {
     std::vector<checkpoint_file> parts;
     parts.reserve(hashes.size());
-    for (const std::string& hash : hashes) parts.push_back({.hash = hash});
-    bring(std::move(parts));
+    for (const std::string& hash : hashes) {
+      // A part is named by its hash and is verified, so it does not matter whose disk that is.
+      const path shared = run_at_home_ / layout::checkpoint_file(job.attempt.trial, layout::part_name(hash));
+      if (!membership_.fetches_all && ::access(shared.c_str(), R_OK) == 0) {
+        std::filesystem::create_symlink(shared, folder / shared.filename());
+      } else {
+        parts.push_back({.hash = hash});
+      }
+    }
+    if (!parts.empty()) bring(std::move(parts));
   };
   return open_checkpoint(real_file_system(), folder, step, use);
 }

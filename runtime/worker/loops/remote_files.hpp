@@ -15,7 +15,8 @@ struct node_membership {
   std::string session;
   path cache;
   std::int64_t cache_bytes = 0;
-  path scratch;  // The worker's own, inside the cache. The node removes it.
+  path scratch;              // The worker's own, inside the cache. The node removes it.
+  bool fetches_all = false;  // Even the parts of checkpoints that it can see in the run directory.
 };
 
 /// The run's files, as a worker on a node sees them: a checkpoint that it reads is fetched, and what it writes goes
@@ -42,6 +43,7 @@ private:
   worker_id worker_;
   coordinator_link coordinator_;
   blob_cache cache_;
+  path run_at_home_;
   int checkpoints_fetched_ = 0;
   std::mutex mutex_;  // For the next.
   std::optional<own_folders> own_;

@@ -45,6 +45,13 @@ public:
     own_->begin(checkpoint, rows);
   }
 
+  /// All replicas have taken the same snapshots.
+  bool begin_in_place(step_number step, writable_file* rows) override {
+    if (!own_->begin_in_place(step, rows)) return false;
+    crew_.order({.task = replica_task::score, .step = step, .scorer = job_});
+    return true;
+  }
+
   scoring_result advance() override {
     if (!crew_.own().done) {
       result_ = own_->advance();
@@ -126,6 +133,17 @@ public:
   void resume_after_scoring(const checkpoint_reader& own) override {
     crew_.order({.task = replica_task::resume_after_scoring, .step = own.position().step});
     own_->resume_after_scoring(own);
+  }
+
+  bool resume_in_place(step_number own_step) override {
+    if (!own_->resume_in_place(own_step)) return false;
+    crew_.order({.task = replica_task::resume_after_scoring, .step = own_step});
+    return true;
+  }
+
+  std::optional<next_phase> take_next_phase() override {
+    output_.reset();
+    return own_->take_next_phase();
   }
 
   void begin_finishing(const finish_training& order, const checkpoint_reader& last,

@@ -20,6 +20,9 @@ public:
     scheduled_step_ = schedule_.contains(saved_step_) ? saved_step_ : -1;
   }
 
+  /// From now on the model asks for each.
+  void leave_schedule() { schedule_ = {std::nullopt, {}}; }
+
   /// Of the newest that was taken, whether or not it is written yet.
   step_number saved_step() const { return saved_step_; }
   step_number next_scheduled(step_number after) const { return schedule_.after(after); }

@@ -15,9 +15,12 @@ public:
   bool done() const { return done_; }
 
 private:
+  void begin_from_file();
+
   attempt_id scorer_;
   step_number step_;
   scoring_model& model_;
+  const job_setup& setup_;
   const job_tools& tools_;
   job_vitals& vitals_;
   std::unique_ptr<writable_file> rows_;

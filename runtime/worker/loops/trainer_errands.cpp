@@ -33,7 +33,7 @@ bool trainer_errands::score(std::optional<step_number> own_step) {
   if (!offers_.empty() || !own_step) return true;
   vitals_.loading = true;
   vitals_.step = *own_step;
-  model_.resume_after_scoring(tools_.files.open(setup_, *own_step));
+  if (!model_.resume_in_place(*own_step)) model_.resume_after_scoring(tools_.files.open(setup_, *own_step));
   return true;
 }
 
@@ -49,8 +49,13 @@ bool trainer_errands::finish() {
     model_.begin_finishing(*finish_, tools_.files.open(setup_, finish_->last.step), best ? &*best : nullptr);
   }
   const std::optional<std::string> output = model_.finish();
-  finished_ = output.has_value();
-  vitals_.awaiting = !finished_;
+  vitals_.awaiting = !output;
+  if (output) next_phase_ = model_.take_next_phase();
+  if (next_phase_) {
+    finish_.reset();
+    finishing_ = false;
+  }
+  finished_ = output && !next_phase_;
   if (finished_) tools_.report(training_finished{setup_.attempt, *output});
   return false;
 }

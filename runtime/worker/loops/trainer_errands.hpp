@@ -20,6 +20,7 @@ public:
   /// False if there is nothing to do for now.
   bool advance(std::optional<step_number> own_step);
   bool finished() const { return finished_; }
+  std::optional<next_phase> take_next_phase() { return std::exchange(next_phase_, std::nullopt); }
 
 private:
   bool score(std::optional<step_number> own_step);
@@ -34,6 +35,7 @@ private:
   std::unique_ptr<scoring_model> scorer_;
   std::optional<scoring_pass> pass_;
   std::optional<finish_training> finish_;
+  std::optional<next_phase> next_phase_;
   bool finishing_ = false;
   bool finished_ = false;
 };

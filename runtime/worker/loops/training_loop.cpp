@@ -23,11 +23,42 @@ training_loop::training_loop(const start_job& start, job_tools tools, job_vitals
       vitals_{vitals},
       buffer_{std::move(buffer)},
       save_{std::move(save)},
-      model_{with_followers(
-          call_task([&] { return tools_.learning.make_training_model(setup_, !start.start.checkpoint); }), setup_)},
+      model_{make_model(start.start)},
       saves_{{setup_.config.checkpoint.every_steps ? setup_.config.checkpoint.every_steps : model_->checkpoint_every(),
               setup_.config.checkpoint.at_steps}} {
+  if (phase_start_) saves_.leave_schedule();
   restore(start.start);
+}
+
+std::unique_ptr<training_model> training_loop::make_model(const training_start& start) {
+  auto [model, later] = start_model(start, setup_, tools_, vitals_);
+  if (later) {
+    phase_start_ = start.phases.back().last.step;
+    non_finite_in_phase_ = std::move(later->non_finite_at_start);
+  }
+  return with_followers(std::move(model), setup_);
+}
+
+/// Another model's losses say nothing of a spike in this one's.
+void training_loop::begin_phase() {
+  position_.recent_losses.clear();
+  position_.non_finite_at_start = non_finite_in_phase_;
+}
+
+bool training_loop::run_errand(std::optional<step_number> own_step) {
+  const bool worked = errands_.advance(own_step);
+  std::optional<next_phase> later = errands_.take_next_phase();
+  if (!later) return worked;
+  tools_.report(later->news);
+  // One that was parked has counted steps and checkpoints that are void.
+  if (!own_step) throw job_error{failure_kind::needs_restart, "the script has come to its next loop"};
+  phase_start_ = position_.step;
+  non_finite_in_phase_ = std::move(later->non_finite_at_start);
+  saves_.leave_schedule();
+  begin_phase();
+  mark_ = step_mark::none;
+  meter_.start_at(position_.step);
+  return true;
 }
 
 // Only a job that has failed is started again from what it held.
@@ -52,6 +83,7 @@ void training_loop::restore(const training_start& start) {
     position_ = checkpoint.position();
     buffer_->stored = checkpoint.listed_parts();
   }
+  if (position_.step == phase_start_) begin_phase();
   mark_ = step_mark::none;
   paused_at_ = -1;
   meter_.start_at(position_.step);
@@ -132,7 +164,7 @@ bool training_loop::advance_training() {
   if (saves_.scheduled_is_due(at, mark_ != step_mark::none)) return save(checkpoint_kind::scheduled);
   if (phase_ == phase::saving_to_stop) return advance_stopping();
   if (saves_.resume_is_due(at) && !saves_.is_writing()) return save(checkpoint_kind::resume);
-  if (errands_.any() && at == saves_.saved_step()) return !saves_.is_writing() && errands_.advance(at);
+  if (errands_.any() && at == saves_.saved_step()) return !saves_.is_writing() && run_errand(at);
   const bool at_end = mark_ == step_mark::last || mark_ == step_mark::data_ended;
   if (at_end || at >= permit_.step || saves_.count() >= permit_.checkpoints) return rest();
   return wants_hold() ? hold() : step();
@@ -152,7 +184,7 @@ bool training_loop::advance_parked() {
   if (steps_ != steps::none_under_way) return step();
   if (phase_ != phase::parked || saves_.is_writing() || !errands_.any()) return false;
   if (error_) throw job_error{failure_kind::needs_restart, "the script failed in a step that no longer counts"};
-  return errands_.advance(std::nullopt);
+  return run_errand(std::nullopt);
 }
 
 bool training_loop::rest() {

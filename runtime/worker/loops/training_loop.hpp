@@ -48,6 +48,9 @@ private:
 
   void restore(const training_start& start);
   void restore_held(held_state held);
+  std::unique_ptr<training_model> make_model(const training_start& start);
+  void begin_phase();
+  bool run_errand(std::optional<step_number> own_step);
   bool advance_training();
   bool advance_parked();
   bool rest();
@@ -69,6 +72,9 @@ private:
   job_vitals& vitals_;
   std::shared_ptr<snapshot> buffer_;
   save_sink save_;
+  // Of a script's loop after its first: the step that it follows, and the tensors that it began with not finite.
+  std::optional<step_number> phase_start_;
+  std::vector<std::string> non_finite_in_phase_;
   std::unique_ptr<training_model> model_;
   save_pipeline saves_;
   loss_watch losses_{setup_.attempt, setup_.config.recovery};

@@ -65,7 +65,7 @@ public:
         steps_{steps},
         every_{std::max<step_number>(1, steps / 3)} {
     setup_.config.checkpoint.every_steps = every_;
-    for (int rank = 0; replicas > 1 && rank < replicas; ++rank) setup_.crew.push_back({local_node, rank});
+    seat_here(setup_, replicas);
     std::filesystem::create_directories(folder_.get() / layout::logs(0));
   }
 

@@ -80,9 +80,20 @@ void describe_snapshot(const json& frame, snapshot& into) {
     if (entry.size() == 5) into.shards[tensor.name] = place_in(entry, tensor);
     tensors.push_back(std::move(tensor));
   }
+  names.insert(captured.as_in_leader.begin(), captured.as_in_leader.end());
   check_exports(captured.exports, names);
+  constexpr std::size_t most_jobs = 64;
+  constexpr std::size_t most_metrics = 1000;
+  const auto is_odd = [](const auto& result) {
+    return result.first.role != job_role::evaler || !is_module_name(result.first.name) ||
+           result.second.size() > most_metrics;
+  };
+  if (captured.results.size() > most_jobs || std::ranges::any_of(captured.results, is_odd))
+    refuse_frame("its results are out of bounds");
+  into.results = std::move(captured.results);
   into.own.index.metadata = {{state_key, std::move(captured.state)}, {modules_key, std::move(captured.exports)}};
   if (captured.parameters) into.own.index.metadata[parameters_key] = to_text(*captured.parameters);
+  if (!captured.export_files.empty()) into.own.index.metadata[export_files_key] = to_text(captured.export_files);
   into.frozen = std::move(captured.frozen);
   into.least_part_bytes = usual_part_bytes;
 }

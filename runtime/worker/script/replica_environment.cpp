@@ -50,16 +50,16 @@ void announce_store(const job_setup& setup, int port) {
   setup.meeting->publish(store_key, {text.begin(), text.end()});
 }
 
-std::vector<int> slots_here(const job_setup& setup) {
-  if (setup.crew.empty()) return {setup.place.slot};
-  std::vector<int> slots;
-  for (const replica_seat& seat : setup.crew)
-    if (seat.node == setup.crew.at(static_cast<std::size_t>(setup.place.rank)).node) slots.push_back(seat.slot);
-  return slots;
+std::vector<replica_seat> seats_here(const job_setup& setup) {
+  if (setup.crew.empty()) return {{local_node, setup.place.slot, setup.place.more_slots}};
+  std::vector<replica_seat> seats = setup.crew;
+  const std::string& own = setup.crew.at(static_cast<std::size_t>(setup.place.rank)).node;
+  std::erase_if(seats, [&](const replica_seat& seat) { return seat.node != own; });
+  return seats;
 }
 
 std::map<std::string, std::string> replica_environment(const job_setup& setup, const endpoint& store) {
-  const std::vector<int> slots = slots_here(setup);
+  const std::vector<replica_seat> seats = seats_here(setup);
   // The replicas of one node have consecutive ranks.
   int nodes = 1;
   int node_rank = 0;
@@ -73,8 +73,8 @@ std::map<std::string, std::string> replica_environment(const job_setup& setup, c
   std::map<std::string, std::string> environment{
       {"RANK", rank},
       {"WORLD_SIZE", world},
-      {"LOCAL_RANK", std::to_string(std::ranges::find(slots, setup.place.slot) - slots.begin())},
-      {"LOCAL_WORLD_SIZE", std::to_string(slots.size())},
+      {"LOCAL_RANK", std::to_string(std::ranges::find(seats, setup.place.slot, &replica_seat::slot) - seats.begin())},
+      {"LOCAL_WORLD_SIZE", std::to_string(seats.size())},
       {"GROUP_RANK", std::to_string(node_rank)},
       {"GROUP_WORLD_SIZE", std::to_string(nodes)},
       {"ROLE_NAME", "default"},

@@ -10,8 +10,8 @@ namespace troupe {
 endpoint find_store(const job_setup& setup);
 void announce_store(const job_setup& setup, int port);
 
-/// The slots of the job's replicas on this machine, in order of rank.
-std::vector<int> slots_here(const job_setup& setup);
+/// Those of the job's replicas on this machine, in order of rank.
+std::vector<replica_seat> seats_here(const job_setup& setup);
 
 /// All but MASTER_PORT. A job with no crew is a world of one.
 std::map<std::string, std::string> replica_environment(const job_setup& setup, const endpoint& store);

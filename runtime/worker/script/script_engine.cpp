@@ -11,7 +11,7 @@ namespace {
 std::int64_t replicas_to_inspect(const trial_config& config) {
   constexpr std::int64_t most_on_cpu = 8;
   const std::int64_t gpus = config.train.place.device == "cpu" ? 0 : std::ssize(gpus_for(config.script()));
-  return std::min(config.train.replicas, gpus > 0 ? gpus : most_on_cpu);
+  return std::min(config.train.replicas, gpus > 0 ? gpus / config.train.gpus : most_on_cpu);
 }
 
 }  // namespace
@@ -36,10 +36,16 @@ task_inspected script_engine::inspect(const trial_config& config, const inspecti
   if (!may_train) setup.script.run_id.clear();
   if (!terms.all_local && setup.config.train.place.device != "cpu") setup.config.train.place.device = "auto";
   const std::int64_t replicas = replicas_to_inspect(setup.config);
-  for (int rank = 0; replicas > 1 && rank < replicas; ++rank) setup.crew.push_back({local_node, rank});
+  seat_here(setup, static_cast<int>(replicas));
   script_role role = role_in_run(setup, !terms.continues);
   role.inspecting = true;
-  const auto process = std::make_shared<script_process>(host_, setup, role);
+  std::shared_ptr<script_process> process;
+  try {
+    process = std::make_shared<script_process>(host_, setup, role);
+  } catch (const script_failure& failure) {
+    if (!failure.account().devices || config.train.distributed) throw;
+    return {.devices_wanted = failure.account().devices};
+  }
   const frames::ready& declared = process->declared();
   if (!terms.checkpoint.empty() && declared.last_step > terms.earlier_last_step) {
     process->send(frames::foresee{terms.checkpoint});
@@ -55,8 +61,23 @@ task_inspected script_engine::inspect(const trial_config& config, const inspecti
   found.export_bytes = declared.export_bytes;
   found.imported_files = declared.imported;
   found.platform = declared.platform;
-  found.script = {declared.scorers, declared.last_step, declared.data_length, declared.state,        {}, declared.exact,
-                  replicas,         declared.rates,     declared.settings,    declared.own_last_step};
+  found.script = {declared.scorers,
+                  declared.last_step,
+                  declared.data_length,
+                  declared.state,
+                  {},
+                  declared.exact,
+                  replicas,
+                  declared.rates,
+                  declared.settings,
+                  declared.own_last_step,
+                  declared.framework,
+                  declared.why_only_watched,
+                  declared.reporters,
+                  declared.objective,
+                  declared.threads,
+                  declared.snapshot_bytes,
+                  declared.follower_bytes};
   return found;
 }
 
@@ -76,8 +97,10 @@ std::unique_ptr<scoring_model> script_engine::make_scoring_model(const job_setup
 }
 
 child_vitals script_engine::child() const {
-  return {host_.control().step, host_.control().loading != 0 || host_.in_long_call, host_.control().position,
-          host_.control().pulse};
+  const control_page& page = host_.control();
+  const occupation doing = page.doing;
+  return {page.step, page.loading != 0 || host_.in_long_call || doing == occupation::compiling, page.position,
+          page.pulse, doing == occupation::spinning};
 }
 
 }  // namespace troupe

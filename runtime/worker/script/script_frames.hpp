@@ -45,6 +45,10 @@ struct start {
   std::int64_t seed = 0;
   std::int64_t threads = 1;
   bool deterministic = true;
+  bool strict_kernels = true;
+  double hang_timeout_secs = 0;
+  bool has_siblings = false;
+  bool validates_beside = false;
   std::string code_root;
   std::string code_copy;
   std::optional<step_number> fork_step;
@@ -69,6 +73,7 @@ struct foresee {
 
 struct capture {};
 
+/// Here and in `score`, no file means the last capture.
 struct restore {
   std::string file;
   bool resumed = false;
@@ -83,12 +88,14 @@ struct restore_held {
 struct score {
   job_id job;
   std::string file;
+  bool lacks_optimizers = false;
 };
 
 struct finish {
   std::string file;
   std::string best;
   std::map<job_id, metric_map> results;
+  bool is_behind = false;  // The run is further on, so what the script writes up to its next loop is of no account.
 };
 
 struct result {
@@ -106,7 +113,6 @@ struct ready {
   std::vector<job_id> scorers;
   std::optional<step_number> last_step;
   std::optional<step_number> checkpoint_every;
-  bool checkpoint_at_epochs = false;
   bool has_epochs = false;
   std::optional<std::int64_t> data_length;
   bool exact = true;
@@ -122,6 +128,14 @@ struct ready {
   std::map<std::string, std::string> settings;
   std::optional<step_number> own_last_step;
   std::string seed;
+  std::string framework;
+  std::string why_only_watched;
+  std::vector<job_id> reporters;
+  std::optional<objective_config> objective;
+  std::optional<std::int64_t> threads;
+  std::int64_t snapshot_bytes = 0;
+  std::int64_t follower_bytes = 0;
+  std::vector<std::string> never_finite;
 };
 
 struct used {
@@ -140,16 +154,16 @@ struct steps {
   std::int64_t epoch = 0;
   std::optional<double> learning_rate;
   bool last = false;
-  bool ends_epoch = false;
+  bool wants_checkpoint = false;
   std::optional<step_number> last_step;
   std::string non_finite;
   dwell_counts dwell;
 };
 
-enum class failure { error, misuse, lost_peer, needs_new_process, internal };
+enum class failure { error, misuse, lost_peer, needs_new_process, internal, device_is_full };
 
 constexpr auto names_of(failure /*tag*/) {
-  return std::array{"error", "misuse", "lost_peer", "needs_new_process", "internal"};
+  return std::array{"error", "misuse", "lost_peer", "needs_new_process", "internal", "device_is_full"};
 }
 
 struct failed {
@@ -162,6 +176,8 @@ struct failed {
   std::optional<double> loss;
   std::string output;
   std::optional<std::map<std::string, std::string>> early_variables;
+  std::optional<std::int64_t> devices;
+  std::string kernel;  // The operation that has no deterministic one.
 };
 
 struct captured {
@@ -170,6 +186,9 @@ struct captured {
   std::string exports;  // As JSON, like the state. The worker only checks it.
   std::vector<std::vector<std::string>> frozen;
   std::optional<std::vector<std::string>> parameters;
+  std::vector<std::string> as_in_leader;  // Tensors that a follower has left out, since rank 0 has the same.
+  std::map<std::string, std::string> export_files;
+  std::map<job_id, metric_map> results;
 };
 
 struct held {
@@ -188,6 +207,8 @@ struct scored {
   metric_map metrics;
   std::int64_t examples = 0;
 };
+
+struct want_optimizers {};
 
 struct want_result {
   job_id job;

@@ -29,6 +29,12 @@ std::optional<std::string> gpus_to_show(const job_setup& setup) {
   const std::string& device = device_of(setup);
   if (device == "cpu") return "";
   const std::vector<std::string> gpus = gpus_for(setup.config.script());
+  if (const std::int64_t wanted = setup.config.train.gpus;
+      wanted > 1 && (wanted > std::ssize(gpus) || device.starts_with("cuda:")))
+    throw job_error{
+        failure_kind::misuse,
+        fmt::format("train.gpus is {}, and the job may use {} here\n  fix: lower it, and name no single device", wanted,
+                    counted(device.starts_with("cuda:") ? 1 : std::ssize(gpus), "GPU"))};
   if (gpus.empty() && device == "auto") return std::nullopt;
   const bool numbered = device.starts_with("cuda:");
   const std::size_t number = numbered ? std::stoul(device.substr(5)) : 0;
@@ -37,8 +43,10 @@ std::optional<std::string> gpus_to_show(const job_setup& setup) {
                     fmt::format("{}.device is {}, and this machine has {}\n  fix: remove the key, or write \"cpu\"",
                                 job.trains() ? "train" : job.text(), device, counted(std::ssize(gpus), "GPU"))};
   std::vector<std::string> shown;
-  for (const int slot : slots_here(setup))
-    shown.push_back(gpus[numbered ? number : static_cast<std::size_t>(slot) % gpus.size()]);
+  for (const replica_seat& seat : seats_here(setup)) {
+    shown.push_back(gpus[numbered ? number : static_cast<std::size_t>(seat.slot) % gpus.size()]);
+    for (const int slot : seat.more_slots) shown.push_back(gpus[static_cast<std::size_t>(slot) % gpus.size()]);
+  }
   check_own_gpus(shown);
   return joined(shown, ",");
 }
@@ -66,7 +74,11 @@ frames::interpreter interpreter_for(const trial_config& config, const variable_m
 
 std::vector<std::string> gpus_for(const script_config& script) {
   const std::optional<std::string> listed = script.variable("CUDA_VISIBLE_DEVICES");
-  return gpu_ids(listed ? &*listed : nullptr);
+  std::vector<std::string> ids = gpu_ids(listed ? &*listed : nullptr);
+  // Inductor and others take each for a number. Only a MIG instance has none.
+  if (!listed && std::ranges::none_of(ids, [](const std::string& id) { return id.starts_with("MIG-"); }))
+    for (std::size_t index = 0; index < ids.size(); ++index) ids[index] = std::to_string(index);
+  return ids;
 }
 
 std::map<std::string, std::string> job_environment(const job_setup& setup, const std::optional<endpoint>& store) {
@@ -120,6 +132,10 @@ frames::start start_frame(const job_setup& setup, const script_role& role, const
           .seed = config.seed & std::numeric_limits<std::int64_t>::max(),
           .threads = (job.trains() ? config.train.place : config.scorers.at(job).place).threads,
           .deterministic = config.train.deterministic,
+          .strict_kernels = setup.strict_kernels,
+          .hang_timeout_secs = config.recovery.hang_timeout_secs,
+          .has_siblings = setup.script.has_siblings,
+          .validates_beside = script.validate_beside,
           .code_root = setup.script.code_root,
           .code_copy = setup.script.code_copy,
           .fork_step = setup.script.fork_step,

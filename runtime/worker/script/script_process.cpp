@@ -1,5 +1,6 @@
 #include "runtime/worker/script/script_process.hpp"
 
+#include <boost/regex.hpp>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
@@ -9,6 +10,7 @@
 #include <fstream>
 
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/base/utf8.hpp"
 #include "runtime/platform/process/process_table.hpp"
 #include "runtime/worker/script/replica_environment.hpp"
 #include "runtime/worker/script/script_launch.hpp"
@@ -31,6 +33,8 @@ failure_kind kind_in(const frames::failed& account) {
     return failure_kind::lost_peer;
   case frames::failure::needs_new_process:
     return failure_kind::needs_restart;
+  case frames::failure::device_is_full:
+    return failure_kind::device_is_full;
   case frames::failure::internal:
     return failure_kind::internal;
   default:
@@ -38,14 +42,26 @@ failure_kind kind_in(const frames::failed& account) {
   }
 }
 
+/// Of a last line that is longer than `bytes`, its end.
+std::string last_lines(const std::string& text, std::size_t bytes) {
+  if (text.size() <= bytes) return text;
+  std::size_t start = text.find('\n', text.size() - bytes - 1) + 1;
+  if (start == 0 || start == text.size()) start = text.size() - bytes;
+  while ((static_cast<unsigned char>(text[start]) & 0xc0U) == 0x80U) ++start;
+  return text.substr(start);
+}
+
 /// What the job has printed last. Its log is this worker's standard error, if that is a file.
 std::string log_ending(off_t start) {
-  constexpr off_t most = 1500;
+  constexpr off_t most_read = 1 << 16;
   const off_t end = ::lseek(STDERR_FILENO, 0, SEEK_END);
   if (start < 0 || end <= start) return {};
-  std::string text(static_cast<std::size_t>(std::min(most, end - start)), '\0');
+  std::string text(static_cast<std::size_t>(std::min(most_read, end - start)), '\0');
   std::ifstream{"/proc/self/fd/2"}.seekg(end - std::ssize(text)).read(text.data(), std::ssize(text));
-  return fmt::format("; its log ends:\n{}", trimmed(text));
+  // As a terminal would show it, with a progress bar once.
+  static const boost::regex overdrawn{R"(\x1b\[[0-9;?]*[A-Za-z]|(?<![^\n])[^\n]*\r(?=[^\n\r])|\r)"};
+  text = shown_as_utf8(boost::regex_replace(last_lines(text, most_read - 1), overdrawn, ""));
+  return fmt::format("; its log ends:\n{}", trimmed(last_lines(text, 1500)));
 }
 
 }  // namespace
@@ -86,6 +102,7 @@ void script_process::start() {
   if (!host_.early_is_for) host_.early = setup_.script.early_variables;
   control_page& control = host_.control();
   control.step = control.pause = control.loading = control.position = control.pulse = 0;
+  control.doing = occupation::usual;
   for (step_digest& digest : control.digests) digest.step = 0;
   host_.in_long_call = false;
   const std::optional<endpoint> store =
@@ -147,6 +164,12 @@ void script_process::pass_on_output() {
     if (::write(STDERR_FILENO, chunk.data(), static_cast<std::size_t>(got)) < 0) return;
 }
 
+void script_process::redeclare(const json& frame) {
+  declared_ = frames::read<frames::ready>(frame);
+  if (declared_.reporters.size() > most_scorers || declared_.never_finite.size() > most_declared)
+    refuse_frame("what it says of its loop is out of bounds");
+}
+
 void script_process::check_declared() const {
   const auto is_scorer = [](const job_id& job) {
     return !job.trains() && !job.name.empty() && job.name.size() <= 64 && key_text({job.name}) == job.name;
@@ -195,7 +218,10 @@ std::optional<json> script_process::next(bool wait) {
     if (!frame) report_death();
     if (frames::is<frames::failed>(*frame)) {
       end();
-      throw script_failure{frames::read<frames::failed>(*frame)};
+      auto account = frames::read<frames::failed>(*frame);
+      if (!account.kernel.empty())
+        setup_.report(kernel_missing{setup_.attempt, account.step, abridged(account.kernel, longest_note)});
+      throw script_failure{std::move(account)};
     }
     if (!frames::is<frames::warning>(*frame) && !frames::is<frames::status>(*frame) &&
         !frames::is<frames::used>(*frame) && !frames::is<frames::inexact>(*frame))

@@ -46,6 +46,8 @@ public:
 
   const job_setup& setup() const { return setup_; }
   const frames::ready& declared() const { return declared_; }
+  /// From the frame in which the script describes its next loop.
+  void redeclare(const json& frame);
   script_host& host() { return host_; }
   const std::shared_ptr<shared_memory>& snapshot_memory() const { return snapshot_; }
   bool alive() const { return process_.has_value(); }
@@ -62,6 +64,9 @@ public:
   std::optional<json> poll();
   /// For when it has no command.
   void check_idle();
+
+  /// The step that the snapshot holds, for as long as the script stands at it.
+  std::optional<step_number> captured_step;
 
 private:
   void start();

@@ -5,10 +5,20 @@
 namespace troupe {
 
 void script_scoring::begin(const checkpoint_reader& checkpoint, writable_file* rows) {
+  send({job_, checkpoint.file(), checkpoint.lacks_optimizers()}, rows);
+}
+
+bool script_scoring::begin_in_place(step_number step, writable_file* rows) {
+  if (process_->captured_step != step) return false;
+  send({job_}, rows);
+  return true;
+}
+
+void script_scoring::send(const frames::score& order, writable_file* rows) {
   rows_ = rows;
   process_->host().control().step = 0;
   process_->host().in_long_call = true;
-  process_->send(frames::score{job_, checkpoint.file()});
+  process_->send(order);
 }
 
 scoring_result script_scoring::advance() {
@@ -21,6 +31,8 @@ scoring_result script_scoring::advance() {
     return partly_scored{};
   }
   process_->host().in_long_call = false;
+  if (frames::is<frames::want_optimizers>(*frame) && !std::exchange(reads_optimizers_, true))
+    return optimizers_wanted{};
   auto [metrics, examples] = frames::read<frames::scored>(*frame);
   if (metrics.size() > most_metrics ||
       std::ranges::any_of(metrics, [](const auto& metric) { return metric.first.size() > longest_name; }))

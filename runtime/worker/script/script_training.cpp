@@ -16,6 +16,7 @@ double secs_since(instant start) { return to_seconds(std::chrono::steady_clock::
 }  // namespace
 
 step_result script_training::step(step_number until) {
+  await_resumed();
   if (!granted_) grant(until);
   try {
     return hear();
@@ -38,8 +39,9 @@ void script_training::check_replay() {
 void script_training::try_step(step_number step) {
   constexpr double longest_step_secs = 1;
   if (replays_.terms().empty() || pace_.step_secs() > longest_step_secs) return;
-  grant(step);
   try {
+    await_resumed();
+    grant(step);
     process_->await_for(from_seconds(2 * longest_step_secs));
   } catch (const job_error&) {
     // The signal may have ended its loader's workers.
@@ -53,6 +55,7 @@ void script_training::grant(step_number until) {
   const recovery_config& recovery = setup.config.recovery;
   process_->host().control().pause = 0;
   process_->host().control().step = 0;
+  process_->captured_step.reset();
   granted_ = until;
   first_granted_ = step_ + 1;
   granted_at_ = std::chrono::steady_clock::now();
@@ -79,8 +82,7 @@ step_result script_training::hear() {
   if (report.next_batches.empty() && !report.last) refuse_frame("it made no step");
   if (report.next_batches.empty()) return data_ended{};
   pace_.on_steps(step_, std::ssize(report.next_batches), secs_since(granted_at_));
-  return stepped{step_, report.next_batches.back(), report.last,
-                 report.ends_epoch && process_->declared().checkpoint_at_epochs, report.dwell};
+  return stepped{step_, report.next_batches.back(), report.last, report.wants_checkpoint, report.dwell};
 }
 
 void script_training::ask_for_result(const frames::want_result& request) {
@@ -129,7 +131,8 @@ void script_training::take(const frames::steps& report) {
 
 /// However the script has ended, a loss or a tensor that is not finite makes that a bad step.
 void script_training::take_last_words(const frames::failed& account) {
-  if (account.kind == frames::failure::misuse || account.kind == frames::failure::internal) return;
+  if (!account.kernel.empty() || account.kind == frames::failure::misuse || account.kind == frames::failure::internal)
+    return;
   if (account.steps) take(*account.steps);
   if (account.step == 0 || (account.non_finite.empty() && std::isfinite(account.loss.value_or(0)))) return;
   outcomes_.push_back({.step = account.step,
@@ -139,8 +142,10 @@ void script_training::take_last_words(const frames::failed& account) {
 }
 
 void script_training::capture(snapshot& into) {
+  await_resumed();
   const instant start = std::chrono::steady_clock::now();
   process_->send(frames::capture{});
+  process_->captured_step = step_;
   describe_snapshot(process_->await(), into);
   pace_.on_copied(step_, secs_since(start));
   const auto memory = process_->snapshot_memory()->map(static_cast<std::size_t>(into.own.index.lay_out()));
@@ -157,6 +162,8 @@ std::optional<step_number> script_training::hold_due() const {
 
 held_copy script_training::hold() {
   const instant start = std::chrono::steady_clock::now();
+  await_resumed();
+  process_->captured_step.reset();
   process_->send(frames::hold{});
   std::string description = frames::read<frames::held>(process_->await()).description;
   pace_.on_copied(step_, secs_since(start));
@@ -169,6 +176,8 @@ void script_training::restore_held(const held_state& from) {
 }
 
 void script_training::load(const checkpoint_reader& from, bool resumed) {
+  await_resumed();
+  process_->captured_step.reset();
   process_->send(frames::restore{from.file(), resumed});
   await_restored(from.position().step);
 }
@@ -180,15 +189,50 @@ void script_training::await_restored(step_number step) {
   outcomes_.clear();
 }
 
+bool script_training::resume_in_place(step_number own_step) {
+  is_resuming_ = process_->captured_step == own_step;
+  if (is_resuming_) process_->send(frames::restore{});
+  return is_resuming_;
+}
+
+void script_training::await_resumed() {
+  if (std::exchange(is_resuming_, false)) await_restored(step_);
+}
+
 std::unique_ptr<scoring_model> script_training::inline_scorer(const job_id& job) {
+  await_resumed();
   return std::make_unique<script_scoring>(process_, job);
 }
 
 void script_training::begin_finishing(const finish_training& order, const checkpoint_reader& last,
                                       const checkpoint_reader* best) {
+  await_resumed();
+  step_ = last.position().step;
+  process_->captured_step.reset();
   process_->host().control().step = 0;
   process_->host().in_long_call = true;
   process_->send(frames::finish{last.file(), best != nullptr ? best->file() : "", order.best_results});
+}
+
+next_phase script_training::pass_phase(const finish_training& end, const checkpoint_reader& last,
+                                       const checkpoint_reader* best, bool is_behind) {
+  process_->send(frames::finish{last.file(), best != nullptr ? best->file() : "", end.best_results, is_behind});
+  const json frame = process_->await();
+  if (frames::is<frames::finished>(frame))
+    throw job_error{
+        failure_kind::misuse,
+        fmt::format("the script has ended after step {}, where it went on to another loop before\n  fix: let "
+                    "it take the same way each time, or start anew with another --dir",
+                    end.last.step)};
+  return enter_phase(frame);
+}
+
+next_phase script_training::enter_phase(const json& frame) {
+  process_->redeclare(frame);
+  process_->host().in_long_call = false;
+  const frames::ready& declared = process_->declared();
+  last_step_ = declared.last_step;
+  return {{process_->setup().attempt, declared.reporters, declared.objective, last_step_}, declared.never_finite};
 }
 
 std::optional<std::string> script_training::finish() {
@@ -196,7 +240,10 @@ std::optional<std::string> script_training::finish() {
   try {
     const std::optional<json> frame = process_->poll();
     if (!frame) return std::nullopt;
-    return abridged(frames::read<frames::finished>(*frame).output, longest_output);
+    if (!frames::is<frames::ready>(*frame))
+      return abridged(frames::read<frames::finished>(*frame).output, longest_output);
+    next_phase_ = enter_phase(*frame);
+    return "";
   } catch (const script_failure& failure) {
     if (failure.kind() != failure_kind::task_error) throw;
     throw job_error{failure_kind::bad_input,

@@ -24,7 +24,10 @@ public:
   void capture(snapshot& into) override;
   void restore(const checkpoint_reader& from) override { load(from, true); }
 
-  void check_idle() override { process_->check_idle(); }
+  void check_idle() override {
+    await_resumed();
+    process_->check_idle();
+  }
   bool can_restore() const override { return process_->alive(); }
   std::optional<step_number> hold_due() const override;
   held_copy hold() override;
@@ -35,6 +38,10 @@ public:
   void give_result(const result_given& result) override;
   std::unique_ptr<scoring_model> inline_scorer(const job_id& job) override;
   void resume_after_scoring(const checkpoint_reader& own) override { load(own, false); }
+  bool resume_in_place(step_number own_step) override;
+  next_phase pass_phase(const finish_training& end, const checkpoint_reader& last, const checkpoint_reader* best,
+                        bool is_behind) override;
+  std::optional<next_phase> take_next_phase() override { return std::exchange(next_phase_, std::nullopt); }
   void begin_finishing(const finish_training& order, const checkpoint_reader& last,
                        const checkpoint_reader* best) override;
   std::optional<std::string> finish() override;
@@ -48,6 +55,8 @@ private:
   void take_last_words(const frames::failed& account);
   void load(const checkpoint_reader& from, bool resumed);
   void await_restored(step_number step);
+  void await_resumed();
+  next_phase enter_phase(const json& frame);
 
   std::shared_ptr<script_process> process_;
   std::optional<step_number> last_step_ = process_->declared().last_step;  // A checkpoint of other replicas moves it.
@@ -62,6 +71,8 @@ private:
   step_number first_granted_ = 0;
   bool replay_has_differed_ = false;
   std::vector<step_outcome> outcomes_;
+  std::optional<next_phase> next_phase_;
+  bool is_resuming_ = false;  // In place. The answer is awaited late, since replicas do that together.
   std::int64_t requests_ = 0;
   bool waits_for_result_ = false;
 };

@@ -39,6 +39,9 @@ struct step_digest {
   double loss;  // The sum of all that it has logged as losses, or NaN until those are read.
 };
 
+/// What a script's main thread is found to be doing, where that changes what its CPU time means.
+enum class occupation : std::int64_t { usual, compiling, spinning };
+
 /// What the worker and a script tell each other without a message.
 struct control_page {
   std::atomic<std::int64_t> step;
@@ -46,6 +49,7 @@ struct control_page {
   std::atomic<std::int64_t> loading;
   std::atomic<std::int64_t> position;
   std::atomic<std::int64_t> pulse;
+  std::atomic<occupation> doing;
   std::array<step_digest, 1024> digests;  // A ring, by step. No range of steps is longer.
 };
 

@@ -131,6 +131,7 @@ function inOrder({ charts, speed }, objectiveMetric) {
 /** @param {Shown} trial */
 function marksOf(trial) {
   const steps = trial.rolled_back_to.map((step) => ({ step, label: "rollback", tint: "warn" }));
+  steps.push(...trial.phases_after.map((step, before) => ({ step, label: `phase ${before + 2}`, tint: "good" })));
   if (trial.best) steps.unshift({ step: trial.best.step, label: "best", tint: "good" });
   if (!chartOptions().byTime) return steps.map((mark) => ({ ...mark, at: mark.step }));
   const {

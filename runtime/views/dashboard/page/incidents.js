@@ -4,7 +4,7 @@ import { capital, counted, dayAndClock, timeSpan, whole } from "./format.js";
 import { card, cells, plainTable } from "./parts.js";
 import { h } from "./preact.js";
 
-const MILD = ["rolled_back", "run_ended", "not_exact", "node_lost"];
+const MILD = ["rolled_back", "run_ended", "not_exact", "node_lost", "kernels_relaxed", "moved_inline"];
 /** @param {Incident} incident */
 export const severity = (incident) => (MILD.includes(incident.kind) ? "warn" : "bad");
 

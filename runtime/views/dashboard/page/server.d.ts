@@ -80,6 +80,7 @@ interface Shown extends TrialRow, Charts {
   loss: Value | null;
   steps_per_sec: number;
   rolled_back_to: number[];
+  phases_after: number[];
   time: Times;
   lanes: Lane[];
   decodes: Decodes[];

@@ -12,6 +12,8 @@ TEST_CASE("copies to memory cost under 1% of training, come about as often as th
   const step_number log_every = GENERATE(1, 100);
   CAPTURE(step_secs, copy_secs, log_every);
   hold_pace pace{log_every};
+  // It takes two to learn what one costs.
+  pace.on_copied(0, copy_secs);
   pace.on_copied(0, copy_secs);
   step_number step = 0;
   for (int copies = 0; copies < 20; ++copies) {

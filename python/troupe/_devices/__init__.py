@@ -1,0 +1,1 @@
+"""Every call that depends on a device. The tests put a simulated one behind it."""
