@@ -19,6 +19,7 @@ from bench import (
     scripts,
     search,
     side_by_side,
+    store,
     watching,
 )
 from bench.measuring import Benchmark
@@ -31,6 +32,8 @@ BENCHMARKS: dict[str, Benchmark] = {
     "kills": kills.kept,
     "lightning": partial(frameworks.undisturbed, "lightning_mlp.py"),
     "hugging-face": partial(frameworks.undisturbed, "hugging_face_gpt.py"),
+    "store": store.cost,
+    "upload": store.upload,
     "mlp": partial(side_by_side.whole_run, "mlp"),
     "cnn": partial(side_by_side.whole_run, "cnn"),
     "sweep": side_by_side.sweep,

@@ -14,6 +14,8 @@ struct run_arguments : run_request {
   bool shares_dashboard = false;
   bool verbose = false;
   bool detached = false;
+  bool is_in_batch_job = false;
+  std::string code_url;  // In a pod, the code that is to be written into the working folder first.
 };
 
 struct node_arguments {
@@ -29,10 +31,11 @@ struct node_arguments {
 
 int run_command(const run_arguments& arguments);
 int check_command(const config_arguments& arguments);
-int status_command(const std::string& directory, bool as_json, bool with_curves);
-int list_command(const std::string& folder, bool as_json);
-int compare_command(const std::vector<std::string>& directories, bool as_json);
-int dashboard_command(const std::string& directory, int port, bool shared);
+int status_command(const std::string& place, bool as_json, bool with_curves);
+int list_command(const std::string& place, bool as_json);
+int compare_command(const std::vector<std::string>& places, bool as_json);
+int dashboard_command(const std::string& place, int port, bool shared);
+int pull_command(const std::string& url, const std::string& given_directory, bool only_best);
 int queue_command(bool as_json);
 int stop_command(const std::string& directory);
 int node_command(const node_arguments& arguments);

@@ -13,6 +13,8 @@ inline constexpr int exit_done = 0;
 inline constexpr int exit_failed = 1;
 inline constexpr int exit_bad_input = 2;
 inline constexpr int exit_not_exact = 3;
+inline constexpr int exit_store_is_behind = 4;
+inline constexpr int exit_overtaken = 5;
 
 inline int exit_for_signal(int number) { return 128 + number; }
 

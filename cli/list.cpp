@@ -3,6 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
+#include "runtime/coordinator/store/stored_view.hpp"
 #include "runtime/platform/process/machine.hpp"
 #include "runtime/views/many_runs/digest_cache.hpp"
 #include "runtime/views/many_runs/run_finder.hpp"
@@ -12,7 +13,7 @@
 namespace troupe {
 namespace {
 
-std::vector<run_digest> digests_on_all_cores(const path& folder, const std::vector<path>& directories) {
+std::vector<run_digest> digests_on_all_cores(const path& folder, const std::vector<path>& directories, bool is_kept) {
   constexpr int most_readers = 16;
   digest_cache cache{folder};
   std::vector<run_digest> digests(directories.size());
@@ -23,23 +24,26 @@ std::vector<run_digest> digests_on_all_cores(const path& folder, const std::vect
       for (std::size_t at = next++; at < digests.size(); at = next++) digests[at] = cache.get(directories[at]);
     }};
   for (std::jthread& reader : readers) reader.join();
-  cache.save(directories);
+  if (is_kept) cache.save(directories);
   return digests;
 }
 
 }  // namespace
 
-int list_command(const std::string& folder, bool as_json) {
+int list_command(const std::string& place, bool as_json) {
+  std::optional<stored_view> view;
+  const std::string folder =
+      is_url(place) ? view.emplace(place, files_for(view_needs::nothing_more), true).folder().string() : place;
   if (!std::filesystem::is_directory(folder))
     throw input_error{folder, "there is no such folder", "name the folder that holds your runs: troupe list FOLDER"};
   const found_runs found = find_runs(folder);
   if (!found.is_complete) print_warning(folder + " holds too many files to look through, so runs may be missing");
-  const std::vector<run_digest> digests = digests_on_all_cores(folder, found.directories);
+  const std::vector<run_digest> digests = digests_on_all_cores(folder, found.directories, !view);
   std::multimap<double, std::size_t, std::greater<>> newest_first;
   for (std::size_t at = 0; at < digests.size(); ++at) newest_first.emplace(digests[at].moved, at);
   digested_runs runs;
   for (const auto& [moved, at] : newest_first) {
-    runs.directories.push_back(found.directories[at]);
+    runs.directories.push_back(shown_name(found.directories[at]));
     runs.digests.push_back(digests[at]);
   }
   if (digests.empty() && !as_json) {

@@ -7,6 +7,7 @@
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
 #include "cli/predict_options.hpp"
+#include "cli/submit.hpp"
 #include "runtime/coordinator/startup/config_source.hpp"
 #include "runtime/core/base/descriptor.hpp"
 #include "runtime/core/base/text.hpp"
@@ -22,7 +23,8 @@ constexpr const char* examples = R"(Examples:
   troupe status runs/slow
   troupe compare runs/net runs/slow
 
-Exit status: 0 finished, 1 failed or diverged, 2 bad usage, config or data, 130 and 143 interrupted.)";
+Exit status: 0 finished, 1 failed or diverged, 2 bad usage, config or data, 3 not exact, 4 the store is behind,
+5 another machine has taken the run up, 130 and 143 interrupted.)";
 
 constexpr const char* share_help = "Print an address with a token, at which other users get the page too";
 
@@ -38,20 +40,14 @@ void add_config_options(CLI::App& command, config_arguments& config) {
   add_set_option(command, config);
 }
 
-void add_run_options(CLI::App& command, run_arguments& run) {
-  command.add_option("--slots", run.slots, "Trainers to run at a time on this machine [the GPUs, or the cores]")
-      ->check(CLI::Range(0, 4096));
-  command.add_option("--listen", run.listen, "Take nodes at this address, and write DIR/join.toml")
-      ->type_name("HOST:PORT");
+/// Those that `troupe submit` has too.
+void add_lasting_options(CLI::App& command, run_request& run) {
+  command
+      .add_option_function<std::string>(
+          "--store", [&run](const std::string& url) { run.config.assignments.push_back("store=" + toml_value(url)); },
+          "Keep the run there too, and go on from there on any machine")
+      ->type_name("URL");
   command.add_flag("--trust-network", run.trust_network, "Let replicas span nodes; their gradients are not encrypted");
-  command.add_option("--jobs", run.jobs, "Only these jobs, e.g. trainer,evaler.test")
-      ->type_name("LIST")
-      ->delimiter(',')
-      ->allow_extra_args(false);
-  command.add_option("--dashboard", run.dashboard_port, "Serve the live page on this loopback port; 0 picks one")
-      ->type_name("PORT")
-      ->check(CLI::Range(0, 65535));
-  command.add_flag("--share", run.shares_dashboard, share_help)->needs("--dashboard");
   command.add_flag_callback(
       "--as-it-was", [&run] { run.if_changed = on_changes::as_it_was; },
       "If the run's code or files have been edited, go on from its own copies");
@@ -60,6 +56,60 @@ void add_run_options(CLI::App& command, run_arguments& run) {
           "--accept-changes", [&run] { run.if_changed = on_changes::accept; },
           "If its code, files or data have changed, go on with them as they are now")
       ->excludes("--as-it-was");
+}
+
+CLI::App* add_submit_command(CLI::App& app, submit_arguments& submit) {
+  CLI::App* command =
+      app.add_subcommand("submit", "Hand a run to Slurm or Kubernetes, which keeps it going until it ends");
+  add_config_options(*command, submit.run.config);
+  command->add_option("--dir", submit.run.directory, "The run directory [runs/<config name>]")->type_name("DIR");
+  add_lasting_options(*command, submit.run);
+  command->add_option("--to", submit.target, "")->capture_default_str()->check(CLI::IsMember({"slurm", "kubernetes"}));
+  command->add_option("--gpus", submit.gpus, "On each machine")->check(CLI::Range(0, 64));
+  command->add_option("--nodes", submit.nodes, "Machines")->capture_default_str()->check(CLI::Range(1, 4096));
+  command->add_option("--slot-jobs", submit.slot_jobs, "For a sweep: up to so many jobs, each with --gpus")
+      ->check(CLI::Range(1, 256));
+  command->add_option("--save-secs", submit.save_secs, "How long the last save may take")
+      ->capture_default_str()
+      ->check(CLI::Range(1, 60'000));
+  command->add_flag("--dry-run", submit.is_dry_run, "Print the job, and submit nothing");
+  command->add_option("--image", submit.pod.image, "Kubernetes: one that has troupe, PyTorch and the store's package");
+  command->add_option("--secret", submit.pod.secrets, "Kubernetes: a Secret whose keys become variables")
+      ->allow_extra_args(false);
+  command->add_option("--service-account", submit.pod.service_account, "Kubernetes: the pod's");
+  command->add_option("--request", submit.requests, "Kubernetes: such as cpu=8,memory=64Gi")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command->allow_extras();
+  command->footer(
+      "Other options, after the script's name, go to sbatch or kubectl.\n\nExamples:\n"
+      "  troupe submit train.py --gpus 8 --time 4:00:00 --partition gpu -- --lr 0.1\n"
+      "  troupe submit train.py --to kubernetes --image IMAGE --store s3://bucket/name --gpus 1");
+  return command;
+}
+
+/// What a submitted job runs, which is nothing for a user to type.
+std::optional<int> run_in_batch_job(std::string_view name, const path& directory) {
+  if (name == "slurm-job") return slurm_job_command(directory);
+  if (name == "slurm-run") return slurm_run_command(directory);
+  if (name == "slurm-node" || name == "slurm-slot") return slurm_node_command(directory, name == "slurm-slot");
+  return std::nullopt;
+}
+
+void add_run_options(CLI::App& command, run_arguments& run) {
+  add_lasting_options(command, run);
+  command.add_option("--slots", run.slots, "Trainers to run at a time on this machine [the GPUs, or the cores]")
+      ->check(CLI::Range(0, 4096));
+  command.add_option("--listen", run.listen, "Take nodes at this address, and write DIR/join.toml")
+      ->type_name("HOST:PORT");
+  command.add_option("--jobs", run.jobs, "Only these jobs, e.g. trainer,evaler.test")
+      ->type_name("LIST")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command.add_option("--dashboard", run.dashboard_port, "Serve the live page on this loopback port; 0 picks one")
+      ->type_name("PORT")
+      ->check(CLI::Range(0, 65535));
+  command.add_flag("--share", run.shares_dashboard, share_help)->needs("--dashboard");
   command.add_flag("--queue", run.queued, "Take turns at this machine's GPUs or cores with your other queued runs")
       ->excludes("--listen");
   command.add_flag("--detach", run.detached, "Return once the run is checked; it goes on without this terminal");
@@ -68,7 +118,7 @@ void add_run_options(CLI::App& command, run_arguments& run) {
 
 /// Takes what follows `--` off the command line, so that a script gets it as it was typed.
 std::vector<std::string> take_script_arguments(int& count, char** arguments) {
-  if (count < 4 || !matches_any(arguments[1], {"run", "fork", "check", "verify"})) return {};
+  if (count < 4 || !matches_any(arguments[1], {"run", "fork", "check", "verify", "submit"})) return {};
   char** const end = arguments + count;
   char** const mark = std::find(arguments + 3, end, std::string_view{"--"});
   if (mark == end) return {};
@@ -106,6 +156,7 @@ void allow_many_descriptors() {
 
 int dispatch(int count, char** arguments) {
   if (count > 1 && std::string_view{arguments[1]} == "selftest") hand_to_selftest({arguments + 2, arguments + count});
+  if (const auto status = count == 3 ? run_in_batch_job(arguments[1], arguments[2]) : std::nullopt) return *status;
   CLI::App app{"Trains PyTorch models with evaluation beside training, rollback, and exact continuation.", "troupe"};
   app.footer(examples);
   app.require_subcommand(0, 1);
@@ -123,9 +174,21 @@ int dispatch(int count, char** arguments) {
       "train.max_steps=20000\n  troupe run net.toml "
       "--jobs trainer");
 
+  run_app->add_option("--unpack", run.code_url)->group("");
+
+  submit_arguments submit{.run = run};
+  const CLI::App* submit_app = add_submit_command(app, submit);
+
+  std::string url;
+  bool only_best = false;
+  CLI::App* pull_app = app.add_subcommand("pull", "Fetch a run from its store");
+  pull_app->add_option("URL", url, "The store")->required();
+  pull_app->add_option("--dir", run.directory, "Where to put it [runs/NAME, or NAME-best]")->type_name("DIR");
+  pull_app->add_flag("--best", only_best, "Only its best export");
+
   fork_request fork;
   CLI::App* fork_app = app.add_subcommand("fork", "Start a new run from a checkpoint of another");
-  fork_app->add_option("RUN", fork.parent, "The run to start from, which is only read")->required();
+  fork_app->add_option("RUN", fork.parent, "The run to start from, or its store, which is only read")->required();
   fork_app->add_option("--step", fork.step, "A kept checkpoint's step, best or last")->capture_default_str();
   fork_app->add_option("--trial", fork.trial, "Of a sweep [its best]");
   fork_app->add_option("--dir", run.directory, "The new run's directory")->type_name("NEW")->required();
@@ -149,7 +212,7 @@ int dispatch(int count, char** arguments) {
 
   bool as_json = false;
   CLI::App* status_app = app.add_subcommand("status", "Show a live, finished or killed run");
-  status_app->add_option("DIR", run.directory, "The run directory")->required();
+  status_app->add_option("DIR", run.directory, "The run directory, or its store")->required();
   CLI::Option* json_flag = status_app->add_flag("--json", as_json, "For scripts");
   bool with_curves = false;
   status_app->add_flag("--curves", with_curves, "Add every logged value and result")->needs(json_flag);
@@ -221,6 +284,12 @@ int dispatch(int count, char** arguments) {
   if (predict_app->parsed()) require_libtorch("`troupe predict`");
   if (version || predict_app->parsed()) hand_to_worker(arguments);
   if (verify_app->parsed()) return verify_command(run.config, steps);
+  if (submit_app->parsed()) {
+    submit.others = submit_app->remaining();
+    return submit.target == "slurm" ? submit_to_slurm(submit) : submit_to_kubernetes(submit);
+  }
+  if (pull_app->parsed()) return pull_command(url, run.directory, only_best);
+  run.is_in_batch_job = !run.code_url.empty();
   if (fork_app->parsed()) run.fork = fork;
   if (run_app->parsed() || fork_app->parsed()) return run_command(run);
   if (check_app->parsed()) return check_command(run.config);

@@ -4,6 +4,8 @@
 #include "cli/coordinator.hpp"
 #include "cli/detaching.hpp"
 #include "cli/exit_status.hpp"
+#include "cli/outlets.hpp"
+#include "cli/submit.hpp"
 #include "runtime/coordinator/machine/slot_counts.hpp"
 #include "runtime/coordinator/startup/machine_use.hpp"
 #include "runtime/coordinator/startup/run_advice.hpp"
@@ -36,6 +38,7 @@ int exit_status_for(run_outcome outcome, const run_state& state, int stop_signal
 struct run_views {
   run_overview overview;
   tensorboard_view tensorboard;
+  run_outlets& outlets;
   std::optional<log_follower> logs;
 };
 
@@ -55,6 +58,7 @@ run_finished run_in_view(coordinator& host, const std::shared_ptr<const run_plan
     terminal.on(fact);
     tensorboard.on(fact);
     hooks.on(fact);
+    views.outlets.on(fact);
   });
   tensorboard.show();
   views.logs.reset();
@@ -83,31 +87,41 @@ int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, op
   return doomed ? exit_failed : exit_status_for(result.outcome, overview.state, host.stop_signal());
 }
 
-int run_with(coordinator& host, const run_arguments& arguments, std::optional<detachment>& detached) {
-  const auto [directory, notice] = directory_for(arguments);
+/// `unwatched` gets the run's directory once its user may have left.
+int run_with(coordinator& host, const run_arguments& arguments, std::optional<detachment>& detached, path& unwatched) {
+  if (!arguments.code_url.empty()) unpack_in_pod(arguments.code_url);
+  const std::unique_ptr<stored_run> store = stored_run::of(arguments);
+  const auto [directory, notice] = store ? store->take_up(arguments) : directory_for(arguments);
   if (!notice.empty()) print_line(notice);
+  refuse_if_with_job(directory);
   loaded_run loaded = load_run(arguments, directory);
   const int slots_here = arguments.queued ? host.join_queue(loaded.plan) : default_slots(loaded.plan.config);
   if (loaded.plan.listens) host.reserve_address(endpoint::parse(arguments.listen, "--listen"), directory);
   std::optional<dashboard_server> dashboard;
   if (arguments.dashboard_port) dashboard.emplace(*arguments.dashboard_port, arguments.shares_dashboard);
 
+  run_outlets outlets{loaded.plan, store.get()};
   settled_run settled = settle_inputs(std::move(loaded), arguments, slots_here);
   if (!settled.notice.empty()) print_line(settled.notice);
+  const bool is_new = !settled.run.earlier;
   inspected_run inspected = inspect_run(std::move(settled), arguments, host.tools());
+  // A run that exists claims its store only once it has passed every check.
+  if (store && is_new) store->claim(directory);
   const std::string headline = plan_headline(inspected.run.plan);
 
-  run_views views{{.directory = directory}, tensorboard_view{std::filesystem::absolute(directory)}};
+  run_views views{{.directory = directory}, tensorboard_view{std::filesystem::absolute(directory)}, outlets};
   auto [lock, plan, opened, export_warnings] = open_inspected(std::move(inspected), [&](const event& fact) {
     views.overview.apply(fact);
     views.tensorboard.recall(fact);
   });
   std::ranges::for_each(export_warnings, print_warning);
+  outlets.begin(*plan, opened.opening);
   if (!opened.store) {
-    print_line(
-        "this run has already finished; to train on, raise train.max_steps, and to start anew, choose another --dir");
+    print_line(std::string{"this run has already finished; to train on, raise train.max_steps, and to start anew, "
+                           "choose another --dir"} +
+               (store ? " and --store" : ""));
     print_result(summary_text(views.overview, trials_in_summary));
-    return exit_status_for(opened.state.ended.value().outcome, opened.state, 0);
+    return outlets.finish(exit_status_for(opened.state.ended.value().outcome, opened.state, 0), false);
   }
   if (arguments.verbose) {
     const auto trials = std::views::keys(opened.state.trials);
@@ -126,7 +140,9 @@ int run_with(coordinator& host, const run_arguments& arguments, std::optional<de
     print_line("dashboard at " + dashboard->url());
   }
   if (detached) detached->leave(plan->directory / layout::detached_log);
-  return carry_out(host, plan, std::move(opened), views);
+  unwatched = directory;
+  const int status = carry_out(host, plan, std::move(opened), views);
+  return outlets.finish(status, host.stop_signal() != 0);
 }
 
 }  // namespace
@@ -134,7 +150,20 @@ int run_with(coordinator& host, const run_arguments& arguments, std::optional<de
 int run_command(const run_arguments& arguments) {
   std::optional<detachment> detached;
   if (arguments.detached) detached.emplace();
-  coordinator::host([&](coordinator& host) { return run_with(host, arguments, detached); });
+  coordinator::host([&](coordinator& host) {
+    path unwatched = arguments.is_in_batch_job ? arguments.directory : "";
+    try {
+      return run_with(host, arguments, detached, unwatched);
+    } catch (const std::exception& error) {
+      // The store worked when the run was submitted, so the job is started again.
+      if (arguments.is_in_batch_job && dynamic_cast<const store_refusal*>(&error) != nullptr) {
+        report_error(error);
+        return exit_store_is_behind;
+      }
+      if (!unwatched.empty()) tell_of_error(arguments, unwatched, error.what());
+      throw;
+    }
+  });
 }
 
 }  // namespace troupe

@@ -1,5 +1,6 @@
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
+#include "runtime/coordinator/store/stored_view.hpp"
 #include "runtime/core/journal/inheritance.hpp"
 #include "runtime/views/report/curves.hpp"
 #include "runtime/views/report/progress_panel.hpp"
@@ -29,7 +30,10 @@ json status_with_curves(const path& directory) {
 
 }  // namespace
 
-int status_command(const std::string& directory, bool as_json, bool with_curves) {
+int status_command(const std::string& place, bool as_json, bool with_curves) {
+  std::optional<stored_view> view;
+  const path directory =
+      is_url(place) ? view.emplace(place, files_for(view_needs::nothing_more)).folder() : path{place};
   if (with_curves) {
     print_result(json_for_output(status_with_curves(directory), -1));
     return exit_done;

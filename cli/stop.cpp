@@ -10,8 +10,35 @@
 
 namespace troupe {
 
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A job that runs is asked to save first, which a plain `scancel` would give it only a few seconds for.
+void stop_batch_job(const std::string& directory, std::optional<active_job> active) {
+  const instant deadline = std::chrono::steady_clock::now() + 10min;
+  const std::string id = active.value().job.id;
+  for (bool is_asked = false; active; active = active_job::of(directory)) {
+    if (active->job.waits) {
+      slurm::cancel(id);
+    } else if (!active->job.is_ending && !std::exchange(is_asked, true)) {
+      slurm::signal(id, "USR2");
+    }
+    if (std::chrono::steady_clock::now() > deadline)
+      throw std::runtime_error{directory + " is still saving; `scancel " + id + "` ends it at once"};
+    std::this_thread::sleep_for(1s);
+  }
+  print_line(directory + " has stopped, and Slurm job " + id +
+             " is cancelled; the same `troupe submit` command continues it");
+}
+
+}  // namespace
+
 int stop_command(const std::string& directory) {
-  using namespace std::chrono_literals;
+  if (const std::optional<active_job> active = active_job::of(directory)) {
+    stop_batch_job(directory, active);
+    return exit_done;
+  }
   const std::optional<run_lock::process> holder = run_lock::holder(directory);
   if (!holder) {
     print_line(directory + " is not running: it is " +

@@ -9,7 +9,7 @@ target_link_libraries(troupe_test_support PUBLIC troupe_actors troupe_data)
 file(GLOB sources CONFIGURE_DEPENDS actors/*.cpp runtime/*/*/*.cpp)
 list(FILTER sources EXCLUDE REGEX /runtime/worker/libtorch/)
 add_executable(troupe-tests ${sources})
-target_link_libraries(troupe-tests PRIVATE troupe_test_support Catch2::Catch2WithMain)
+target_link_libraries(troupe-tests PRIVATE troupe_test_support troupe_views Catch2::Catch2WithMain)
 target_compile_definitions(troupe-tests PRIVATE TROUPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_precompile_headers(troupe-tests PRIVATE <boost/pfr/core_name.hpp> <catch2/catch_all.hpp> <filesystem>
                           <fmt/format.h> <nlohmann/json.hpp>)

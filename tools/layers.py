@@ -32,11 +32,11 @@ MAY_USE = {
 OURS = ("messages/", "runtime/", "actors/", "cli/", "tests/", "bench/", "examples/")
 
 # The coordinator's folders and the Python package's. Each may use only those before it.
-COORDINATOR_ORDER = ("policy", "plan", "trial", "scheduling", "nodes", "machine", "inputs", "startup")
+COORDINATOR_ORDER = ("policy", "plan", "trial", "scheduling", "nodes", "machine", "store", "batch", "inputs", "startup")
 PACKAGE_ORDER = (
     *("_base", "_private_apis", "_devices", "_protocol", "_script_files", "_determinism", "_state"),
     *("_checkpoint_io", "_carry", "_data_position", "_checks", "_distributed", "_training", "_process", "_session"),
-    *("_api", "_frameworks", "_selftest", "_programs", "_module_tasks"),
+    *("_api", "_frameworks", "_outlets", "_selftest", "_programs", "_module_tasks"),
 )
 
 
@@ -85,7 +85,8 @@ def wrong_imports(package: Path) -> list[str]:
             level, modules = (node.level, [node.module or names[0]]) if isinstance(node, ast.ImportFrom) else (0, names)
             for first in (module.partition(".")[0] for module in modules):
                 reason = out_of_order(PACKAGE_ORDER, file.parent.name, first if level == 2 else file.parent.name)
-                if level == 0 and first == package.name:
+                # The self-test's script is copied out, and run as a user's would be.
+                if level == 0 and first == package.name and not file.match("_selftest/script.py"):
                     reason = "the package may be loaded under another name, so its imports are relative"
                 if reason:
                     found.append(f"{file.relative_to(package.parent)}:{node.lineno}: imports {first}, but {reason}")

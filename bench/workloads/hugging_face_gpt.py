@@ -9,7 +9,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, 
 EPOCHS, BATCHES = 3, 150
 
 
-class Timing(TrainerCallback):
+class Timing(TrainerCallback):  # type: ignore[misc]
     def on_step_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         stopwatch.note(state.global_step + 1, EPOCHS * BATCHES)
 

@@ -183,6 +183,7 @@ class Project:
         start |= {"dir": str(self.folder / "own"), "file": str(self.source / "train.py"), "module": "", "args": []}
         start |= {"directory": str(self.source), "seed": 7, "threads": 1, "deterministic": True}
         start |= {"replicas": 1, "store": None, "strict_kernels": True, "hang_timeout_secs": 600, "has_siblings": False}
+        start |= {"has_store": False}
         start |= {"fork_step": None, "rights": "all", "scratch": str(self.folder / "scratch" / "job"), "logs": ""}
         start |= {"mirror": "", "false_flags": [], "swept_flags": [], "knows_early": True, "before_early": {}}
         start |= {"validates_beside": False}

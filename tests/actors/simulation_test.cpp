@@ -1,10 +1,13 @@
 // Each seed draws a config and a model, runs it once in peace and once through crashes, hangs, delays, repeated and
-// stale messages, interrupts, lost nodes, damaged checkpoints, changes of the config, kills of the coordinator and
-// power cuts, and requires the two to end alike. TROUPE_SEEDS=N runs that many seeds, and TROUPE_FIRST_SEED=S starts at
-// S. A lone seed prints its journal.
+// stale messages, interrupts, lost nodes, damaged checkpoints, changes of the config, kills of the coordinator,
+// power cuts, and a store that fails while machines vanish, and requires the two to end alike. TROUPE_SEEDS=N runs that
+// many seeds, and TROUPE_FIRST_SEED=S starts at S. A lone seed prints its journal.
 #include <iostream>
 
+#include "runtime/coordinator/store/run_fetcher.hpp"
+#include "runtime/coordinator/store/store_writer.hpp"
 #include "runtime/core/base/text.hpp"
+#include "tests/support/memory_store.hpp"
 #include "tests/support/run_audit.hpp"
 #include "tests/support/run_fixture.hpp"
 
@@ -21,6 +24,7 @@ public:
   explicit scenario(std::uint64_t seed) : random_{seed} {
     draw_config();
     draw_model();
+    has_store_ = !damages_ && earlier_sets_.empty() && one_in(3);
   }
 
   audit in_peace() const {
@@ -48,7 +52,11 @@ public:
     }
     while (!over) {
       over = invoke(disk, command);
-      if (!over && one_in(2)) disk = disk.after_power_cut(random_);
+      if (!over && has_store_) {
+        disk = fresh_machine();
+      } else if (!over && one_in(2)) {
+        disk = disk.after_power_cut(random_);
+      }
     }
 
     audit report = comparable(audit_run(disk, damaged_));
@@ -68,7 +76,7 @@ private:
   /// Damage that nothing reads stays, and a trial that had ended keeps the config that it ended under.
   audit comparable(audit report) const {
     std::erase_if(report.digest, [&](const std::string& line) {
-      return ((damages_ || !earlier_sets_.empty()) && line.find("/checkpoints/") != std::string::npos) ||
+      return ((damages_ || has_store_ || !earlier_sets_.empty()) && line.find("/checkpoints/") != std::string::npos) ||
              (!earlier_sets_.empty() && line.find(layout::config) != std::string::npos);
     });
     return report;
@@ -187,7 +195,12 @@ private:
     world run{disk, lines_, command};
     if (on_nodes_ && !run.result()) join_node(run);
     bool killed = false;
+    std::optional<store_writer> writer;
+    run_imager imager{disk, run_directory, walk_of(disk, [&] { let_run(run); }), false};
+    if (has_store_)
+      writer.emplace(store_, journal_identity(disk, path{run_directory} / layout::journal), pick(1, 1 << 30));
     run.run_until([&] {
+      if (writer && one_in(25) && !mirror(run, imager, *writer)) return killed = true;
       if (run.result()) return true;
       if (one_in(150)) run.skip_to_timer();
       killed = troubles_left_ > 0 && one_in(50) && cause_trouble(run, disk);
@@ -195,6 +208,36 @@ private:
     });
     faults_.insert(faults_.end(), run.violations().begin(), run.violations().end());
     return !killed && run.result()->outcome != run_outcome::interrupted;
+  }
+
+  void let_run(world& run) {
+    while (!run.result() && one_in(3) && run.step()) {
+    }
+  }
+
+  /// The run goes on meanwhile, and calls fail before or after they take effect. Returns false if the machine goes.
+  bool mirror(world& run, run_imager& imager, store_writer& writer) {
+    bool is_there = true;
+    store_.around_call = [&] {
+      let_run(run);
+      if (one_in(60)) throw outlet_error{"the store is down"};
+      is_there = troubles_left_ <= 0 || !one_in(100);
+      if (!is_there) throw outlet_error{"the machine is gone"};
+    };
+    try {
+      writer.send(imager.take(writer.stored(), one_in(8)), false, std::atomic{false});
+    } catch (const outlet_error&) {
+      troubles_left_ -= is_there ? 0 : 1;
+    }
+    store_.around_call = [] {};
+    return is_there;
+  }
+
+  memory_file_system fresh_machine() {
+    memory_file_system disk;
+    const auto run = run_fetcher{store_, disk, run_directory}.fetch([](const std::string& /*name*/) { return true; });
+    if (run && !run->damaged_files.empty()) faults_.push_back("the store lacks " + *run->damaged_files.begin());
+    return disk;
   }
 
   void join_node(world& run) { run.join({.node = fmt::format("node-{}", ++nodes_), .slots = command_.slots}); }
@@ -243,6 +286,8 @@ private:
   int replicas_ = 1;
   bool on_nodes_ = false;
   bool damages_ = false;
+  bool has_store_ = false;
+  memory_store store_;
   bool rescues_ = false;
   bool prunes_ = false;
   int nodes_ = 0;

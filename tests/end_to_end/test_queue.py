@@ -131,4 +131,4 @@ def test_a_detached_run_is_checked_and_then_trains_the_code_that_was_queued_on_i
     assert "completed" in (detached.directory / "coordinator.log").read_text()
     first, second, third = ((run.directory / "trials/0/files/seen").read_text() for run in (*holders, detached))
     assert (first, second) == ("old 0", third)
-    assert third == "old GPU-10111213-1415-1617-1819-1a1b1c1d1e1f"
+    assert third == "old 1"

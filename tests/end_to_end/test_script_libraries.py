@@ -43,11 +43,16 @@ def killed_and_calm(project, python, source, *, file="train.py", **task):
     assert len(killed.events("job_lost", job="trainer")) == 1
     assert killed.steps("progress") == [*range(1, 10), *range(9, 13)]
     assert calm.steps("progress") == [*range(1, 13)]
-    assert killed.weights() == calm.weights()
+    assert exported(killed) == exported(calm)
     assert results(killed) == results(calm)
     assert not killed.events("not_exact")
     assert not killed.events("job_warned")
     return killed
+
+
+def exported(run):
+    (file,) = run.export("final").glob("*.safetensors")
+    return file.read_bytes()
 
 
 def results(run):
@@ -109,11 +114,14 @@ def test_a_transformers_model_with_a_peft_adapter(project, python):
             scheduler.step()
             step.log(loss=loss)
 
-        from safetensors.torch import load_file
-        model.load_state_dict(load_file(troupe.job.dir / "../exports/final/model.safetensors"), strict=True)
+        from peft import get_peft_model_state_dict
+        loaded = model.load_adapter(str(troupe.job.dir / "../exports/final"), "exported")
+        assert not loaded.unexpected_keys
+        trained, read = (get_peft_model_state_dict(model, adapter_name=name) for name in ("default", "exported"))
+        torch.testing.assert_close(read, trained, rtol=0, atol=0)
     """
     run = killed_and_calm(project, python, source, preload=["peft", "transformers.models.gpt2.modeling_gpt2"])
-    (adapter,) = (tensor for name, tensor in load(run.weights()).items() if "lora_B" in name)
+    (adapter,) = (tensor for name, tensor in load(exported(run)).items() if "lora_B" in name)
     assert adapter.any(), "it starts as zeros"
     assert {4, 8, 12} <= results(run).keys()
 

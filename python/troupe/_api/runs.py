@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ Rows = list[dict[str, Any]]
 class Run:
     """A run as it was when it was opened. Each table is a list of flat dicts, which `pandas.DataFrame` takes."""
 
-    def __init__(self, directory: Path, status: dict[str, Any]) -> None:
+    def __init__(self, directory: Path | str, status: dict[str, Any]) -> None:
         self._status = status
         self.dir = directory
         self.outcome: str = status["outcome"]
@@ -77,7 +78,7 @@ class Run:
                 "trial": trial["trial"],
                 "name": name,
                 "step": step,
-                "path": str(self.dir / "trials" / str(trial["trial"]) / "exports" / name),
+                "path": f"{self.dir}/trials/{trial['trial']}/exports/{name}",
             }
             for trial in self._status["trials"]
             for name, step in trial["exports"].items()
@@ -116,10 +117,12 @@ def _program() -> str:
 
 
 def open(directory: str | os.PathLike[str]) -> Run:
-    """Reads a live, finished or killed run. Raises ValueError if the directory holds none that can be read."""
-    folder = Path(directory).expanduser().absolute()
+    """Reads a live, finished or killed run, from its directory or its store. Raises ValueError if there is none."""
+    name = os.fspath(directory)
+    folder = name.rstrip("/") if "://" in name else Path(name).expanduser().absolute()
+    variables = {"TROUPE_PYTHON": sys.executable, **os.environ}
     # The command reads the journal, so that what counts after a rollback is decided in one place.
-    done = subprocess.run([_program(), "status", "--json", "--curves", folder], capture_output=True)
+    done = subprocess.run([_program(), "status", "--json", "--curves", folder], capture_output=True, env=variables)
     if done.returncode != 0:
         raise ValueError(done.stderr.decode(errors="replace").strip().removeprefix("error: "))
     return Run(folder, json.loads(done.stdout))

@@ -45,8 +45,11 @@ class Setting:
         return choices[key]
 
     def own_place(self, folder: Any) -> Any:
-        """For a folder that the script names for its output. Trials must not share one, and a check must leave none."""
-        is_alone = self.start["logs"] and not self.start["has_siblings"]
+        """For a folder that the script names for its output.
+
+        Trials must not share one, a check must leave none, and a store must have the checkpoints that it goes back to.
+        """
+        is_alone = self.start["logs"] and not self.start["has_siblings"] and not self.start["has_store"]
         if is_alone or folder is None or "://" in os.fspath(folder) or self.is_own(folder):
             return folder
         whole, here = Path(os.path.abspath(folder)), Path.cwd()

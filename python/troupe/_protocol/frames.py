@@ -69,6 +69,49 @@ class Chosen(TypedDict):
     values: dict[str, Any]
 
 
+# A store, notices and trackers
+
+
+class StoreCall(TypedDict):
+    type: Literal["store_call"]
+    verb: Literal["put", "create", "get", "list", "remove"]
+    url: str
+    key: str
+
+
+class Notify(TypedDict):
+    type: Literal["notify"]
+    url: str
+    title: str
+    body: str
+    is_bad: bool
+
+
+class TrackedRow(TypedDict):
+    step: int
+    time: float
+    values: Metrics
+
+
+class Track(TypedDict):
+    type: Literal["track"]
+    tracker: Literal["mlflow", "wandb"]
+    place: str
+    id: str
+    group: str
+    name: str
+    folder: str
+    params: dict[str, str]
+    rows: list[TrackedRow]
+    ending: Literal["", "finished", "failed", "stopped"]
+
+
+class OutletDone(TypedDict):
+    type: Literal["outlet_done"]
+    found: bool
+    names: list[str]
+
+
 # From a worker to its job
 
 
@@ -104,6 +147,7 @@ class Start(TypedDict):
     strict_kernels: bool
     hang_timeout_secs: float
     has_siblings: bool
+    has_store: bool
     validates_beside: bool
     code_root: str
     code_copy: str
@@ -330,7 +374,7 @@ class Failed(TypedDict):
 
 
 Command = Start | Run | Foresee | Capture | Restore | Hold | RestoreHeld | Score | Finish
-Received = Command | Result | Refused | Serve | Fork | Search
+Received = Command | Result | Refused | Serve | Fork | Search | StoreCall | Notify | Track
 Answer = Ready | Steps | Foreseen | Captured | Restored | Held | Rows | Scored | WantOptimizers | Finished
 News = Store | Warned | Inexact | Status | Used | WantResult | Failed
-Sent = Answer | News | Started | Unusable | Forked | Exited | Chosen
+Sent = Answer | News | Started | Unusable | Forked | Exited | Chosen | OutletDone

@@ -45,8 +45,9 @@ class JobFiles:
         shutil.rmtree(self._scratch, ignore_errors=True)
         self.overlay = Overlay(self._scratch, self._is_exempt, lambda path: may_create or self._is_temporary(path))
 
-    def keep_logs(self, folder: str, rank: int, warn: Callable[[str], None]) -> None:
+    def keep_logs(self, folder: str, rank: int, warn: Callable[[str], None], may_have_moved: bool = False) -> None:
         self.logs = Logs(folder, rank, {"job": self._own, ".": self._directory}, warn)
+        self.logs.may_have_moved = may_have_moved
 
     def begin_training(self, step: Callable[[], int]) -> None:
         """For a trainer that has no checkpoint to go on from."""

@@ -47,6 +47,7 @@ class Logs:
         self._written_at_top: set[str] = set()
         # Those that a framework's adapter cuts back by their rows.
         self.left_alone: set[str] = set()
+        self.may_have_moved = False
         self._synced: Lengths = {}
         # These are set once training begins.
         self._step: Callable[[], int] = lambda: 0
@@ -140,6 +141,11 @@ class Logs:
 
     def rewind(self, step: int, saved: Lengths) -> None:
         self.flush()
+        for name, (length, _) in saved.items():
+            path = self._path_of(name)
+            is_short = (os.path.getsize(path) if os.path.exists(path) else 0) < length
+            if is_short and self.may_have_moved and not name.startswith("job/"):
+                self._warn(f"{path} lacks what was written up to step {step}; only troupe.job.dir moves with a run")
         for account in self._ledger.accounts.values():
             with contextlib.suppress(FileNotFoundError):
                 self._rewind(account, step, saved.get(account.name))

@@ -27,7 +27,7 @@ class Top:
         if start["rights"] != "all":
             files.protect_existing(may_create=start["rights"] != "once_scoring")
         if start["logs"]:
-            files.keep_logs(start["logs"], start["rank"], host.warn)
+            files.keep_logs(start["logs"], start["rank"], host.warn, start["has_store"])
         intercept.hand_to(files)
         self._stop_watching = None if start["knows_early"] else early_variables.watch(early, start_again_with)
 

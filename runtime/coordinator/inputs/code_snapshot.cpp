@@ -23,7 +23,11 @@ bool may_hold_source(const std::filesystem::directory_entry& folder) {
   const std::string name = folder.path().filename();
   const auto holds = [&](const char* file) { return real_file_system().exists(folder.path() / file); };
   return !matches_any(name, {".*", "[0-9]*", "__pycache__", "site-packages", "node_modules"}) && !holds("pyvenv.cfg") &&
-         !holds("conda-meta") && !holds(layout::journal);
+         !holds("conda-meta") && !holds(layout::journal) && !holds("slurm/command.json");
+}
+
+bool holds_settings(const path& file) {
+  return matches_any(file.extension(), {".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin", ".txt"});
 }
 
 std::set<path> python_files_in(const trial_config& config) {
@@ -40,7 +44,10 @@ std::set<path> python_files_in(const trial_config& config) {
 
 }  // namespace
 
-code_snapshot::code_snapshot(const trial_config& config) : home_{home_of(config)} {
+code_snapshot::code_snapshot(const trial_config& config, file_contents frozen, bool with_settings)
+    : home_{home_of(config)}, frozen_{std::move(frozen)}, with_settings_{with_settings} {
+  for (const auto& [file, content] : frozen_)
+    if (file.extension() == ".py") add(file, input_kind::code);
   const std::set<path> files = python_files_in(config);
   for (const path& file : files) add(file, input_kind::code);
   for (const path& file : files) add_folder(file.parent_path());
@@ -48,6 +55,7 @@ code_snapshot::code_snapshot(const trial_config& config) : home_{home_of(config)
 }
 
 void code_snapshot::add_folder(const path& top) {
+  std::vector<path> settings;
   for (std::deque<path> folders{top}; !folders.empty() && searched_.size() < most_source_folders; folders.pop_front()) {
     if (!searched_.insert(folders.front()).second) continue;
     std::error_code unreadable;
@@ -59,16 +67,24 @@ void code_snapshot::add_folder(const path& top) {
         if (!entry->is_symlink(unreadable) && may_hold_source(*entry)) folders.push_back(entry->path());
       } else if (entry->path().extension() == ".py" && entry->file_size(unreadable) < most_source_bytes) {
         add(entry->path(), input_kind::code);
+      } else if (with_settings_ && holds_settings(entry->path()) &&
+                 std::cmp_less_equal(entry->file_size(unreadable), largest_small_file)) {
+        settings.push_back(entry->path());
       }
     }
   }
+  // After the code, which these must not crowd out.
+  for (const path& file : settings)
+    if (sources_.size() < most_source_files && bytes_ < most_source_bytes) add(file, input_kind::small_file);
 }
 
 const std::string* code_snapshot::add(const path& file, input_kind kind) try {
   const path name = file.lexically_normal();
   if (!sources_.contains(name)) {
-    if (!name.is_absolute() || !last_change_of(name) || is_off_limits(name, home_)) return nullptr;
-    bytes_ += sources_.emplace(name, read_whole(real_file_system(), file)).first->second.size();
+    if (!is_frozen(name) && (!name.is_absolute() || !last_change_of(name) || is_off_limits(name, home_)))
+      return nullptr;
+    bytes_ += sources_.emplace(name, is_frozen(name) ? frozen_.at(name) : read_whole(real_file_system(), file))
+                  .first->second.size();
     if (kind == input_kind::code) code_folders_.insert(name.parent_path());
   }
   return &sources_.at(name);

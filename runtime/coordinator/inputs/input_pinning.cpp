@@ -6,9 +6,10 @@
 
 namespace troupe {
 
-input_pinning::input_pinning(const trial_config& config, const std::optional<run_inputs>& earlier, int times_changed)
+input_pinning::input_pinning(const trial_config& config, const std::optional<run_inputs>& earlier, int times_changed,
+                             file_contents frozen)
     : inputs_{.home = home_of(config), .files = data_sets_of(config)},
-      snapshot_{config},
+      snapshot_{config, std::move(frozen)},
       times_changed_{times_changed} {
   if (!earlier) return;
   inputs_.outputs = earlier->outputs;
@@ -19,8 +20,13 @@ input_pinning::input_pinning(const trial_config& config, const std::optional<run
 
 void input_pinning::add(const std::string& file, input_kind kind) {
   if (inputs_.files.contains(file) || inputs_.files.size() >= most_input_files ||
-      std::ranges::count(inputs_.outputs, file) > 0 || !last_change_of(file) || is_off_limits(file, inputs_.home))
+      std::ranges::count(inputs_.outputs, file) > 0)
     return;
+  if (snapshot_.is_frozen(file)) {
+    kind = kind == input_kind::code ? kind : input_kind::small_file;
+  } else if (!last_change_of(file) || is_off_limits(file, inputs_.home)) {
+    return;
+  }
   if (!input_record{kind}.is_pinned()) {
     if (const auto input = describe_input(file, kind)) inputs_.files[file] = *input;
   } else if (const std::string* content = snapshot_.add(file, kind)) {

@@ -10,7 +10,8 @@ namespace troupe {
 class input_pinning {
 public:
   /// Before the inspection. `earlier` are the inputs of a run that is continued, which has had `times_changed` changes.
-  input_pinning(const trial_config& config, const std::optional<run_inputs>& earlier, int times_changed);
+  input_pinning(const trial_config& config, const std::optional<run_inputs>& earlier, int times_changed,
+                file_contents frozen = {});
 
   /// Adds what the inspections have imported and read, and fills in the plan's inputs and what its jobs need for them.
   void complete(run_plan& plan);

@@ -24,6 +24,7 @@ config_document document_for(const config_arguments& arguments) {
   if (arguments.file.empty() == arguments.module.empty())
     throw input_error{"the command", "it needs one config, script or module",
                       "write `troupe run train.py -- ARGS`, `troupe run -m pkg.train` or `troupe run config.toml`"};
+  if (arguments.text) return config_document::parse(*arguments.text, arguments.file);
   if (arguments.module.empty() && !arguments.file.ends_with(".py")) return load_with_secrets(arguments.file);
   // As if the config were in the command's folder, so that paths are relative to that.
   const std::string name = arguments.module.empty() ? path{arguments.file}.filename().string() : arguments.module;
@@ -68,6 +69,18 @@ run_config load_config(config_document document, const config_arguments& argumen
   if (config.first().engine() == engine_kind::libtorch)
     require_libtorch(arguments.file.empty() ? "this run" : arguments.file);
   return config;
+}
+
+config_document written_config(const config_arguments& arguments, bool is_fork) {
+  config_document document = is_fork ? config_document::parse("", "the command") : document_for(arguments);
+  for (const std::string& assignment : arguments.assignments) document.assign(assignment);
+  return document;
+}
+
+config_arguments with_text(config_arguments arguments) {
+  if (arguments.module.empty() && !arguments.file.ends_with(".py"))
+    arguments.text = to_toml(document_for(arguments).tree());
+  return arguments;
 }
 
 std::string run_name(const config_arguments& arguments) {

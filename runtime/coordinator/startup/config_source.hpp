@@ -12,6 +12,12 @@ run_config load_config(const config_arguments& arguments, const std::optional<js
 run_config load_config(config_document document, const config_arguments& arguments,
                        const std::optional<json>& previous);
 
+/// Before it is checked. A fork's has only what the command itself sets.
+config_document written_config(const config_arguments& arguments, bool is_fork);
+
+/// With the config's content as it is now.
+config_arguments with_text(config_arguments arguments);
+
 /// What the run directory is called unless the user says.
 std::string run_name(const config_arguments& arguments);
 

@@ -115,9 +115,10 @@ std::vector<std::string> earlier_run::changes_to_accept(const run_config& config
                                     ? "add --as-it-was to go on from the run's own copies"
                                     : fmt::format("put back {}, of which the run has no copy for --as-it-was",
                                                   abridged(joined(without_copy), longest_list));
-  throw input_error{
-      directory_.string(), "changed since this run began: " + abridged(joined(changed), longest_list),
-      first_way + "; or add --accept-changes to go on with the changes; or start anew with another --dir"};
+  throw input_error{directory_.string(), "changed since this run began: " + abridged(joined(changed), longest_list),
+                    first_way +
+                        "; or add --accept-changes to go on with the changes; or start anew with another --dir" +
+                        (config.resolved().contains("store") ? " and --store" : "")};
 }
 
 task_inspected earlier_run::last_inspection() const {

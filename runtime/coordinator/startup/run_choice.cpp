@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "runtime/coordinator/batch/job_record.hpp"
 #include "runtime/coordinator/startup/config_source.hpp"
+#include "runtime/coordinator/startup/submitted_run.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/base/utf8.hpp"
@@ -26,7 +28,16 @@ std::set<int> numbers_taken(const path& first) {
   return numbers;
 }
 
-chosen_directory default_directory(const run_request& arguments) {
+/// None if the directory has had no job.
+std::optional<bool> is_submitted_alike(const path& directory, const config_arguments& arguments) try {
+  const std::optional<submitted_run> submitted = batch_record<submitted_run>(directory);
+  if (!submitted) return std::nullopt;
+  return as_json(submitted->config) == as_json(with_text(arguments));
+} catch (const storage_error&) {
+  return false;  // It is someone else's.
+}
+
+chosen_directory default_directory(const run_request& arguments, bool is_submission) {
   using likeness = earlier_run::likeness;
   const path first = path{"runs"} / run_name(arguments.config);
   const std::set<int> taken = numbers_taken(first);
@@ -43,6 +54,10 @@ chosen_directory default_directory(const run_request& arguments) {
       if (number == 1) throw;
       continue;  // A folder of the user's.
     }
+    const std::optional<bool> is_alike = is_submitted_alike(directory, arguments.config);
+    // A job that waits has its directory already.
+    if (!run && is_alike == true) return {directory};
+    if (is_alike == false && (!run || is_submission) && active_job::of(directory)) continue;
     if (!run) {
       unstarted = unstarted.value_or(directory);
       continue;
@@ -64,9 +79,25 @@ chosen_directory default_directory(const run_request& arguments) {
 
 }  // namespace
 
-chosen_directory directory_for(const run_request& arguments) {
+path directory_holding(const run_request& arguments, const std::function<bool(const path&)>& is_the_run) {
+  if (!arguments.directory.empty()) return directory_for(arguments).directory;
+  const path first = path{"runs"} / run_name(arguments.config);
+  for (const int number : numbers_taken(first))
+    if (is_the_run(numbered(first, number))) return numbered(first, number);
+  const auto is_free = [](const path& directory) {
+    const std::vector<std::string> names = real_file_system().list(directory);
+    return names.empty() || names == std::vector<std::string>{".lock"} ||
+           (std::ranges::count(names, partial_name("fetched").string()) > 0 &&
+            std::ranges::count(names, layout::journal) == 0);
+  };
+  int number = 1;
+  while (!is_free(numbered(first, number))) ++number;
+  return numbered(first, number);
+}
+
+chosen_directory directory_for(const run_request& arguments, bool is_submission) {
   auto [chosen, notice] =
-      arguments.directory.empty() ? default_directory(arguments) : chosen_directory{arguments.directory};
+      arguments.directory.empty() ? default_directory(arguments, is_submission) : chosen_directory{arguments.directory};
   if (const path whole = std::filesystem::absolute(chosen); !is_utf8(whole.native()))
     throw input_error{"--dir",
                       printable(shown_as_utf8(whole.native())) + " is not in UTF-8, so the run could not record it",

@@ -72,7 +72,10 @@ run_fork::run_fork(file_system& files, const fork_request& request, const path& 
   config_text_ = read_whole(files, directory / layout::fork / layout::config);
   const bool same_step =
       request.step == "best" || request.step == "last" || request.step == std::to_string(origin_.step);
-  const path parent = std::filesystem::weakly_canonical(std::filesystem::absolute(request.parent)) / "";
+  const path parent =
+      (is_url(request.parent) ? path{request.parent}
+                              : std::filesystem::weakly_canonical(std::filesystem::absolute(request.parent))) /
+      "";
   if (parent != path{origin_.parent} / "" || !same_step ||
       request.trial.value_or(origin_.parent_trial) != origin_.parent_trial)
     throw input_error{
@@ -81,11 +84,23 @@ run_fork::run_fork(file_system& files, const fork_request& request, const path& 
         "choose a new directory with --dir"};
 }
 
-void run_fork::open_parent(const fork_request& request) {
+void run_fork::open_parent(fork_request request) {
+  const std::string url = is_url(request.parent) ? request.parent : "";
+  if (!url.empty()) {
+    view_ = std::make_unique<stored_view>(url, files_for(view_needs::code));
+    request.parent = view_->folder();
+  }
   // A live parent may remove the checkpoint between its journal and its files being read. It then has a newer one.
   for (int tries_left = 5; !checkpoint_; --tries_left) {
     origin_ = parent_.emplace(files_, request).origin();
     const path folder = path{origin_.parent} / layout::checkpoints(origin_.parent_trial);
+    if (view_)
+      view_->refresh([&](const std::string& name) {
+        return files_for(view_needs::code)(name) ||
+               std::ranges::any_of(origin_.files, [&](const checkpoint_file& file) {
+                 return name == layout::checkpoint_file(origin_.parent_trial, file.name);
+               });
+      });
     try {
       sources_.clear();
       checkpoint_reader checkpoint = open_checkpoint(files_, folder, origin_.step);
@@ -101,6 +116,9 @@ void run_fork::open_parent(const fork_request& request) {
   if (tree.contains("task")) tree["task"].erase("init_from");
   secrets_ = secret_store::of(files_, origin_.parent);
   parent_config_ = secrets_.revealed(tree);
+  // A store holds one run.
+  tree.erase("store");
+  if (view_) origin_.parent = url;
   // An earlier release has written them into the config itself.
   secrets_.learn(tree);
   forget_derived_decay(tree, parent_.value().state().trials.at(origin_.parent_trial).started.value(), origin_);
@@ -160,7 +178,7 @@ void run_fork::install(const run_plan& plan) {
   make_directories(files_, staged);
   for (std::size_t index = 0; index < sources_.size(); ++index) {
     const std::string& name = origin_.files[index].name;
-    if (files_.is_guarded(checkpoints / name, staged / name)) files_.make_private(staged / name);
+    if (!view_ && files_.is_guarded(checkpoints / name, staged / name)) files_.make_private(staged / name);
     const auto copy = files_.open_for_writing(staged / name, 0);
     in_chunks(sources_[index]->size(), [&](std::int64_t offset, std::string& chunk) {
       sources_[index]->read(offset, chunk);
@@ -175,6 +193,7 @@ void run_fork::install(const run_plan& plan) {
   sources_.clear();
   checkpoint_.reset();
   parent_.reset();
+  view_.reset();
 }
 
 }  // namespace troupe

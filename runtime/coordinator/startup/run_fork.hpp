@@ -2,6 +2,7 @@
 
 #include "runtime/coordinator/plan/run_plan.hpp"
 #include "runtime/coordinator/startup/parent_history.hpp"
+#include "runtime/coordinator/store/stored_view.hpp"
 #include "runtime/core/storage/checkpoint.hpp"
 
 namespace troupe {
@@ -23,7 +24,7 @@ public:
   void install(const run_plan& plan);
 
 private:
-  void open_parent(const fork_request& request);
+  void open_parent(fork_request request);
   void check_data_and_state(const run_plan& plan) const;
 
   file_system& files_;
@@ -31,6 +32,7 @@ private:
   events::forked origin_;
   secret_store secrets_;
   // Until fork/ exists. The files are held open, since a live parent may remove them at any moment.
+  std::unique_ptr<stored_view> view_;  // Of a parent that is in a store.
   std::optional<parent_history> parent_;
   json parent_config_;
   std::vector<std::unique_ptr<readable_file>> sources_;

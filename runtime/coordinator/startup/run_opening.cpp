@@ -88,7 +88,8 @@ std::optional<json> stored_config(file_system& files, const path& directory) {
   for (const std::string& name : files.list(directory)) {
     const bool ours = name == layout::journal || name == layout::config || name == partial_name(layout::config);
     // These are put in place before anything else.
-    if (name == partial_name(layout::fork) || name == partial_name(layout::secrets) ||
+    if ((name == layout::batch && files.exists(directory / name / layout::code)) || name == partial_name("fetched") ||
+        name == partial_name(layout::fork) || name == partial_name(layout::secrets) ||
         (name == layout::secrets && (journal == journal_start::torn || files.exists(directory / layout::fork) ||
                                      files.exists(directory / partial_name(layout::fork)))) ||
         (name == path{layout::trial(0)}.parent_path() && holds_only_own_files(files, directory)) ||

@@ -166,7 +166,9 @@ inspected_run inspect_run(settled_run settled, const run_request& request, const
     break;
   case input_source::as_they_are:
     inspected.pinning.emplace(plan.config.first(), settled.earlier_inputs,
-                              (earlier ? earlier->state().times_changed : 0) + (settled.changed.empty() ? 0 : 1));
+                              (earlier ? earlier->state().times_changed : 0) + (settled.changed.empty() ? 0 : 1),
+                              request.frozen ? request.frozen->contents : file_contents{});
+    if (request.frozen) plan.inputs = {.root = request.frozen->root, .copy = request.frozen->copy};
     ask();
     inspected.pinning->complete(plan);
     if (!plan.inputs.home.empty()) plan.inputs.commit = tools.git_commit_of(plan.inputs.home);

@@ -34,6 +34,17 @@ bool holds_credential(const std::string& text) {
   return replace_credentials(text, [](const std::string& /*found*/) { return std::string{}; }) != text;
 }
 
+bool sets_credential(const std::string& text) {
+  static const boost::regex setting{
+      R"((?<![\w.-])([\w.-]{1,80})["']?[ \t]*[=:][ \t]*(?:\[\s*)?["']?(?!\$\{)([^\s"',\]]{6,200}))"};
+  const auto is_credential = [](const boost::smatch& found) {
+    return names_credential(found[1]) ||
+           (matches_any(found[1], {"urls", "notify.urls"}) && !found.str(2).starts_with("http"));
+  };
+  return holds_credential(text) ||
+         std::any_of(boost::sregex_iterator{text.begin(), text.end(), setting}, {}, is_credential);
+}
+
 bool is_credential_file(const path& file) {
   const auto is_key_folder = [](const path& part) {
     return matches_any(part, {".ssh", ".aws", ".azure", ".gnupg", ".kaggle", ".kube", ".docker", "gcloud", "secrets"});

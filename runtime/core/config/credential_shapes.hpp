@@ -16,6 +16,9 @@ std::string replace_credentials(const std::string& text, const std::function<std
 
 bool holds_credential(const std::string& text);
 
+/// Of a file of settings: whether it holds one, or gives a value to a key that is named like one.
+bool sets_credential(const std::string& text);
+
 /// Whether a file is there to hold credentials, to judge by its path.
 bool is_credential_file(const path& file);
 

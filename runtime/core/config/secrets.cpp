@@ -53,7 +53,8 @@ public:
         }
         before = word;
       }
-    } else if (value.is_string() && matches_any(key, {"task.args", "task.env.*", "task.params.*", "hook.command"})) {
+    } else if (value.is_string() && matches_any(key, {"task.args", "task.env.*", "task.params.*", "hook.command",
+                                                      "notify.urls", "track.mlflow"})) {
       value = text_at(key, value.get<std::string>());
     }
   }
@@ -65,7 +66,7 @@ private:
   }
 
   std::string text_at(const std::string& key, const std::string& text) const {
-    if (names_credential(key)) return whole(text, true);
+    if (names_credential(key) || key == "notify.urls") return whole(text, true);
     if (key.starts_with("task.env.") && !swept_.contains(key) && !swept_.contains("task.env"))
       return whole(text, holds_credential(text));
     // As in --api-key=VALUE, and a header's Authorization: VALUE.
@@ -173,7 +174,7 @@ std::optional<key_path> first_hidden_key(const json& config) {
 }
 
 json without_command(json config) {
-  config.erase("hook");
+  for (const char* key : {"hook", "store", "store_timeout_secs", "notify", "track"}) config.erase(key);
   if (config.contains("task"))
     for (const char* key : {"env", "args"}) config["task"].erase(key);
   return config;

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/config/outlet_config.hpp"
 
 namespace troupe {
 namespace {
@@ -79,6 +80,7 @@ trial_config parse_trial_config(const config_document& document, const parse_opt
                                           : options.omp_threads))
     defaults.threads = threads;
   static_cast<supervision_config&>(config) = read_supervision(root, defaults, options.cores, options.previous);
+  read_outlets(root);
   config.seed = seed;
   config.resolved = reader.finish();
   return config;

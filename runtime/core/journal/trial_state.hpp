@@ -58,6 +58,7 @@ struct trial_state {
 
   /// That of the phase under way, where `first` is the first one's.
   const std::optional<objective_config>& objective_now(const std::optional<objective_config>& first) const {
+    // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): every event asks, so it is not copied.
     return phases.empty() ? first : phases.back().objective;
   }
   /// The last step of the phase before the one under way.

@@ -123,7 +123,7 @@ json page_data(const run_history& run, const page_view& view) {
   const std::vector<trial_id> order = overview.trial_order();
   const std::optional<objective_config>& objective = overview.state.last_objective();
   const run_verdict verdict = verdict_of(overview);
-  json page{{"name", overview.directory.string()},
+  json page{{"name", overview.name().string()},
             {"outcome", name_of(overview.run_condition())},
             {"verdict", as_json(verdict)},
             {"gist", gist_of(verdict.reason)},

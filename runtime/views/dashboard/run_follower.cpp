@@ -32,6 +32,8 @@ void run_follower::read_on(bool from_the_start) {
       }
       history_.overview = run_overview::before_events(directory_);
     }
+    // Its job may be waiting still.
+    if (!real_file_system().exists(directory_ / layout::journal)) return;
     end_ = read_journal(
         real_file_system(), directory_ / layout::journal, [this](const event& fact) { history_.apply(fact); }, end_);
   } catch (const std::exception& error) {
@@ -41,8 +43,8 @@ void run_follower::read_on(bool from_the_start) {
 
 std::string run_follower::version() const {
   const run_overview& run = history_.overview;
-  return fmt::format("{} {} {} {} {}", stamp_ ? stamp_->text() : "", run.process.live, run.process.suspended,
-                     run.is_stalled(), problem_);
+  return fmt::format("{} {} {} {} {} {}", run.process.job ? run.process.job->text() : "", stamp_ ? stamp_->text() : "",
+                     run.process.live, run.process.suspended, run.is_stalled(), problem_);
 }
 
 }  // namespace troupe

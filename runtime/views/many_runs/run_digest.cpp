@@ -16,6 +16,7 @@ run_digest digest_of(const run_overview& run, std::optional<trial_id> trial) {
                     .incidents = run.incidents.count(),
                     .goodput = run.time().goodput(),
                     .settings = settings_of(run, trial)};
+  if (run.process.job) digest.job = run.process.job->job;
   if (run.state.last_objective()) digest.objective = run.state.last_objective()->name();
   if (const auto& started = run.state.started) {
     digest.trials = started->trials;
@@ -45,6 +46,7 @@ json digest_json(const run_digest& run, const std::string& directory) {
           {"moved", run.moved > 0 ? json(run.moved) : json{}},
           {"incidents", run.incidents},
           {"changes", run.changes},
+          {"job", run.job ? json{{"id", run.job->id}, {"reason", run.job->reason}} : json{}},
           {"goodput", as_json(run.goodput)}};
 }
 

@@ -22,6 +22,7 @@ struct run_digest {
   std::optional<double> goodput;
   setting_texts settings;
   std::string code;
+  std::optional<slurm::job> job;
   std::vector<std::string> changes;  // To its inputs, while it was under way.
 };
 

@@ -4,6 +4,7 @@
 #include <deque>
 #include <set>
 
+#include "runtime/coordinator/batch/job_record.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
@@ -22,6 +23,7 @@ struct place_to_look {
 
 bool holds_run(const path& directory) {
   std::error_code ignored;
+  if (std::filesystem::exists(directory / layout::batch / queued_job::file_name, ignored)) return true;
   return std::filesystem::exists(directory / layout::journal, ignored) &&
          std::filesystem::exists(directory / layout::config, ignored);
 }

@@ -19,7 +19,9 @@ std::string step_cell(const run_digest& run) {
 }
 
 std::string outcome_cell(const run_digest& run) {
-  return spoken(name_of(run.verdict)) + (run.sweep ? ", " + counted(run.trials, "trial") : "");
+  const std::string job =
+      !run.job ? "" : " in job " + run.job->id + (run.job->waits ? " (" + run.job->reason + ")" : "");
+  return spoken(name_of(run.verdict)) + job + (run.sweep ? ", " + counted(run.trials, "trial") : "");
 }
 
 std::string best_cell(const run_digest& run) {
@@ -36,7 +38,7 @@ digested_runs digests_to_compare(const std::vector<run_overview>& overviews) {
       secrets.learn(secret_store::of(real_file_system(), run.directory).revealed(as_json(*run.state.config)));
   digested_runs runs;
   for (const run_overview& run : overviews) {
-    runs.directories.push_back(run.directory);
+    runs.directories.push_back(run.name());
     run_digest& digest = runs.digests.emplace_back(digest_of(run));
     digest.settings = settings_of(run, digest.trial, &secrets);
   }

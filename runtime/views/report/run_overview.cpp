@@ -103,13 +103,24 @@ void note_time(const event& fact, run_overview& run) {
 }  // namespace
 
 run_process run_process::of(const path& directory) {
+  run_process process{.job = active_job::of(directory, true), .store = store_state::of(directory)};
   const std::optional<run_lock::process> holder = run_lock::holder(directory);
-  if (!holder) return {};
+  // The answer about the job may be some seconds old.
+  if (holder && process.job && process.job->has_run) process.job->job.waits = false;
+  process.live = holder || process.job || (process.store && process.store->is_live);
+  if (!holder) return process;
   std::string status;
   std::getline(std::ifstream{fmt::format("/proc/{}/stat", holder->pid)}, status);
   // The state follows the program's name, which is in brackets.
   const std::size_t name_end = status.rfind(')');
-  return {true, holder->pid, name_end != std::string::npos && status.compare(name_end, 3, ") T") == 0};
+  process.pid = holder->pid;
+  process.suspended = name_end != std::string::npos && status.compare(name_end, 3, ") T") == 0;
+  return process;
+}
+
+path shown_name(const path& directory) {
+  const std::optional<store_state> store = store_state::of(directory);
+  return store && store->is_view ? path{store->url} : directory;
 }
 
 run_overview run_overview::read(const path& directory,
@@ -117,6 +128,7 @@ run_overview run_overview::read(const path& directory,
   const run_process process = run_process::of(directory);
   run_overview overview = before_events(directory);
   overview.process = process;
+  if (!real_file_system().exists(directory / layout::journal)) return overview;
   read_journal(real_file_system(), directory / layout::journal, [&](const event& fact) {
     overview.apply(fact);
     if (also) also(overview, fact);
@@ -126,7 +138,9 @@ run_overview run_overview::read(const path& directory,
 
 run_overview run_overview::before_events(const path& directory) {
   file_system& files = real_file_system();
-  if (!files.exists(directory / layout::journal) || !files.exists(directory / layout::config))
+  const bool has_begun = files.exists(directory / layout::journal) && files.exists(directory / layout::config);
+  if (!has_begun && batch_record<queued_job>(directory)) return {.directory = directory};
+  if (!has_begun)
     throw input_error{directory.string(), "this is not a troupe run",
                       "name a directory that `troupe run` made, such as runs/NAME"};
   run_overview overview{.directory = directory};
@@ -197,13 +211,16 @@ void run_overview::apply(const event& fact) {
 }
 
 condition run_overview::run_condition() const {
+  if (process.job && process.job->job.waits) return process.job->has_run ? condition::requeued : condition::pending;
+  if (process.job && !state.is_over()) return condition::running;
   if (state.ended) return condition_of(state.ended->outcome);
   return process.live ? condition::running : condition::killed;
 }
 
 bool run_overview::is_stalled() const {
   const double least_secs = has_progressed ? 10 : 60;  // Until a step is logged, nobody knows how long one takes.
-  return run_condition() == condition::running && state.started &&
+  // A store is always somewhat behind, and a job may have only just started.
+  return run_condition() == condition::running && state.started && !process.is_view() && !state.ended &&
          (process.suspended ||
           (waiting_for.empty() && unix_time() - last_time > std::max(least_secs, 3 * usual_silence)));
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/coordinator/batch/job_record.hpp"
+#include "runtime/coordinator/store/store_state.hpp"
 #include "runtime/core/journal/journal.hpp"
 #include "runtime/core/journal/run_state.hpp"
 #include "runtime/views/report/incidents.hpp"
@@ -19,13 +21,16 @@ enum class condition {
   failed,
   partial,
   interrupted,
+  pending,  // These two wait in Slurm's queue.
+  requeued,
   stalled,    // Running, with no news for longer than is usual. Only a verdict says so.
   not_exact,  // Completed, and likewise only in a verdict.
   unreadable  // In a list of runs.
 };
 constexpr auto names_of(condition /*tag*/) {
-  return std::array{"running", "killed",  "unfinished",  "completed", "early_stopped", "pruned",    "diverged",
-                    "failed",  "partial", "interrupted", "stalled",   "not_exact",     "unreadable"};
+  return std::array{"running", "killed",   "unfinished", "completed", "early_stopped",
+                    "pruned",  "diverged", "failed",     "partial",   "interrupted",
+                    "pending", "requeued", "stalled",    "not_exact", "unreadable"};
 }
 
 struct job_news {
@@ -52,11 +57,18 @@ struct run_process {
   bool live = false;
   int pid = 0;  // Zero if it is on another machine.
   bool suspended = false;
+  std::optional<active_job> job;  // While there is one, the run counts as live.
+  std::optional<store_state> store;
+
+  bool is_view() const { return store && store->is_view; }
 
   /// Ask before the journal is read: a run that ends meanwhile is then not taken for a killed one. A coordinator must
   /// not ask about itself, since closing any descriptor of the lock file would release its lock.
   static run_process of(const path& directory);
 };
+
+/// What a user knows a run by: its store's URL if the directory is only a view of that.
+path shown_name(const path& directory);
 
 /// A run as its directory shows it, whether it is live, finished or killed.
 struct run_overview {
@@ -81,6 +93,7 @@ struct run_overview {
 
   void apply(const event& fact);
 
+  path name() const { return process.is_view() ? path{process.store.value().url} : directory; }
   condition run_condition() const;
   bool is_stalled() const;
   /// If a trial that has not ended has made steps that are in no checkpoint: "did not save the steps after 10".

@@ -1,5 +1,6 @@
 #include "runtime/views/report/status_json.hpp"
 
+#include "runtime/views/report/summary.hpp"
 #include "runtime/views/report/verdict.hpp"
 
 namespace troupe {
@@ -32,6 +33,17 @@ json trial_json(const run_overview& run, trial_id id) {
           {"goodput", as_json(run.time(id).goodput())}};
 }
 
+json store_json(const run_overview& run) {
+  if (!run.process.store) return {};
+  const store_state& store = *run.process.store;
+  const store_lag lag = lag_of(run);
+  return {{"url", store.url},
+          {"written", store.time > 0 ? json(store.time) : json{}},
+          {"behind", lag.is_behind},
+          {"steps_behind", lag.steps},
+          {"problem", store.problem}};
+}
+
 }  // namespace
 
 std::string json_for_output(const json& value, int indent) {
@@ -60,6 +72,9 @@ json summary_json(const run_overview& run) {
           {"trials", std::move(trials)},
           {"groups", groups_json(run)},
           {"verdict", as_json(verdict_of(run))},
+          {"job",
+           run.process.job ? json{{"id", run.process.job->job.id}, {"reason", run.process.job->job.reason}} : json{}},
+          {"store", store_json(run)},
           {"moved", run.last_time},
           {"goodput", as_json(spent.goodput())},
           {"time", time_json(spent)},

@@ -56,7 +56,7 @@ table_rows trial_details(const run_overview& run, trial_id id) {
     rows.push_back({"not exact", "the script says exact=False, so replays were not compared"});
   if (trial.relaxed) rows.push_back({"not byte-exact", relaxation_text(*trial.relaxed)});
   for (const char* name : {layout::best_export, layout::final_export}) {
-    const path folder = run.directory / layout::export_folder(id, name);
+    const path folder = run.name() / layout::export_folder(id, name);
     // A script's export has a file for each module.
     if (trial.exports.contains(name))
       rows.push_back({fmt::format("{} weights", name), script ? folder : folder / layout::weights});
@@ -70,7 +70,7 @@ std::string single_trial_text(const run_overview& run) {
   const std::optional<step_number> last = trial.ended ? std::nullopt : run.last_step(0);
   const char* exactness = run.state.is_exact() ? "" : ", and is not exact";
   const std::string goal = last ? fmt::format(" of {}", *last) : "";
-  return fmt::format("{}: {} at step {}{}{}\n{}", run.directory.string(), outcome, run.step(0), goal, exactness,
+  return fmt::format("{}: {} at step {}{}{}\n{}", run.name().string(), outcome, run.step(0), goal, exactness,
                      table_text(trial_details(run, 0)));
 }
 
@@ -104,7 +104,7 @@ std::string sweep_text(const run_overview& run, std::size_t most_trials) {
   counts.reserve(tally.size());
   for (const auto& [outcome, count] : tally) counts.push_back(fmt::format("{} {}", count, outcome));
   std::string text =
-      fmt::format("{}: {}; {} of {} trials started ({})\n{}", run.directory.string(), name_of(run.run_condition()),
+      fmt::format("{}: {}; {} of {} trials started ({})\n{}", run.name().string(), name_of(run.run_condition()),
                   order.size(), run.state.started.value().trials, joined(counts), table_text(rows));
   if (const auto& script = run.state.started->script; script && !script->exact)
     text += "not exact: the script says exact=False, so replays were not compared\n";
@@ -114,7 +114,7 @@ std::string sweep_text(const run_overview& run, std::size_t most_trials) {
   if (const time_spent spent = run.time(); spent.goodput()) text += "the trials' time, " + time_text(spent) + "\n";
   if (run.state.ended && run.state.ended->best_trial && run.state.ended->outcome != run_outcome::interrupted)
     text += fmt::format("the weights and config of trial {} are in {}\n", *run.state.ended->best_trial,
-                        (run.directory / layout::winner).string());
+                        (run.name() / layout::winner).string());
   return text;
 }
 
@@ -161,14 +161,39 @@ std::string table_text(const table_rows& rows, std::string_view indent) {
   return text;
 }
 
+std::string store_text(const run_overview& run) {
+  const store_state& store = run.process.store.value();
+  if (store.is_view)
+    return fmt::format("this is the store's copy, of {}; `troupe pull` fetches its files", clock_time(store.time));
+  const store_lag lag = lag_of(run);
+  if (!lag.is_behind) return store.url + " has all of the run";
+  const std::string since = store.time > 0 ? "was last written at " + clock_time(store.time) : "has nothing yet";
+  return fmt::format("{} is {} behind, and {}{}", store.url,
+                     lag.steps > 0 ? counted(lag.steps, "saved step") : "a little", since,
+                     store.problem.empty() ? "" : ": " + gist_of(store.problem));
+}
+
+store_lag lag_of(const run_overview& run) {
+  const store_state& store = run.process.store.value();
+  store_lag lag;
+  if (store.is_view) return lag;
+  for (const auto& [id, trial] : run.state.trials)
+    lag.steps += std::max<step_number>(
+        0, trial.newest_whole().value_or(0) - (store.steps.contains(id) ? store.steps.at(id) : 0));
+  lag.is_behind = !store.is_current(run.directory);
+  return lag;
+}
+
 std::string summary_text(const run_overview& run, std::size_t most) {
   const run_verdict verdict = verdict_of(run);
   std::string text;
   if (run.state.trials.empty() || !run.state.started) {
-    text = fmt::format("{}: {}, with no trial started\n", run.directory.string(), name_of(run.run_condition()));
+    text = fmt::format("{}: {}, with no trial started\n", run.name().string(), name_of(run.run_condition()));
   } else {
     text = run.state.sweep ? sweep_text(run, most) : single_trial_text(run);
   }
+  if (run.process.job && !run.process.job->job.waits) text += "it runs in " + run.process.job->text() + "\n";
+  if (run.process.store) text += store_text(run) + "\n";
   text += incidents_text(run.incidents, run.state.sweep, most);
   text += inexactness_text(run, most) + watching_text(run);
   if (verdict.word == condition::not_exact) return text;

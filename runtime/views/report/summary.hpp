@@ -8,6 +8,14 @@ namespace troupe {
 /// It lists at most `most` trials, and as many incidents.
 std::string summary_text(const run_overview& run, std::size_t most);
 
+/// These two are for a run that has a store.
+struct store_lag {
+  bool is_behind = false;
+  step_number steps = 0;  // That are in checkpoints here and not there, over all trials.
+};
+store_lag lag_of(const run_overview& run);
+std::string store_text(const run_overview& run);
+
 /// What is suspect about a run as a whole.
 std::vector<std::string> closing_warnings(const run_overview& run);
 

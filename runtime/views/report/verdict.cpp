@@ -9,6 +9,7 @@ namespace {
 constexpr const char* same_command = "the same `troupe run` command continues it";
 
 std::string continuing_command(const run_overview& run) {
+  if (run.process.is_view()) return "";
   const path directory = std::filesystem::absolute(run.directory).lexically_normal();
   return fmt::format("troupe run {} --dir {}", shell_word(directory / layout::config), shell_word(directory));
 }
@@ -21,6 +22,17 @@ std::string why_stopped_early(const run_overview& run) {
   return fmt::format(
       "{} had not improved{} for more than early_stop.window = {} steps", run.state.last_objective()->name(),
       tolerance != nullptr && *tolerance > 0 ? " by more than " + to_text(*tolerance) : "", to_text(*window));
+}
+
+run_verdict unstarted_verdict(const run_overview& run) {
+  const std::optional<queued_job> queued = batch_record<queued_job>(run.directory);
+  if (!queued) return {condition::killed, "it was killed as it started", same_command};
+  const std::optional<job_progress> progress = batch_record<job_progress>(run.directory);
+  const bool has_failed = progress && progress->exit_status;
+  return {has_failed ? condition::failed : condition::killed,
+          fmt::format("its Slurm job {} has ended before the run began", queued->id),
+          progress ? fmt::format("see {}/{}.out", (run.directory / layout::batch).string(), queued->id)
+                   : "submit it again"};
 }
 
 run_verdict stalled_verdict(const run_overview& run) {
@@ -65,8 +77,11 @@ run_verdict verdict_of(const run_overview& run) {
   switch (now) {
   case condition::running:
     return run.is_stalled() ? stalled_verdict(run) : run_verdict{now, run.waiting_for};
+  case condition::pending:
+  case condition::requeued:
+    return {now, "it is " + run.process.job.value().text()};
   case condition::killed:
-    if (!run.state.started) return {now, "it was killed as it started", same_command};
+    if (!run.state.started) return unstarted_verdict(run);
     return {now,
             fmt::format("its process was killed, or its machine went down; it was last heard of at {}",
                         clock_time(run.last_time)),

@@ -48,6 +48,7 @@ struct start {
   bool strict_kernels = true;
   double hang_timeout_secs = 0;
   bool has_siblings = false;
+  bool has_store = false;
   bool validates_beside = false;
   std::string code_root;
   std::string code_copy;

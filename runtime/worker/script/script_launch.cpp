@@ -135,6 +135,7 @@ frames::start start_frame(const job_setup& setup, const script_role& role, const
           .strict_kernels = setup.strict_kernels,
           .hang_timeout_secs = config.recovery.hang_timeout_secs,
           .has_siblings = setup.script.has_siblings,
+          .has_store = config.resolved.contains("store"),
           .validates_beside = script.validate_beside,
           .code_root = setup.script.code_root,
           .code_copy = setup.script.code_copy,

@@ -52,6 +52,7 @@ interface Digest {
   incidents: number;
   changes: string[];
   goodput: number | null;
+  job: { id: string; reason: string } | null;
   settings: Record<string, string>;
 }
 

@@ -1,0 +1,1 @@
+"""Calls the libraries of stores, notices and trackers, as the coordinator asks. None of it needs PyTorch."""
