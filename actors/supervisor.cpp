@@ -105,6 +105,10 @@ private:
     for (const replica& each : workers_.at(entry.attempt.job)) self_->send(each.handle, entry);
   }
 
+  void deliver(const examine_step& order) {
+    for (const replica& each : workers_.at(order.attempt.job)) self_->send(each.handle, order);
+  }
+
   void deliver(const stop_job& command) {
     if (command.for_followers) return tell_followers(command);
     self_->send(workers_.at(command.attempt.job).front().handle, command);

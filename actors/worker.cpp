@@ -32,7 +32,9 @@ public:
         std::visit([&](const auto& message) { caf::anon_send(supervisor, message); }, any);
     };
     begin(start.attempt, start.hang_timeout_secs, supervisor, report);
-    if (!start.crew.empty()) beat_sink_ = report;
+    report_ = report;
+    is_in_crew_ = !start.crew.empty();
+    code_ = start.script;
     meeting_ = std::make_shared<rendezvous>(
         [report, attempt = attempt_](const std::string& key, const rendezvous::bytes& value) {
           report(rendezvous_entry{attempt, key, value});
@@ -82,6 +84,11 @@ public:
     pass_on(follower_, result);
   }
 
+  void on(const examine_step& order) {
+    pass_on(trainer_, order);
+    pass_on(follower_, order);
+  }
+
   void on(const checkpoint_saved& command) {
     pass_on(trainer_, command);
     pass_on(scorer_, command);
@@ -112,11 +119,24 @@ private:
   void beat() {
     const child_vitals child = services_.learning.child();
     const liveness activity = thread_->activity(child, services_.process_busy);
-    if (beat_sink_) {
-      beat_sink_(
+    if (is_in_crew_) {
+      report_(
           replica_beat{.attempt = attempt_, .step = thread_->step(), .activity = activity, .position = child.position});
     } else if (activity == liveness::moving || activity == liveness::idle) {
       self_->send(watchdog_, job_alive{attempt_, thread_->step()});
+    }
+    // A replica that is idle may be waiting for one that hangs.
+    if (report_) watch_stillness(activity != liveness::moving && (is_in_crew_ || activity != liveness::idle));
+  }
+
+  /// The supervisor kills a job without warning, so the stacks are taken while there is still time.
+  void watch_stillness(bool is_still) {
+    if (!is_still) {
+      if (std::exchange(still_beats_, 0) >= beats_before_stacks_) report_(job_stacks{attempt_});
+    } else if (++still_beats_ == beats_before_stacks_) {
+      report_(job_stacks{attempt_, services_.learning.stacks(code_, interval_ / 2)});
+      // Or what that has read and computed would pass for progress.
+      services_.process_busy();
     }
   }
 
@@ -127,10 +147,13 @@ private:
     checkpointer_ = nullptr;
     follower_ = nullptr;
     scorer_ = nullptr;
-    beat_sink_ = nullptr;
+    report_ = nullptr;
+    is_in_crew_ = false;
+    still_beats_ = 0;
     thread_ = std::make_shared<job_thread>(services_.compute, attempt, std::move(report),
                                            services_.learning.isolates_tasks());
     interval_ = heartbeat_interval(hang_timeout_secs);
+    beats_before_stacks_ = from_seconds(hang_timeout_secs) / interval_ / 2;
     next_beat_ = self_->clock().now() + interval_;
     alarm_.set(self_, next_beat_);
   }
@@ -162,7 +185,11 @@ private:
   checkpointer_actor checkpointer_;
   follower_actor follower_;
   scorer_actor scorer_;
-  report_sink beat_sink_;  // For one of a script's several replicas.
+  report_sink report_;  // None in an inspection.
+  bool is_in_crew_ = false;
+  script_context code_;
+  std::int64_t still_beats_ = 0;
+  std::int64_t beats_before_stacks_ = 0;
   std::shared_ptr<job_thread> thread_;
   std::shared_ptr<rendezvous> meeting_;
   std::shared_ptr<held_slot> held_ = std::make_shared<held_slot>();

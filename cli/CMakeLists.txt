@@ -1,6 +1,6 @@
 add_executable(troupe check.cpp compare.cpp coordinator.cpp dashboard.cpp detaching.cpp init.cpp
-                      list.cpp main.cpp node.cpp outlets.cpp pull.cpp queue.cpp run.cpp slurm_job.cpp status.cpp
-                      stop.cpp submit_kubernetes.cpp submit_slurm.cpp verify.cpp)
+                      list.cpp main.cpp node.cpp outlets.cpp pull.cpp queue.cpp replay.cpp run.cpp slurm_job.cpp
+                      stacks.cpp status.cpp stop.cpp submit_kubernetes.cpp submit_slurm.cpp verify.cpp)
 troupe_target(troupe)
 target_compile_definitions(troupe PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 troupe_embed(troupe starter_script starter/train.py)

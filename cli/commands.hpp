@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/replay_request.hpp"
 #include "runtime/coordinator/startup/run_request.hpp"
 
 namespace troupe {
@@ -40,6 +41,8 @@ int queue_command(bool as_json);
 int stop_command(const std::string& directory);
 int node_command(const node_arguments& arguments);
 int init_command(const std::string& directory, bool as_module);
+int replay_command(const std::string& place, const replay_options& options);
+int stacks_command(const std::string& directory);
 int verify_command(const config_arguments& arguments, int steps);
 
 }  // namespace troupe

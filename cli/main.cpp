@@ -88,6 +88,22 @@ CLI::App* add_submit_command(CLI::App& app, submit_arguments& submit) {
   return command;
 }
 
+CLI::App* add_replay_command(CLI::App& app, std::string& directory, replay_options& replay) {
+  CLI::App* command = app.add_subcommand("replay", "Make a step of a run again, and say what happens in it");
+  command->add_option("DIR", directory, "The run directory, which is only read")->required();
+  command->add_option("--step", replay.step, "[the latest that went wrong]")->check(CLI::PositiveNumber);
+  command->add_option("--trial", replay.trial, "Of a sweep");
+  CLI::Option* debugger = command->add_flag("--pdb", replay.debugs, "Stop in the script as the step begins");
+  command->add_option("--rank", replay.debugged_rank, "The one to stop in")
+      ->needs(debugger)
+      ->check(CLI::NonNegativeNumber);
+  command->add_option("--save", replay.state_file, "Write the state before the step, and its batch, for torch.load")
+      ->type_name("FILE")
+      ->check(CLI::NonexistentPath);
+  command->footer("Example:\n  troupe replay runs/train --step 1730 --pdb");
+  return command;
+}
+
 /// What a submitted job runs, which is nothing for a user to type.
 std::optional<int> run_in_batch_job(std::string_view name, const path& directory) {
   if (name == "slurm-job") return slurm_job_command(directory);
@@ -224,7 +240,7 @@ int dispatch(int count, char** arguments) {
   list_app->add_flag("--json", as_json, "For scripts");
 
   std::vector<std::string> compared;
-  CLI::App* compare_app = app.add_subcommand("compare", "Show how runs differ in settings, code and results");
+  CLI::App* compare_app = app.add_subcommand("compare", "Show how runs differ, and the step at which they part");
   compare_app->add_option("RUN", compared, "Two or more run directories")->required()->expected(2, -1);
   compare_app->add_flag("--json", as_json, "For scripts");
 
@@ -241,6 +257,12 @@ int dispatch(int count, char** arguments) {
 
   CLI::App* stop_app = app.add_subcommand("stop", "Have a run save and stop, and wait until it has");
   stop_app->add_option("DIR", run.directory, "The run directory")->required();
+
+  replay_options replay;
+  const CLI::App* replay_app = add_replay_command(app, run.directory, replay);
+
+  CLI::App* stacks_app = app.add_subcommand("stacks", "Show the line that each of a live run's processes is at");
+  stacks_app->add_option("DIR", run.directory, "The run directory")->required();
 
   predict_request predict;
   const CLI::App* predict_app = add_predict_command(app, predict);
@@ -299,6 +321,8 @@ int dispatch(int count, char** arguments) {
   if (dashboard_app->parsed()) return dashboard_command(run.directory, port, run.shares_dashboard);
   if (queue_app->parsed()) return queue_command(as_json);
   if (stop_app->parsed()) return stop_command(run.directory);
+  if (replay_app->parsed()) return replay_command(run.directory, replay);
+  if (stacks_app->parsed()) return stacks_command(run.directory);
   if (node_app->parsed()) return node_command(node);
   if (init_app->parsed()) return init_command(run.directory, as_module);
   print_line(app.help());

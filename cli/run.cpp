@@ -16,6 +16,7 @@
 #include "runtime/platform/process/machine.hpp"
 #include "runtime/views/dashboard/dashboard_server.hpp"
 #include "runtime/views/hooks/hook_runner.hpp"
+#include "runtime/views/many_runs/digest_cache.hpp"
 #include "runtime/views/report/log_follower.hpp"
 #include "runtime/views/report/plan_report.hpp"
 #include "runtime/views/report/summary.hpp"
@@ -77,6 +78,7 @@ int carry_out(coordinator& host, const std::shared_ptr<const run_plan>& plan, op
     throw storage_error{result.reason + disk_fix};
   }
   remove_unjournalled(real_file_system(), plan->directory, overview.state);
+  leave_digest(overview);
   std::ranges::for_each(closing_warnings(overview), print_warning);
   print_result(summary_text(overview, trials_in_summary));
   if (overview.state.ended->misuse) return exit_bad_input;
@@ -120,6 +122,7 @@ int run_with(coordinator& host, const run_arguments& arguments, std::optional<de
     print_line(std::string{"this run has already finished; to train on, raise train.max_steps, and to start anew, "
                            "choose another --dir"} +
                (store ? " and --store" : ""));
+    leave_digest(views.overview);
     print_result(summary_text(views.overview, trials_in_summary));
     return outlets.finish(exit_status_for(opened.state.ended.value().outcome, opened.state, 0), false);
   }

@@ -1,7 +1,6 @@
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
 #include "runtime/coordinator/store/stored_view.hpp"
-#include "runtime/core/journal/inheritance.hpp"
 #include "runtime/views/report/curves.hpp"
 #include "runtime/views/report/progress_panel.hpp"
 #include "runtime/views/report/status_json.hpp"
@@ -15,7 +14,7 @@ json status_with_curves(const path& directory) {
   json status = summary_json(run_overview::read(directory, [&](const run_overview& run, const event& fact) {
     if (!fact.trial) return;
     const double elapsed = run.activity.at(*fact.trial).time.elapsed();
-    with_inherited(fact, run.state.fork, [&](const event& drawn) { trials[*fact.trial].apply(drawn, elapsed); });
+    trials[*fact.trial].apply(fact, elapsed, run.state.fork);
   }));
   json curves = json::array();
   for (const auto& [id, trial] : trials)

@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "messages/vocabulary.hpp"
+#include "messages/findings.hpp"
 
 namespace troupe::events {
 
@@ -21,8 +21,9 @@ struct run_started {
   int trials = 1;
   std::map<std::string, std::string> data_outline;  // What of each fingerprint edited code cannot change.
   std::optional<script_facts> script;
-  std::string id;         // Of a script's run. It stays the same when the run is continued.
-  std::string code_copy;  // The folder that this command's jobs import a script's source from.
+  std::string id;                         // Of a script's run. It stays the same when the run is continued.
+  std::string code_copy;                  // The folder that this command's jobs import a script's source from.
+  std::optional<std::int64_t> log_bytes;  // As in `job_lost`, of the first trial's trainer.
 };
 
 struct config_changed {
@@ -88,6 +89,8 @@ struct job_lost {
   std::string action;
   job_fate fate = job_fate::unstated;
   std::optional<std::int64_t> log_bytes;  // How long the job's log was then. `run_store` fills it in.
+  std::vector<process_stack> stacks;
+  double silent_secs = 0;  // If it hung.
 };
 
 struct progress {
@@ -98,6 +101,12 @@ struct progress {
   double steps_per_sec = 0;
   std::optional<step_number> last_step;
   metric_map metrics;  // The means of what else a script has logged.
+  metric_map usage;    // Now and then, by the names in `usage`.
+};
+
+/// The trainer is at this step, and its next `progress` is a while off.
+struct step_reached {
+  step_number step = 0;
 };
 
 struct eval_done {
@@ -216,6 +225,7 @@ struct rolled_back {
   bool voids = false;                     // It goes back past scheduled checkpoints, which are void with their results.
   std::optional<step_number> good_through;  // The steps up to here are made again with the batches that they had.
   bool widens = false;                      // The last rollback left out too little, and this one takes its place.
+  std::vector<step_findings> autopsy;       // Of the replicas that have most to tell.
 
   /// The step after which the data moves on to `next_batch`, and the rates change.
   step_number parts_at() const { return good_through.value_or(to_step); }
@@ -225,6 +235,8 @@ struct rolled_back {
 struct halted {
   step_number step = 0;
   std::string reason;
+  std::optional<std::int64_t> log_bytes;  // These two are as in `rolled_back`.
+  std::vector<step_findings> autopsy;
 };
 
 struct rung_judged {
@@ -275,6 +287,7 @@ struct run_ended {
   std::string reason;
   bool aborted = false;  // The disk failed, not the trials, so the run is not over.
   bool misuse = false;
+  std::optional<std::int64_t> log_bytes;  // As in `run_started`.
 };
 
 /// Every trial of this run starts from a checkpoint of another run, its parent, which need not exist any more.
@@ -310,17 +323,16 @@ struct unknown {};
 
 namespace troupe {
 
-using event_body =
-    std::variant<events::unknown, events::progress, events::run_started, events::config_changed, events::config_settled,
-                 events::trial_started, events::trial_reopened, events::job_started, events::job_status,
-                 events::job_lost, events::checkpoint_saved, events::checkpoint_removed, events::checkpoint_damaged,
-                 events::checkpoint_skipped, events::eval_started, events::eval_done, events::decode_done,
-                 events::rolled_back, events::halted, events::rung_judged, events::discarded, events::exported,
-                 events::export_removed, events::node_joined, events::node_lost, events::trial_ended, events::run_ended,
-                 events::training_ended, events::job_warned, events::replay_differs, events::script_finished,
-                 events::forked, events::queue_waiting, events::slots_taken, events::inputs_pinned,
-                 events::inputs_added, events::inputs_changed, events::not_exact, events::replay_terms,
-                 events::last_step_moved, events::kernels_relaxed, events::moved_inline, events::phase_began>;
+using event_body = std::variant<
+    events::unknown, events::progress, events::run_started, events::config_changed, events::config_settled,
+    events::trial_started, events::trial_reopened, events::job_started, events::job_status, events::job_lost,
+    events::checkpoint_saved, events::checkpoint_removed, events::checkpoint_damaged, events::checkpoint_skipped,
+    events::eval_started, events::eval_done, events::decode_done, events::rolled_back, events::halted,
+    events::rung_judged, events::discarded, events::exported, events::export_removed, events::node_joined,
+    events::node_lost, events::trial_ended, events::run_ended, events::training_ended, events::job_warned,
+    events::replay_differs, events::script_finished, events::forked, events::queue_waiting, events::slots_taken,
+    events::inputs_pinned, events::inputs_added, events::inputs_changed, events::not_exact, events::replay_terms,
+    events::last_step_moved, events::kernels_relaxed, events::moved_inline, events::phase_began, events::step_reached>;
 
 struct event {
   event_body body;

@@ -17,14 +17,13 @@ using hears = caf::reacts_to<Message, Handles...>;
 // -- Roles that several actors play -----------------------------------------------------------------------------------
 
 /// Hears from running jobs: a supervisor.
-using job_listener_actor =
-    caf::typed_actor<hears<job_ready>, hears<job_alive>, hears<training_progress>, hears<training_paused>,
-                     hears<training_ended>, hears<checkpoint_written>, hears<loss_out_of_bounds>, hears<eval_started>,
-                     hears<eval_done>, hears<decode_done>, hears<job_failed>, hears<job_stopped>,
-                     hears<rendezvous_entry>, hears<job_spawned>, hears<job_warning>, hears<job_inexact>,
-                     hears<last_step_moved>, hears<job_busy>, hears<result_wanted>, hears<training_finished>,
-                     hears<replica_order>, hears<write_share>, hears<replica_answer>, hears<share_written>,
-                     hears<replica_beat>, hears<files_used>, hears<phase_reached>, hears<kernel_missing>>;
+using job_listener_actor = caf::typed_actor<
+    hears<job_ready>, hears<job_alive>, hears<training_progress>, hears<training_paused>, hears<training_ended>,
+    hears<checkpoint_written>, hears<loss_out_of_bounds>, hears<eval_started>, hears<eval_done>, hears<decode_done>,
+    hears<job_failed>, hears<job_stopped>, hears<rendezvous_entry>, hears<job_spawned>, hears<job_warning>,
+    hears<job_inexact>, hears<last_step_moved>, hears<job_busy>, hears<result_wanted>, hears<training_finished>,
+    hears<replica_order>, hears<write_share>, hears<replica_answer>, hears<share_written>, hears<replica_beat>,
+    hears<files_used>, hears<phase_reached>, hears<kernel_missing>, hears<step_examined>, hears<job_stacks>>;
 
 /// Hears how an inspection went: the inspector.
 using inspection_listener_actor = caf::typed_actor<hears<task_inspected>, hears<job_alive>, hears<job_failed>>;
@@ -43,16 +42,17 @@ using worker_actor =
                      hears<train_until>, hears<roll_back>, hears<save_resume_checkpoint>, hears<checkpoint_saved>,
                      hears<stop_job>, hears<result_given>, hears<park_trainer>, hears<finish_training>,
                      hears<rendezvous_entry>, hears<replica_order>, hears<write_share>, hears<replica_answer>,
-                     hears<share_written>, hears<wake_up>>;
+                     hears<share_written>, hears<examine_step>, hears<wake_up>>;
 
 /// Trains on the compute thread, and is always free to hear `stop_job`.
 using trainer_actor =
     caf::typed_actor<hears<train_until>, hears<roll_back>, hears<save_resume_checkpoint>, hears<stop_job>,
                      hears<snapshot_released>, hears<checkpoint_saved>, hears<result_given>, hears<park_trainer>,
-                     hears<finish_training>, hears<replica_answer>>;
+                     hears<finish_training>, hears<replica_answer>, hears<examine_step>>;
 
 /// A script's replica other than rank 0: obeys that one, and writes its own share of each checkpoint.
-using follower_actor = caf::typed_actor<hears<replica_order>, hears<write_share>, hears<result_given>, hears<stop_job>>;
+using follower_actor = caf::typed_actor<hears<replica_order>, hears<write_share>, hears<result_given>, hears<stop_job>,
+                                        hears<examine_step>>;
 
 /// Checks and writes the trainer's snapshot on the disk thread, and waits for its followers' shares.
 using checkpointer_actor = caf::typed_actor<hears<save_checkpoint, trainer_actor>, hears<share_written>>;

@@ -90,6 +90,17 @@ struct roll_back {
   training_start start;
 };
 
+/// For every replica: make the steps from `start` again in another process, and look into the last.
+struct examine_step {
+  attempt_id attempt;
+  std::int64_t serial = 0;  // As in `roll_back`.
+  training_start start;
+  step_number step = 0;
+  std::vector<events::eval_done> results;  // Those that a script may ask for on the way.
+  std::optional<step_number> held_step;    // The copy in memory to begin at, in place of the checkpoint.
+  bool ends_trainer = false;               // Its process goes first, to make room.
+};
+
 struct save_resume_checkpoint {
   attempt_id attempt;
 };
@@ -250,6 +261,22 @@ struct loss_out_of_bounds {
   bool needs_restart = false;             // This process cannot go back.
   std::optional<step_number> spike_from;  // The first of the high losses that end with this step.
   std::int64_t serial = 0;  // Counts this attempt's: after a rollback a step may come twice, and so may a batch.
+  std::optional<step_number> to_examine;  // Where the trouble seems to have begun, if there is time for an autopsy.
+  std::optional<step_number> held_step;
+};
+
+struct step_examined {
+  attempt_id attempt;
+  std::int64_t serial = 0;
+  step_findings findings;
+  int rank = 0;
+};
+
+/// Of a job that has stood still for a while, or has crashed. None takes back the last. It is no sign of life.
+struct job_stacks {
+  attempt_id attempt;
+  std::vector<process_stack> stacks;
+  int rank = 0;
 };
 
 struct eval_started {

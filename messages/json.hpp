@@ -24,6 +24,12 @@ json event_to_json(const event& fact);
 /// Throws if it is no event.
 event event_from_json(const json& object);
 
+/// A field whose own fields are written beside those of the struct that holds it. It is never read back.
+template <class T>
+struct inlined {
+  T fields;
+};
+
 namespace detail {
 
 template <class T, template <class...> class Template>
@@ -77,7 +83,13 @@ json as_json(const T& value) {
     return object;
   } else if constexpr (std::is_aggregate_v<T>) {
     json object = json::object();
-    detail::for_each_field(value, [&](const std::string& name, const auto& field) { object[name] = as_json(field); });
+    detail::for_each_field(value, [&]<class Field>(const std::string& name, const Field& field) {
+      if constexpr (detail::is_a<Field, inlined>) {
+        object.update(as_json(field.fields));
+      } else {
+        object[name] = as_json(field);
+      }
+    });
     return object;
   } else {
     return value;

@@ -31,14 +31,15 @@ struct step_outcome {
   metric_map logged;           // Besides the loss.
   std::string non_finite;      // What else the step is known to have spoilt.
   std::optional<int> replica;  // The one that it went bad on, if it did not on all.
+  std::uint32_t batch = 0;     // A digest of it, if the engine takes one.
 };
 
 // -- Leader to followers ----------------------------------------------------------------------------------------------
 
 /// `train`, `score` and `finish` are answered.
-enum class replica_task { train, capture, restore, score, resume_after_scoring, finish };
+enum class replica_task { train, capture, restore, score, resume_after_scoring, finish, hold, restore_held };
 constexpr auto names_of(replica_task /*tag*/) {
-  return std::array{"train", "capture", "restore", "score", "resume_after_scoring", "finish"};
+  return std::array{"train", "capture", "restore", "score", "resume_after_scoring", "finish", "hold", "restore_held"};
 }
 
 struct replica_order {

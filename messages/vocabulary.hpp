@@ -26,6 +26,14 @@ using jump_map = std::map<step_number, batch_number>;
 /// After each of these steps, every learning rate is multiplied by that much, until the next.
 using rate_scales = std::map<step_number, double>;
 
+/// What a script's trainer measures of itself.
+namespace usage {
+inline constexpr const char* data_wait = "data_wait";  // A share of the steps' time, as is the next.
+inline constexpr const char* gpu_use = "gpu_use";
+inline constexpr const char* host_memory = "host_memory";  // In bytes, as is the next.
+inline constexpr const char* gpu_memory = "gpu_memory";
+}  // namespace usage
+
 /// The coordinator's own machine.
 inline constexpr const char* local_node = "local";
 
@@ -104,6 +112,7 @@ struct script_facts {
   // In the host's memory, once the optimizers have state: one copy of all, and what each further replica adds.
   std::int64_t snapshot_bytes = 0;
   std::int64_t follower_bytes = 0;
+  std::optional<std::int64_t> loader_workers;  // If its data is a DataLoader.
 
   bool is_only_watched() const { return !why_only_watched.empty(); }
 };

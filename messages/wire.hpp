@@ -24,7 +24,7 @@ using message_types =
               start_run, interrupt, abort_run, trial_finished, training_ended, worker_broke, result_given, park_trainer,
               finish_training, job_spawned, job_warning, job_inexact, last_step_moved, job_busy, result_wanted,
               training_finished, node_leaving, worker_recalled, dismiss_idle_workers, slots_offered, values_chosen,
-              files_used, phase_reached, kernel_missing>;
+              files_used, phase_reached, kernel_missing, examine_step, step_examined, job_stacks>;
 
 /// The position of T in a list, or the length of the list.
 template <class T, class... Types>

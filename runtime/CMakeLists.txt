@@ -34,7 +34,7 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/troupe/python)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/troupe ${PROJECT_BINARY_DIR}/lib/troupe/python/troupe SYMBOLIC)
 
 troupe_wing(troupe_views views/*/*.cpp)
-target_link_libraries(troupe_views PUBLIC troupe_coordinator PRIVATE ftxui::dom yaml-cpp::yaml-cpp)
+target_link_libraries(troupe_views PUBLIC troupe_coordinator PRIVATE ftxui::dom OpenSSL::Crypto yaml-cpp::yaml-cpp)
 target_include_directories(troupe_views SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 
 # The dashboard's files, as one table from route to text.

@@ -12,7 +12,15 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-KEYS = {"Tab": "\ue004", "Enter": "\ue007", "End": "\ue010", "Up": "\ue013", "Right": "\ue014", "Down": "\ue015"}
+KEYS = {
+    "Tab": "\ue004",
+    "Enter": "\ue007",
+    "End": "\ue010",
+    "Left": "\ue012",
+    "Up": "\ue013",
+    "Right": "\ue014",
+    "Down": "\ue015",
+}
 LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -105,6 +113,13 @@ class Browser:
         self._devtools(
             "Input.dispatchMouseEvent", type=f"mouse{action}", x=x, y=y, button="left", buttons=held, clickCount=1
         )
+
+    def swipe(self, points: list[tuple[float, float]]) -> None:
+        """One finger touches the first point of the window, moves through the others, and lifts."""
+        for number, (x, y) in enumerate(points):
+            kind = "touchMove" if number else "touchStart"
+            self._devtools("Input.dispatchTouchEvent", type=kind, touchPoints=[{"x": x, "y": y}])
+        self._devtools("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
 
     def press(self, *keys: str) -> None:
         """Each is a character, or a name in KEYS."""

@@ -35,8 +35,8 @@ OURS = ("messages/", "runtime/", "actors/", "cli/", "tests/", "bench/", "example
 COORDINATOR_ORDER = ("policy", "plan", "trial", "scheduling", "nodes", "machine", "store", "batch", "inputs", "startup")
 PACKAGE_ORDER = (
     *("_base", "_private_apis", "_devices", "_protocol", "_script_files", "_determinism", "_state"),
-    *("_checkpoint_io", "_carry", "_data_position", "_checks", "_distributed", "_training", "_process", "_session"),
-    *("_api", "_frameworks", "_outlets", "_selftest", "_programs", "_module_tasks"),
+    *("_checkpoint_io", "_carry", "_data_position", "_checks", "_distributed", "_training", "_autopsy", "_process"),
+    *("_session", "_api", "_frameworks", "_outlets", "_selftest", "_programs", "_module_tasks"),
 )
 
 

@@ -26,7 +26,7 @@ def test_no_step_waits_for_the_gpu(project):
             step.log(twice=2 * train(step, torch.randn(3, 2, device="cuda")).half())""")
     steps = project.start().run(9)
     assert steps["logged"]["twice"] == pytest.approx([2 * loss for loss in steps["logged"]["loss"]], abs=0.01)
-    assert steps["learning_rate"] == pytest.approx(0.01)
+    assert steps["learning_rates"][-1] == pytest.approx(0.01)
 
 
 def test_a_snapshot_stays_pinned_as_it_grows_and_waits_for_every_stream(project):

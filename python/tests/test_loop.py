@@ -147,7 +147,7 @@ def test_pause_and_a_high_loss_end_a_run_early_and_stop_is_remembered(project):
     assert (job.run(9)["next_batches"], job.control[0]) == ([1], 1)
     job.control[1] = 0
     steps = job.run(9, alarm_above=2)
-    assert (steps["logged"]["loss"], steps["learning_rate"], steps["last"]) == ([2, 3], 0.0025, False)
+    assert (steps["logged"]["loss"], steps["learning_rates"][-1], steps["last"]) == ([2, 3], 0.0025, False)
     assert job.run(9)["last"]
     saved = job.capture()
     job = project.start()

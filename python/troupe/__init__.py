@@ -11,6 +11,7 @@ afterwards. Importing this package does not import PyTorch.
 from ._api.framework import Session, recorded
 from ._api.job import Job, job
 from ._api.loop import cycle, ignore, load, steps
+from ._api.media import audio, image
 from ._api.runs import Run
 from ._api.runs import open as open  # Not in __all__, where a * would hide the built-in.
 from ._api.scorers import decoder, evaler
@@ -26,10 +27,12 @@ __all__ = [
     "Run",
     "Session",
     "Step",
+    "audio",
     "cycle",
     "decoder",
     "evaler",
     "ignore",
+    "image",
     "job",
     "load",
     "recorded",

@@ -4,8 +4,11 @@ import textwrap
 
 import numpy as np
 import pytest
+from dashboard_page import Page
 from harness import Run, start_node
 from script_harness import ScriptProject
+
+from tools import browser as chromium
 
 # Frequent collections would add a second to each test file that imports PyTorch.
 gc.set_threshold(100_000)
@@ -90,6 +93,27 @@ def shared_scripts(tmp_path_factory):
     """For a run that several tests look at, since each worker takes seconds to import PyTorch."""
     with ScriptProject(tmp_path_factory.mktemp("scripts")) as made:
         yield made
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not chromium.available():
+        pytest.skip("chromium and chromedriver are not on PATH")
+    with chromium.Browser() as opened:
+        yield opened
+
+
+@pytest.fixture
+def page(browser, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    browser.prefer("light")
+    shown = Page(browser)
+    yield shown
+    browser.open("about:blank")
+    for server in shown.servers:
+        server.kill()
+        server.communicate()
+    assert [error for error in browser.errors() if "net::ERR_" not in error] == []
 
 
 def _needs(variable):

@@ -5,6 +5,17 @@ import subprocess
 
 from harness import TROUPE
 
+NOTE_LABELS = """(({prototype}, {fillText, clearRect} = prototype) => {
+    const isFirst = (context) => context.canvas == document.querySelector('#charts canvas');
+    prototype.clearRect = function (...all) { if (isFirst(this)) window.labels = []; clearRect.apply(this, all) };
+    prototype.fillText = function (text, x, y) {
+        const box = this.measureText(text);
+        const whole = x - box.actualBoundingBoxLeft >= 0 && x + box.actualBoundingBoxRight <= this.canvas.width;
+        if (isFirst(this)) window.labels.push({text, whole, upright: this.textAlign == 'right'});
+        fillText.call(this, text, x, y);
+    };
+})(CanvasRenderingContext2D)"""
+
 
 class Page:
     def __init__(self, browser):
@@ -46,6 +57,13 @@ class Page:
 
     def is_focused(self, selector):
         return self.evaluate(f"document.activeElement.matches({json.dumps(selector)})")
+
+    def state(self, question):
+        return self.evaluate(f"fetch({json.dumps('state?' + question)}).then(answer => answer.json())")
+
+    def note_labels(self):
+        """From now on, `labels` has what was last written on the first chart, and whether each lay wholly on it."""
+        self.evaluate(NOTE_LABELS)
 
     def labels(self, upright=True):
         self.evaluate("(window.labels = [], dispatchEvent(new Event('resize')))")

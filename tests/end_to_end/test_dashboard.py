@@ -9,11 +9,8 @@ import signal
 import time
 
 import pytest
-from dashboard_page import Page
 from harness import Watch
 from made_up import MIDNIGHT, TRACEBACK, MadeUp, add_trial, falling, sweep_of, troubled_night
-
-from tools import browser as chromium
 
 HOSTILE = "<script>document.title='owned'</script><img src=x>"
 # A picture of the first chart, once it has something in the trainer's blue.
@@ -21,38 +18,6 @@ PICTURE = """(canvas => canvas && canvas.width > 320
     && canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data
         .some((red, at, all) => at % 4 == 0 && all[at + 2] - red > 150)
     && canvas.toDataURL())(document.querySelector('#charts canvas'))"""
-# From now on, `labels` has what was last written on the first chart, and whether each text lay wholly on it.
-NOTE_LABELS = """(({prototype}, {fillText, clearRect} = prototype) => {
-    const isFirst = (context) => context.canvas == document.querySelector('#charts canvas');
-    prototype.clearRect = function (...all) { if (isFirst(this)) window.labels = []; clearRect.apply(this, all) };
-    prototype.fillText = function (text, x, y) {
-        const box = this.measureText(text);
-        const whole = x - box.actualBoundingBoxLeft >= 0 && x + box.actualBoundingBoxRight <= this.canvas.width;
-        if (isFirst(this)) window.labels.push({text, whole, upright: this.textAlign == 'right'});
-        fillText.call(this, text, x, y);
-    };
-})(CanvasRenderingContext2D)"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not chromium.available():
-        pytest.skip("chromium and chromedriver are not on PATH")
-    with chromium.Browser() as opened:
-        yield opened
-
-
-@pytest.fixture
-def page(browser, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    browser.prefer("light")
-    shown = Page(browser)
-    yield shown
-    browser.open("about:blank")
-    for server in shown.servers:
-        server.kill()
-        server.communicate()
-    assert [error for error in browser.errors() if "net::ERR_" not in error] == []
 
 
 def overlap(one, other):
@@ -91,7 +56,7 @@ def test_a_troubled_night_is_told_in_words_and_each_incident_opens_its_traceback
     told = page.texts("#incidents li")
     assert len(told) == 9
     at = page.evaluate(f"new Date({1000 * (MIDNIGHT + 160)}).toLocaleTimeString('en-GB')")
-    for part in ("trainer failed at step 150", at, "CUDA out of memory", "Restarting it", "1 min 5 s of training lost"):
+    for part in ("trainer failed at step 150", at, "CUDA out of memory", "Restarted it", "1 min 5 s of training lost"):
         assert part in told[0]
     assert "3 times" in told[3]
     assert page.texts("#time td")[:6] == ["training", "16 min 40 s", "51%", "restarts", "11 min 25 s", "35%"]
@@ -227,10 +192,13 @@ def test_the_keyboard_reaches_every_control_and_keeps_its_place(tmp_path, page):
         page.show(run.directory).until(PICTURE)
         page.evaluate("(window.met = new Set(), addEventListener('focusin', event => met.add(event.target)))")
         page.press(*["Tab"] * 24)
-        controls = "button:not(.flag), select, a, summary, .plot, input:not(.tick *), tr.chosen"
-        assert page.evaluate(f"[...document.querySelectorAll('{controls}')].every(control => met.has(control))")
+        controls = (
+            "button:not(.flag, th *), th:first-child button, select, a, summary, .plot, input:not(.tick *), tr.chosen"
+        )
+        missed = f"[...document.querySelectorAll('{controls}')].filter(control => !met.has(control))"
+        assert page.evaluate(missed + ".map(control => control.outerHTML)") == []
 
-        page.evaluate("document.querySelector('#trials th:last-child button').focus()")
+        page.evaluate("document.querySelector('#trials th button').focus()")
         page.press("Tab", "Down", "Down", "Enter", " ")
         page.says("#shown", "Trial 27 ")
         page.says("#differences", "trial 27")
@@ -274,7 +242,7 @@ def test_axis_labels_are_whole_and_distinct_for_values_of_any_size(tmp_path, pag
         run = MadeUp(tmp_path / "runs" / name, last_step=123_456_789_000)
         run.loss = loss
         run.train(100).say("progress", step=123_456_788_000, loss=loss(100))
-    page.show(tmp_path / "runs", width=375).evaluate(NOTE_LABELS)
+    page.show(tmp_path / "runs", width=375).note_labels()
     for name, loss in losses.items():
         page.evaluate(f"location.hash = 'run={name}'")
         page.says("#name", name)
@@ -290,7 +258,7 @@ def test_charts_show_every_value_as_the_address_says(tmp_path, page):
     run = MadeUp(tmp_path / "run", last_step=4000)
     run.loss = lambda step: 1000 if step == 2001 else falling(step)
     run.logged = lambda step: {f"layer {number}": step for number in range(70)} if step < 3 else {}
-    page.show(run.train(4000, log_every=1).directory).evaluate(NOTE_LABELS)
+    page.show(run.train(4000, log_every=1).directory).note_labels()
     page.has("#charts .card", 70 + 3)
     page.middle("#charts canvas")
     assert page.labels()[-1]["text"] == "1000"  # Although the curve is thinned.

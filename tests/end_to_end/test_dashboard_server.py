@@ -26,9 +26,9 @@ def test_its_answers_have_the_types_that_the_page_is_checked_against(project, mo
             def ask(question):
                 return direct.open(f"{address}state?{question}", timeout=30).read().decode()
 
-            incident = json.loads(ask("run=night"))["incidents"][0]["id"]
+            incident = json.loads(ask("run=night"))["run"]["incidents"][0]["id"]
             answers = map(ask, ("pick=:night", "run=run0", f"run=night&incident={incident}", "run=sweep&pick=0:sweep"))
-            typed = project.write("answers.ts", f"const answers: Page[] = [{','.join(answers)}];")
+            typed = project.write("answers.ts", f"const answers: State[] = [{','.join(answers)}];")
         finally:
             server.terminate()
     tools = environment("lint")
@@ -40,7 +40,7 @@ def test_its_answers_have_the_types_that_the_page_is_checked_against(project, mo
 @pytest.mark.quick
 def test_it_is_read_only_checks_the_host_and_opens_no_path_that_a_request_names(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    troupe("dashboard", tmp_path, status=2)
+    troupe("dashboard", __file__, status=2)
     outside = MadeUp(tmp_path / "outside").finish().directory
     run = MadeUp(tmp_path / "runs" / "one").reach(100)
     run.write("logs/evaler.x/kept", "")
@@ -65,7 +65,7 @@ def test_it_is_read_only_checks_the_host_and_opens_no_path_that_a_request_names(
                 state = ask(f"/state?run={name}&pick=:{name}")
                 assert ([each["dir"] for each in state["runs"]], state["overlay"]) == (["one"], [])
             state = ask(f"/state?run=one&incident={run.seq}&trial=-1&decodes=../x&from=nan&to=1e999&pick=9:one")
-            assert [incident["log"] for incident in state["incidents"]] == [None]
+            assert [incident["details"]["log"] for incident in state["run"]["incidents"]] == [None]
             assert ask(f"/state?run=one&seen={ask('/state?run=one')['version']}") == 204
         finally:
             server.terminate()

@@ -46,7 +46,8 @@ def test_a_transformers_models_best_opens_with_from_pretrained(tmp_path):
 @pytest.mark.parametrize(("script", "arguments"), [(PLAIN[0], "--does=nan --epochs=1"), (PLAIN[1], "--does=nan")])
 def test_a_nan_batch_is_rolled_back(tmp_path, script, arguments):
     place = Place(tmp_path / "supervised", script, arguments).troupe()
-    assert len(place.run.events("rolled_back")) == 1
+    (rollback,) = place.run.events("rolled_back")
+    assert [row["index"] for row in rollback["autopsy"][0]["blamed"]] == ["17"]
     assert place.run.events("trial_ended")[0]["outcome"] == "completed"
     assert all(0 < loss < 3 for _, loss in place.result()["validations"])
 

@@ -128,6 +128,13 @@ public:
     return lines.holds_every && setup.crew.empty() ? std::optional{held_at_ + *lines.holds_every} : std::nullopt;
   }
 
+  bool can_examine(step_number /*steps*/) const override { return lines.autopsy != nullptr; }
+
+  void begin_autopsy(const examine_step& order, const held_slot& /*held*/, const checkpoint_opener& /*open*/) override {
+    if (const auto found = lines.autopsy(order, setup.place.rank))
+      setup.report(step_examined{order.attempt, order.serial, *found});
+  }
+
   held_copy hold() override {
     held_at_ = at_.step;
     return held_copy{.description = {reinterpret_cast<const char*>(&weights), sizeof weights}};

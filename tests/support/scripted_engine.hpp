@@ -31,6 +31,9 @@ struct script {
   std::function<bool(step_number)> dies = [](step_number) { return false; };
   std::optional<batch_number> epoch_batches;  // If set, it asks for a checkpoint after each so many.
 
+  /// If set, each replica makes an autopsy of a bad step. One that gives none never ends.
+  std::function<std::optional<step_findings>(const examine_step&, int rank)> autopsy;
+
   /// These may throw, as a user's task may.
   std::function<double(const step_plan&, const job_setup&)> loss = [](const step_plan&, const job_setup&) {
     return 0.1;

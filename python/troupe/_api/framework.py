@@ -47,6 +47,8 @@ class Session:
         goal: Which way is better.
         threads: How many the script would have had under plain `python`, if that is known.
         validate: Makes validation an evaler, which calls this beside training. `report({})` then asks for it.
+        backward: Makes the forward and the backward pass for a batch, and returns its loss. With it, an autopsy can
+            find the rows that are to blame for a bad step.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class Session:
         goal: Literal["min", "max"] = "min",
         threads: int | None = None,
         validate: Callable[[], Mapping[str, Any]] | None = None,
+        backward: Callable[[Any], Any] | None = None,
     ) -> None:
         from .._training.recorded import TRAINING_LOSS, VALIDATION, Framework
 
@@ -68,7 +71,7 @@ class Session:
             raise Misuse(f"troupe.Session was given goal={goal!r:.40}", 'make it "min" or "max"')
         job = VALIDATION if monitor else TRAINING_LOSS
         objective = {"job": job, "metric": monitor or "loss", "maximise": bool(monitor) and goal == "max"}
-        self._framework = Framework(name, last_step, objective, list(carried), threads, "", validate)  # type: ignore[arg-type]
+        self._framework = Framework(name, last_step, objective, list(carried), threads, "", validate, backward)  # type: ignore[arg-type]
         self._request = Request(data, state, None, None, None, None, True)
         self._session = current().for_new_loop()
         self._session.declared.ignored.add(self)

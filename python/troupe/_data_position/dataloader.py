@@ -30,6 +30,8 @@ from .sources import Source, skip
 # The sampler is run for this many batches at a time, under a seed for each stretch. What it draws then does not depend
 # on how far ahead the workers are, and an endless one still works.
 _STRETCH = 64
+# No loader reads further ahead.
+_BATCHES_NOTED = 4096
 
 # The pass, the batch's number over all passes, and its indices.
 Order = tuple[int, int, Any]
@@ -152,6 +154,7 @@ class MapLoader(Source):
         self._loader: DataLoader[Any] | None = None
         # For each stretch of this pass, a digest of the indices up to its end.
         self._digests: list[int] = []
+        self._rows: dict[int, Any] = {}
 
     def open(self, epoch: int, first: int, offset: int, mark: Any) -> Iterator[Any]:
         self.parts.set_epoch(epoch)
@@ -163,6 +166,8 @@ class MapLoader(Source):
             offset -= start
         else:
             orders = self._sample(epoch, first)
+        if self.notes_rows:
+            orders = map(self._note_rows, orders)
         if self.data.num_workers == 0:
             batches = map(self._maker().make_here, skip(orders, offset))
             if self.data.pin_memory and accelerator.available_type() != "cpu":
@@ -173,6 +178,9 @@ class MapLoader(Source):
         if self._loader is None:
             self._loader = self._make_loader()
         return iter(self._loader)
+
+    def rows_of(self, batch: int) -> Any:
+        return self._rows.get(batch)
 
     def drawn_through(self, offset: int) -> list[int] | None:
         stretches = -(-offset // _STRETCH)
@@ -210,6 +218,11 @@ class MapLoader(Source):
 
     def close(self) -> None:
         self._loader = None
+
+    def _note_rows(self, order: Order) -> Order:
+        self._rows[order[1]] = order[2]
+        self._rows.pop(order[1] - _BATCHES_NOTED, None)
+        return order
 
     def _maker(self) -> _Maker:
         return _Maker(self.data, self.first_seeds, self.rank)

@@ -2,8 +2,9 @@
 
 import collections
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any, Generic, TypeVar
 
 from .._base.blame import acts_for_script
@@ -72,6 +73,9 @@ class Recorded(Generic[Batch]):
         self._batches: Iterator[Batch] | None = None
         self._goal, self._digest, self._is_short = 0, 1, False
         self._host: Host | None = None
+        self._waited_secs = 0.0
+        # It gets each batch, with the indices of its rows.
+        self.sink: Callable[[Any, Any], None] | None = None
 
     def __iter__(self) -> "Recorded[Batch]":
         self._open()
@@ -86,7 +90,12 @@ class Recorded(Generic[Batch]):
         if self.behind < self._goal:
             self._skip()
         # An epoch keeps its length, so one that has lost batches to a rollback takes more from a new pass.
+        asked_at = perf_counter()
         batch = self._fetch(wraps=self._is_short and self.given < (self.length or 0))
+        self._waited_secs += perf_counter() - asked_at
+        if self.sink is not None:
+            opened, task = self._reading.opened, self._reading.taken - 1
+            self.sink(batch, opened[0].rows.get(task) if len(opened) == 1 else None)
         self.given, self.behind = self.given + 1, self.behind + 1
         self._reading.last_digest = digest_of(batch)
         self._digest = (31 * self._digest + self._reading.last_digest) & 0xFFFFFFFF
@@ -102,10 +111,10 @@ class Recorded(Generic[Batch]):
     def jump_to(self, behind: int) -> None:
         self._goal = max(self._goal, behind)
 
-    def take_digest(self) -> int:
+    def take_digest_and_wait(self) -> tuple[int, float]:
         """Of the batches since the last call."""
-        digest, self._digest = self._digest, 1
-        return digest
+        taken, self._digest, self._waited_secs = (self._digest, self._waited_secs), 1, 0.0
+        return taken
 
     def save(self, saver: Saver) -> Node:
         reading = self._reading

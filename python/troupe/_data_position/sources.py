@@ -32,6 +32,8 @@ class Source:
 
     # Whether it can begin anywhere without making the batches before.
     can_seek = False
+    # Whether `rows_of` is wanted.
+    notes_rows = False
 
     def __init__(self, data: Any, rank: int) -> None:
         self.data = data
@@ -52,6 +54,10 @@ class Source:
     def length_of_pass(self) -> int | None:
         """Once its first batch is read."""
         return length_of(self.data)
+
+    def rows_of(self, batch: int) -> Any:
+        """The indices of a recent batch, by its number over all passes. None if the data has none."""
+        return None
 
     def drawn_through(self, offset: int) -> list[int] | None:
         """An offset at or after this one, and a digest of the indices up to there. None if those are not known."""

@@ -5,6 +5,7 @@ Each worker sends its generators' state along with each batch.
 
 import collections
 import contextlib
+import copy
 import functools
 import gc
 import weakref
@@ -24,6 +25,8 @@ from .sources import length_of
 
 # For each worker. None is that of one which has made nothing yet.
 States = list[bytes | None]
+# No loader reads further ahead.
+_TASKS_NOTED = 4096
 
 
 @dataclass
@@ -35,6 +38,8 @@ class Start:
     is_warm: bool = False
     # So many of the first batches are not made, and come as None.
     skipped: int = 0
+    # The indices of the latest batches that are made in this process, by task.
+    rows: dict[int, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -49,6 +54,7 @@ class Workers:
     # Each task's number, its worker, and the state after it.
     recent: collections.deque[tuple[int, int, bytes]] = field(default_factory=collections.deque)
     is_heard: bool = True
+    rows: dict[int, Any] = field(default_factory=dict)
 
     def start_at(self, task: int) -> Start | None:
         """None if the batches before cannot be passed over."""
@@ -68,14 +74,16 @@ class _Tagged:
     batch: Any
     worker: int
     state: bytes | None
+    rows: Any
 
     def pin_memory(self) -> "_Tagged":
-        return _Tagged(pytorch.pinned(self.batch), self.worker, self.state)
+        return _Tagged(pytorch.pinned(self.batch), self.worker, self.state, self.rows)
 
 
 class _Fetcher:
     def __init__(self, inner: Any, dataset: Any, start: Start) -> None:
-        self._inner, self._skipped = inner, start.skipped
+        self._inner, self._skipped, self._rows = inner, start.skipped, start.rows
+        self._tells_rows = _notes_rows and not isinstance(dataset, IterableDataset)
         self._worker = worker = get_worker_info()
         self._task, self._stride = (worker.id, worker.num_workers) if worker else (0, 1)
         if worker:
@@ -85,9 +93,23 @@ class _Fetcher:
     def fetch(self, indices: Any) -> Any:
         is_made, self._task = self._task >= self._skipped, self._task + self._stride
         batch = self._inner.fetch(indices) if is_made else None
+        rows = indices if self._tells_rows else None
         if self._worker is None:
+            _note_rows(self._rows, self._task - 1, rows)
             return batch
-        return _Tagged(batch, self._worker.id, draws.frozen(self._generators) if is_made else None)
+        return _Tagged(batch, self._worker.id, draws.frozen(self._generators) if is_made else None, rows)
+
+
+def note_rows() -> None:
+    """Of each batch from now on, for an autopsy."""
+    global _notes_rows
+    _notes_rows = True
+
+
+def _note_rows(known: dict[int, Any], task: int, rows: Any) -> None:
+    if rows is not None:
+        known[task] = copy.copy(rows)
+        known.pop(task - _TASKS_NOTED, None)
 
 
 # One for each of the next passes of the loader that is starting, which its workers inherit. None leaves it alone.
@@ -98,6 +120,7 @@ _waiting: dict[str, list[States]] = {}
 # While a recorded pass opens: what it has opened, and how each of the next is to begin.
 _opened: list[Workers] | None = None
 _planned: list[Start] = []
+_notes_rows = False
 _as_at_fork: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
 
 
@@ -187,11 +210,13 @@ def _open(loader: DataLoader[Any], plain: Callable[[Any], Any]) -> Any:
         _end_workers(loader)
     lasting = loaders.lasting_iterator(loader)
     was_warm = lasting is not None and lasting in _of_iterator
-    with _starting([start or Start([])]):
+    begun = start or Start([])
+    with _starting([begun]):
         iterator = plain(loader)
     workers = _of_iterator[iterator] if was_warm else _new_workers(loader, iterator, start)
     workers.first = Start(list(workers.latest), was_warm, start.skipped if start else 0)
     workers.recent.clear()
+    workers.rows = begun.rows
     if _opened is not None:
         _opened.append(workers)
     return iterator
@@ -249,4 +274,5 @@ def _hear(iterator: Any, task: Any, made: Any) -> Any:
     if workers is not None and made.state is not None:
         workers.latest[made.worker] = made.state
         workers.recent.append((task, made.worker, made.state))
+        _note_rows(workers.rows, task, made.rows)
     return made.batch

@@ -1,6 +1,8 @@
 """The GPU, or whatever else a script trains on, through the module that PyTorch has for its kind."""
 
 import contextlib
+import functools
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -64,6 +66,21 @@ def synchronize(device: torch.device) -> None:
 def release_cached_memory() -> None:
     if (module := started()) is not None:
         module.empty_cache()
+
+
+def usage() -> tuple[float | None, int | None]:
+    """The share of the last second in which it was busy, and the bytes that PyTorch holds on it. None for no device."""
+    if (module := started()) is None:
+        return None, None
+    return _busy_share(module, int(time.monotonic())), module.memory_reserved()
+
+
+@functools.lru_cache(maxsize=1)
+def _busy_share(module: Any, second: int) -> float | None:
+    """PyTorch asks NVML, through a package that may be missing."""
+    with contextlib.suppress(Exception):
+        return float(module.utilization()) / 100
+    return None
 
 
 def is_full(error: BaseException | None) -> bool:

@@ -1,14 +1,16 @@
 """Under DDP every replica has the same weights and moments, so only rank 0 keeps a copy of them."""
 
 import zlib
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._base.errors import NeedsNewProcess
 from .._carry.arrays import checksum, has_elements
 from .._private_apis import ddp
 from .._state.state import Saved
-from .._state.tensors import TensorSource
+from .._state.tensors import DTYPES, SPELLINGS, Copies, TensorSource
 from .replicas import Replicas
 
 _LEAST_BYTES = 64 << 10
@@ -38,6 +40,10 @@ class Alike:
         """Of this replica's snapshot."""
         return list(self._live) if self._replicas.rank else []
 
+    def forms(self) -> dict[str, Any]:
+        """For `HandedOut`."""
+        return {name: [SPELLINGS[one.dtype], list(one.shape)] for name, one in self._live.items()}
+
     def completed(self, snapshot: TensorSource) -> TensorSource:
         """The whole capture. If an evaler has changed any of the live tensors since, rank 0 hands them out again."""
         if not self._live:
@@ -52,6 +58,23 @@ class Alike:
                 with torch.no_grad():
                     live.copy_(copy)
         return snapshot if is_leader else _WithLive(snapshot, self._live)
+
+
+class HandedOut:
+    """An earlier process's snapshot, with the tensors that only rank 0 has kept. All replicas read those together."""
+
+    def __init__(self, own: TensorSource, forms: dict[str, Any], replicas: Replicas) -> None:
+        self._own, self._forms, self._replicas = own, forms, replicas
+
+    def read(self, name: str, into: Tensor | None = None) -> Tensor:
+        if name not in self._forms:
+            return self._own.read(name, into)
+        if len(set(self._replicas.gather(zlib.crc32(name.encode())))) > 1:
+            raise NeedsNewProcess("the replicas restore their tensors in different orders")
+        spelling, shape = self._forms[name]
+        copy = torch.empty(shape, dtype=DTYPES[spelling], device="cpu")
+        self._replicas.hand_out(copy if self._replicas.rank else self._own.read(name, copy))
+        return copy if into is None else Copies({name: copy}).read(name, into)
 
 
 class _WithLive:

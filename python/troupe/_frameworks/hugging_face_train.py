@@ -211,6 +211,7 @@ class Train:
             # torchrun gives each of several processes one.
             threads=threads if self._setting.start["replicas"] == 1 else 1,
             validate=self._score if self._is_beside else None,
+            backward=lambda batch: trainer.training_step(trainer.model_wrapped, batch),
         )
         for one in (self, state["history"], self._events, *machinery):
             ignore(one)

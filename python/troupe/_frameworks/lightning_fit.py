@@ -1,8 +1,9 @@
 """One call of Lightning's `Trainer.fit`, with a boundary before each step's first fetch."""
 
+import inspect
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from .._api.framework import Session, recorded
@@ -236,6 +237,7 @@ class Fit:
             # As Lightning's own launcher shares the cores out.
             threads=threads if replicas == 1 else max(1, len(os.sched_getaffinity(0)) // trainer.num_devices),
             validate=self._score if self._is_beside else None,
+            backward=self._try_batch if module.automatic_optimization else None,
         )
         for logger in trainer.loggers:
             if table := getattr(vars(logger).get("_experiment"), "metrics_file_path", None):
@@ -301,6 +303,19 @@ class Fit:
             return self._named_results()
         finally:
             self._is_scoring, self._results, trainer.training = False, {}, True
+
+    def _try_batch(self, batch: Any) -> Any:
+        trainer, module = self._trainer, self._trainer.lightning_module
+        call = self._part("trainer.call")._call_strategy_hook
+        batch = module._on_before_batch_transfer(trainer.precision_plugin.convert_input(batch))
+        given = [call(trainer, "batch_to_device", batch, dataloader_idx=0)]
+        if len(inspect.signature(module.training_step).parameters) > 1:
+            given.append(self._epoch_loop.batch_idx)
+        output = call(trainer, "training_step", *given)
+        loss = output["loss"] if isinstance(output, Mapping) else output
+        if loss is not None:
+            loss.backward()
+        return loss
 
     def _named_results(self) -> dict[str, Any]:
         results, metrics = dict(self._results), self._trainer.callback_metrics

@@ -100,6 +100,12 @@ def has_compiled_for_any_shape() -> bool:
     return False
 
 
+def without_compiler() -> Any:
+    """A block in which compiled code runs as it was written. Before PyTorch 2.6 it stays compiled."""
+    stance = getattr(torch.compiler, "set_stance", None)
+    return stance("force_eager") if stance else contextlib.nullcontext()
+
+
 def is_compiling(path: str) -> bool:
     """Whether code in that file runs only while kernels are being made or tuned."""
     return path.endswith(_COMPILERS)

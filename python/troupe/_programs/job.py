@@ -14,6 +14,7 @@ from .._base import errors
 from .._base.errors import Failure, Misuse
 from .._base.host import JobFacts
 from .._base.leaving import leave
+from .._data_position import worker_states
 from .._determinism import kernels
 from .._determinism.seeds import seed_script
 from .._determinism.unseeded import seed_the_unseeded
@@ -22,7 +23,7 @@ from .._frameworks import attach
 from .._frameworks.setting import Setting
 from .._frameworks.watcher import Stopped
 from .._private_apis import ddp, probes
-from .._process import children, early_variables, failures, script, vitals
+from .._process import children, early_variables, failures, script, stacks, vitals
 from .._process.shutdown import wind_up
 from .._protocol.link import Link
 from .._session import accounts
@@ -48,6 +49,7 @@ def run_job(
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True)
+    stacks.offer(control)
     link = Link(worker)
     start = link.receive()
     if start is None or start["type"] != "start":
@@ -76,6 +78,8 @@ def run_job(
         usual_threads = None if early_variables.sets_threads(early) else torch.get_num_threads()
         if usual_threads is not None:
             torch.set_num_threads(start["threads"])
+        if start["rights"] == "none":
+            worker_states.note_rows()
         seed_script(start["seed"])
         seed_the_unseeded(start["seed"], start["rank"], supervised.warn)
         if store is not None and start["replicas"] > 1:

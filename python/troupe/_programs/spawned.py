@@ -6,7 +6,7 @@ from typing import Any
 
 from .._base.host import JobFacts
 from .._private_apis import cpython
-from .._process import children, script
+from .._process import children, script, stacks
 from .._protocol.frames import Start
 from .._script_files import intercept
 from .._script_files.job_files import JobFiles
@@ -36,6 +36,7 @@ def prepare(start: Start) -> None:
 def enter(job: dict[str, Any], start: Start) -> None:
     session.start(JobFacts(**job))
     children.hear_only_the_job()
+    stacks.offer_as_parent_does()
     intercept.install()
     files = JobFiles(start["directory"], start["dir"], mirror=start["mirror"])
     files.read_pinned(start["code_root"], start["code_copy"])

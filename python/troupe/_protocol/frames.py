@@ -131,7 +131,7 @@ class Start(TypedDict):
     is_main: bool
     id: str
     dir: str
-    rights: Literal["all", "once_restored", "new_files", "once_scoring"]
+    rights: Literal["all", "once_restored", "new_files", "once_scoring", "none"]
     scratch: str
     logs: str
     mirror: str
@@ -166,6 +166,14 @@ class Run(TypedDict):
     rate_scale: float
     alarm_above: float
     careful: bool
+
+
+class Examine(TypedDict):
+    type: Literal["examine"]
+    is_last: bool
+    batch_file: str
+    state_file: str
+    debugs: bool
 
 
 class Foresee(TypedDict):
@@ -260,6 +268,7 @@ class Ready(TypedDict):
     snapshot_bytes: int
     follower_bytes: int
     never_finite: list[str]
+    loader_workers: int | None
 
 
 class StepsMade(TypedDict):
@@ -267,16 +276,73 @@ class StepsMade(TypedDict):
     next_batches: list[int]
     logged: dict[str, list[float | None]]
     epoch: int
-    learning_rate: float | None
+    learning_rates: list[float]
+    digests: list[int]
     last: bool
     wants_checkpoint: bool
     last_step: int | None
     non_finite: str
     dwell: dict[str, int]
+    data_secs: float
+    gpu_use: float | None
+    gpu_bytes: int | None
 
 
 class Steps(StepsMade):
     type: Literal["steps"]
+
+
+class CodePlace(TypedDict):
+    file: str
+    line: int
+    function: str
+    text: str
+
+
+class BlamedRow(TypedDict):
+    place: int
+    index: str
+    holds: str
+    input: str
+
+
+class Origin(TypedDict):
+    kind: Literal["input", "output", "gradient", "elsewhere"]
+    value: str
+    operation: str
+    module: str
+    place: CodePlace | None
+
+
+class LayerChange(TypedDict):
+    name: str
+    gradient: float
+    update: float
+
+
+class Findings(TypedDict):
+    rank: int
+    step: int
+    fault: Literal["none", "high_loss", "loss", "weights"]
+    loss: float | None
+    loss_before: float | None
+    spoilt: str
+    row_count: int
+    rows: list[str]
+    blamed: list[BlamedRow]
+    rows_were_tried: bool
+    origin: Origin | None
+    layers: list[LayerChange]
+    batch_file: str
+    failure: str
+
+
+class Examined(TypedDict):
+    type: Literal["examined"]
+    findings: Findings
+    began_earlier: bool
+    is_final: bool
+    is_bad: bool
 
 
 class Foreseen(TypedDict):
@@ -373,8 +439,8 @@ class Failed(TypedDict):
     kernel: str
 
 
-Command = Start | Run | Foresee | Capture | Restore | Hold | RestoreHeld | Score | Finish
+Command = Start | Run | Examine | Foresee | Capture | Restore | Hold | RestoreHeld | Score | Finish
 Received = Command | Result | Refused | Serve | Fork | Search | StoreCall | Notify | Track
-Answer = Ready | Steps | Foreseen | Captured | Restored | Held | Rows | Scored | WantOptimizers | Finished
+Answer = Ready | Steps | Examined | Foreseen | Captured | Restored | Held | Rows | Scored | WantOptimizers | Finished
 News = Store | Warned | Inexact | Status | Used | WantResult | Failed
 Sent = Answer | News | Started | Unusable | Forked | Exited | Chosen | OutletDone

@@ -2,6 +2,8 @@
 
 import contextlib
 
+from torch.utils.data import DataLoader
+
 from .._base.errors import Failure, Misuse, NeedsNewProcess, shortened
 from .._base.project_files import import_folders, own_imports, package_versions
 from .._carry.carrier import Carrier
@@ -42,6 +44,7 @@ def ready(training: Training, saved: Saved, own_request: Request, seed: int, sta
         "snapshot_bytes": whole_bytes,
         "follower_bytes": follower_bytes,
         "never_finite": sorted(training.state.never_finite),
+        "loader_workers": next((one.num_workers for one in training.loaders() if isinstance(one, DataLoader)), None),
         "scorers": list(training.scorers) if is_first else [],
         "last_step": limits.last_step,
         "own_last_step": own_last_step,

@@ -104,13 +104,18 @@ class Saving:
     def hold(self) -> str:
         """Describes the copy that it has made."""
         saved, self._capture = self._save(is_durable=False), None
-        with self._snapshot.writing(saved.tensors) as layout:
-            return _as_text([saved.tree, layout])
+        shared = alike.Alike(saved, self._replicas) if self._replicas else None
+        left_out = set(shared.left_out() if shared else ())
+        with self._snapshot.writing(
+            {name: one for name, one in saved.tensors.items() if name not in left_out}
+        ) as layout:
+            return _as_text([saved.tree, layout, shared.forms() if shared else {}])
 
     def restore_held(self, description: str) -> bool:
         """Returns what `restore` does."""
-        tree, layout = json.loads(description)
-        return self._restore(tree, self._snapshot.read(layout), None, False)
+        tree, layout, forms = json.loads(description)
+        own = self._snapshot.read(layout)
+        return self._restore(tree, alike.HandedOut(own, forms, self._replicas) if self._replicas else own, None, False)
 
     def _score_here(self) -> dict[str, Metrics]:
         training, results = self._training, {}

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from .._autopsy.examiner import Examiner
 from .._base.blame import is_own_bug
 from .._base.errors import Bug, Failure, LostPeer, Misuse, NeedsNewProcess, in_child_process, left_early, shortened
 from .._base.host import JobFacts, Loss
@@ -37,7 +38,7 @@ from .saving import Saving
 from .session import Scores
 from .top import Top
 
-# With the largest row after it, this is still under 1 MiB even if JSON escapes every byte.
+# With the largest row after it, this still fits in a frame even if JSON escapes every byte.
 _ROWS_BYTES = 64 << 10
 
 
@@ -64,6 +65,8 @@ class Supervised:
         # Once the loop is over.
         self._finish: Finish | None = None
         self._output: OutputTail | None = None
+        # Only in a process that makes steps again.
+        self._examiner: Examiner | None = None
         os.register_at_fork(after_in_child=self._note_fork)
 
     @property
@@ -104,7 +107,9 @@ class Supervised:
         if self._is_mute:
             threading.Event().wait()
         saved = training.state.save()
-        if start["job"] == "trainer" and not start["inspecting"]:
+        if start["rights"] == "none":
+            self._examiner = Examiner(training, self._replicas, lambda frame: self._link.send(finite_json(frame)))
+        elif start["job"] == "trainer" and not start["inspecting"]:
             self._saving.reserve(saved)
         if start["rights"] == "once_scoring":
             self._files.overlay.stop_hiding()
@@ -116,8 +121,12 @@ class Supervised:
         return training
 
     def attend(self, training: Training) -> bool:
+        if self._examiner:
+            self._examiner.stop_watching()
         if self._owes_report:
             self._report(training)
+        if self._examiner and self._examiner.goes_on():
+            return True
         while True:
             command, self._put_off = self._put_off or self._next_command(), None
             if command["type"] == "run":
@@ -139,7 +148,8 @@ class Supervised:
     def is_behind(self) -> bool:
         """Whether the run has long been past what this process is doing, so that it should leave no trace."""
         is_rehearsing = self._training is not None and self._training.is_rehearsing
-        return is_rehearsing or (self._finish is not None and self._finish["is_behind"])
+        is_stand_in = self._start["rights"] == "none"
+        return is_stand_in or is_rehearsing or (self._finish is not None and self._finish["is_behind"])
 
     def leave_log_alone(self, path: str) -> None:
         if self._files.logs is not None:
@@ -203,6 +213,8 @@ class Supervised:
 
     def fail(self, error: BaseException) -> NoReturn:
         """The one way in which a job ends badly."""
+        if self._examiner and not self.is_forked:
+            self._examiner.on_error(error)
         if kernel := kernels.refused_in(error):
             kernels.stop_insisting()
             error = NeedsNewProcess(f"{kernel} has no deterministic kernel", kernel=kernel)
@@ -256,13 +268,18 @@ class Supervised:
         if self._replicas:
             self._replicas.start_sampling()
         training.grant(command)
+        if self._examiner:
+            self._examiner.begin_step()
         self._owes_report = True
 
     def _report(self, training: Training) -> None:
         made, _ = training.report()
         if self._replicas:
             made["dwell"] = self._replicas.take_samples()
-        if not self._has_reported:
+        made["gpu_use"], made["gpu_bytes"] = accelerator.usage()
+        if self._examiner:
+            self._examiner.end_step(made["logged"])
+        elif not self._has_reported:
             # The optimizers have their state by now.
             self._saving.reserve(training.state.save())
         self._owes_report, self._has_reported = False, True
@@ -279,6 +296,8 @@ class Supervised:
         elif command["type"] == "foresee":
             with saving.open(command["file"]) as (tree, source):
                 send({"type": "foreseen", "fault": "" if tree.get("phase") else training.foresee(tree, source)})
+        elif command["type"] == "examine" and self._examiner:
+            self._examiner.expect(command, self._link.descriptors)
         elif command["type"] == "hold":
             send({"type": "held", "description": saving.hold()})
         elif command["type"] == "score":

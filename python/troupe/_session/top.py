@@ -25,7 +25,7 @@ class Top:
         self._flags = Flags(start["false_flags"], start["swept_flags"], start["args"], host)
         files.read_pinned(start["code_root"], start["code_copy"])
         if start["rights"] != "all":
-            files.protect_existing(may_create=start["rights"] != "once_scoring")
+            files.protect_existing(may_create=start["rights"] not in ("once_scoring", "none"))
         if start["logs"]:
             files.keep_logs(start["logs"], start["rank"], host.warn, start["has_store"])
         intercept.hand_to(files)

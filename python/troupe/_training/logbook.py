@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections import defaultdict
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -21,6 +21,15 @@ _MAX_VALUES = 200_000
 Value = float | Tensor
 
 
+class Pages(NamedTuple):
+    """Each list has an item for each step. Those of `logged` have one more, for a step that is under way."""
+
+    next_batches: list[int]
+    rates: list[float]
+    digests: list[int]
+    logged: dict[str, list[float | None]]
+
+
 class Logbook:
     def __init__(self, is_late: bool) -> None:
         """With `is_late`, tensors on the CPU are read as late as those on a GPU."""
@@ -32,6 +41,8 @@ class Logbook:
         self.step_has_loss = self.has_unread = False
         # The batches behind after each step that has ended.
         self.next_batches: list[int] = []
+        self._rates: list[Value] = []
+        self._digests: list[int] = []
         # For each name, its values and the index of the step that logged each.
         self._columns: dict[str, tuple[list[Value], list[int]]] = {}
         self._count = 0
@@ -59,23 +70,26 @@ class Logbook:
         if self._count > 2 * _MAX_VALUES:
             raise Misuse(f"one step logged over {_MAX_VALUES} values", "add them up, and log the mean")
 
-    def end_step(self, behind: int) -> None:
+    def end_step(self, behind: int, rate: Value, digest: int) -> None:
         self.next_batches.append(behind)
+        self._rates.append(rate)
+        self._digests.append(digest)
         self.step_has_loss, self.step_losses = False, []
         if len(self.next_batches) >= _MAX_STEPS or self._is_full():
             self.is_due = True
 
-    def take(self) -> tuple[list[int], dict[str, list[float | None]]]:
-        """Empties the book. Each name's list has a mean for each step, and one more for a step that is under way."""
+    def take(self) -> Pages:
+        """Empties the book."""
         # The reading comes first, so that if a device-side assert stops it, the steps are not taken for reported.
         logged = {
             name: _means(read_values(column), indices, len(self.next_batches))
             for name, (column, indices) in self._columns.items()
             if column
         }
-        next_batches, self.next_batches, self.has_unread = self.next_batches, [], False
+        pages = Pages(self.next_batches, read_values(self._rates), self._digests, logged)
+        self.next_batches, self._rates, self._digests, self.has_unread = [], [], [], False
         self._columns, self._count, self.is_due = {name: ([], []) for name in self._columns}, 0, False
-        return next_batches, logged
+        return pages
 
     def has_bad_loss(self) -> bool:
         """In the step under way, as far as it has been read."""

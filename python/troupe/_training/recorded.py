@@ -13,6 +13,7 @@ from .._carry.scopes import scopes_around
 from .._data_position import worker_states
 from .._data_position.recorded import Recorded
 from .._determinism.generators import host_generators
+from .._determinism.seeds import seed_all
 from .._devices import accelerator
 from .._distributed.replicas import Replicas
 from .._private_apis import ddp
@@ -24,7 +25,7 @@ from .._state.tensors import TensorSource
 from .declarations import Declarations
 from .limits import Limits, Request
 from .scorers import Scorer
-from .training import FIRST, Phase, Position, Training
+from .training import FIRST, BatchSink, Phase, Position, Training
 
 _LOSSES_AVERAGED = 100
 # The jobs under which a loop's results go: its validation's, or if it has none, its recent training loss.
@@ -42,6 +43,7 @@ class Framework:
     threads: int | None = None
     why_only_watched: str = ""
     validate: Callable[[], Any] | None = None
+    backward: Callable[[Any], Any] | None = None
 
 
 class Turn(NamedTuple):
@@ -120,7 +122,9 @@ class RecordedTraining(Training):
         if not self.is_in_step:
             return
         self._check_not_forked()
-        self._digest = self._data.take_digest() if self._data else 0
+        if self._data is not None:
+            self._digest, waited_secs = self._data.take_digest_and_wait()
+            self.data_secs += waited_secs
         self._note_step(self.epoch_under_way, self._behind())
         self._stands_at = self.number
         # The worker has to hear that the end has moved before it waits there.
@@ -132,6 +136,28 @@ class RecordedTraining(Training):
 
     def behind_after_step(self) -> int:
         return self._behind()
+
+    def show_batches_to(self, sink: BatchSink) -> None:
+        if self._data is not None:
+            self._data.sink = sink
+
+    def loaders(self) -> list[Any]:
+        return self._data.parts if self._data else []
+
+    @property
+    def can_repeat(self) -> bool:
+        return self.framework.backward is not None
+
+    def repeat(self, tree: Any, source: TensorSource, batches: list[Any]) -> bool:
+        assert self.framework.backward is not None
+        self.state.restore_modules(tree, self.state.loader_for(tree, source))
+        for parameter in self.state.parameters():
+            parameter.grad = None
+        seed_all(self._seed)
+        for batch in batches:
+            if (loss := self.framework.backward(batch)) is not None:
+                self.logbook.log({"loss": loss})
+        return False
 
     def own_results(self) -> dict[str, Metrics]:
         if self.framework.objective["job"] == VALIDATION:

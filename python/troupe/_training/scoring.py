@@ -20,7 +20,7 @@ from .scorers import Checkpoint, Scorer
 from .training import Training
 
 _MAX_METRICS = 1000
-MAX_ROW_BYTES = 400_000
+MAX_ROW_BYTES = 4_000_000
 
 
 def score(

@@ -1,6 +1,7 @@
 """The training of troupe.steps: it hands out the batches, and seeds each step by its place in the data."""
 
 import collections
+from time import perf_counter
 from types import FrameType
 from typing import Any
 
@@ -19,6 +20,7 @@ from .._determinism.generators import global_generators
 from .._distributed.replicas import Replicas
 from .._private_apis import ddp
 from .._protocol.frames import Run, StepsMade
+from .._state import gradients
 from .._state.decode import Loader
 from .._state.state import Saved, State
 from .._state.tensors import TensorSource
@@ -26,7 +28,7 @@ from .declarations import Declarations
 from .feeds import Feeds
 from .limits import Limits, Request
 from .step import Batches, Step
-from .training import FIRST, Phase, Position, Training
+from .training import FIRST, BatchSink, Phase, Position, Training
 
 
 class SeededPosition(Position):
@@ -58,6 +60,10 @@ class SeededTraining(Training):
         self._seeds = seeds.Stream(seed, job.rank, "step")
         self._shared_seeds = seeds.Stream(job.seed, "shared")
         self._shared: torch.Generator | None = None
+        # Only for an autopsy: who sees the batches, the last step, and the batches to make it with again.
+        self._sink: BatchSink | None = None
+        self._last_step: Step | None = None
+        self._repeated: list[Any] = []
         seeds.seed_device_when_it_starts()
         scopes = scopes_around(caller, host.warn)
         self._checks = None
@@ -91,13 +97,15 @@ class SeededTraining(Training):
         feed, limits = self.feed, self.limits
         per_epoch = limits.steps_per_epoch
         if self.number >= self._until or self.is_over():
-            return None
+            return self._begin_again() if self._repeated else None
         number = self._enter_step(feed.behind)
         self._wanted = limits.update_frequency or 1
         self._shared = None
         if self._replicas:
             feed.agree_on_next(self._wanted)
+        asked_at = perf_counter()
         batch = feed.take()
+        self.data_secs += perf_counter() - asked_at
         if batch is END:
             self.is_in_step, self.is_stopped = False, True
             return None
@@ -112,6 +120,9 @@ class SeededTraining(Training):
             index *= self._wanted
         self._wanted -= 1
         self._step = Step(self, number - self.phase.steps_before, epoch + 1, index, self.is_restored)
+        if self._sink is not None:
+            self._last_step = self._step
+            self._sink(batch, feed.source.rows_of(feed.behind - 1))
         if limits.update_frequency:
             batch = self._batches = Batches(self, batch)
         seeds.seed_all(self._seeds.at(feed.behind - 1))
@@ -165,6 +176,24 @@ class SeededTraining(Training):
             return False
         return feed.epoch >= limits.max_passes or (feed.offset > 0 and feed.left(1) == 0)
 
+    def show_batches_to(self, sink: BatchSink) -> None:
+        self._sink, self.feed.source.notes_rows = sink, True
+
+    def loaders(self) -> list[Any]:
+        return [self.feed.source.data]
+
+    @property
+    def can_repeat(self) -> bool:
+        return True
+
+    def repeat(self, tree: Any, source: TensorSource, batches: list[Any]) -> bool:
+        loader = self.state.loader_for(tree, source)
+        with self.carrier.resuming(tree["carried"], loader, self.number, is_fork=False, has_trained=False):
+            self.state.restore(tree, loader)
+            gradients.restore(self.state.parameters(), tree["gradients"], loader)
+        self._repeated = batches
+        return True
+
     def foresee(self, tree: Any, source: TensorSource) -> str:
         position: SeededPosition = self.state.restore_schedulers(tree, source)
         # Other replicas give the same epochs another number of steps.
@@ -195,7 +224,11 @@ class SeededTraining(Training):
         if not self._wanted:
             return []
         number = self.feed.behind
+        asked_at = perf_counter()
         more = [self.feed.take()] if self.feed.left(1) else []
+        self.data_secs += perf_counter() - asked_at
+        if more and self._sink is not None:
+            self._sink(more[0], self.feed.source.rows_of(number))
         self._wanted = self._wanted - 1 if more else 0
         self._digest = digest_of(more, self._digest)
         if more or self.feed.length is None:
@@ -211,6 +244,12 @@ class SeededTraining(Training):
         if self._shared is None:
             self._shared = torch.Generator().manual_seed(self._shared_seeds.at(self._first_batch))
         return self._shared
+
+    def _begin_again(self) -> tuple[Step, Any]:
+        assert self._last_step is not None
+        batches, self._repeated, self._shared = self._repeated, [], None
+        seeds.seed_all(self._seeds.at(self._first_batch))
+        return self._last_step, batches if self.limits.update_frequency else batches[0]
 
     def _is_at_epochs_end(self) -> bool:
         per_epoch = self.limits.steps_per_epoch

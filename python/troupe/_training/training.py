@@ -5,6 +5,7 @@ Its subclasses differ in who runs the loop: seeded.py is for troupe.steps, and r
 
 import abc
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypedDict
 
 from torch import Tensor
@@ -47,6 +48,8 @@ class Phase(NamedTuple):
 
 
 FIRST = Phase(0, 0)
+# Gets each batch as it is handed out, with the indices of its rows if the data has any.
+BatchSink = Callable[[Any, Any], None]
 
 
 class Position(TypedDict):
@@ -103,6 +106,8 @@ class Training(abc.ABC):
         self._crossed: list[Loss] = []
         self.is_rehearsing = self._has_trained = False
         self._hooks: list[Any] = []
+        # Since the last report.
+        self.data_secs = 0.0
 
     @property
     @abc.abstractmethod
@@ -121,6 +126,24 @@ class Training(abc.ABC):
 
     @abc.abstractmethod
     def behind_after_step(self) -> int: ...
+
+    @abc.abstractmethod
+    def show_batches_to(self, sink: BatchSink) -> None:
+        """Call it before any is read."""
+
+    @abc.abstractmethod
+    def loaders(self) -> list[Any]: ...
+
+    @property
+    @abc.abstractmethod
+    def can_repeat(self) -> bool: ...
+
+    @abc.abstractmethod
+    def repeat(self, tree: Any, source: TensorSource, batches: list[Any]) -> bool:
+        """Makes the last step again from the state before it, on these batches. Only what it logs is of any use.
+
+        Returns whether that is yet to happen, in the script's own loop.
+        """
 
     @abc.abstractmethod
     def _save_data(self, saved: Saved) -> None: ...
@@ -165,24 +188,29 @@ class Training(abc.ABC):
 
     def report(self, is_whole: bool = True) -> tuple[StepsMade, float | None]:
         """The steps since the last report. In one that is not whole, also the loss of the step under way."""
-        next_batches, logged = self.logbook.take()
+        next_batches, rates, digests, logged = self.logbook.take()
         self._records.fill_in()
         loss = logged["loss"][-1] if "loss" in logged else None
         logged = {name: values[:-1] for name, values in logged.items()}
-        rates = logged.pop("learning_rate", None)
-        rate = rates[-1] if rates and rates[-1] is not None else self._learning_rate
+        if own_rates := logged.pop("learning_rate", None):
+            rates = [rate if own is None else own for rate, own in zip(rates, own_rates, strict=True)]
+        data_secs, self.data_secs = self.data_secs, 0.0
         non_finite, self._non_finite = self._non_finite, ""
         made: StepsMade = {
             "first": self.number - len(next_batches) + 1,
             "next_batches": next_batches,
             "logged": {"loss": [None] * len(next_batches), **logged},
             "epoch": self.epoch,
-            "learning_rate": None if rate is None else float(rate) * self._rate_scale.scale,
+            "learning_rates": [rate * self._rate_scale.scale for rate in rates],
+            "digests": digests,
             "last": is_whole and self.is_over(),
             "wants_checkpoint": bool(next_batches) and self.is_at_regular_checkpoint(),
             "last_step": self.limits.last_step,
             "non_finite": non_finite,
             "dwell": {},
+            "data_secs": data_secs,
+            "gpu_use": None,
+            "gpu_bytes": None,
         }
         return made, loss
 
@@ -320,7 +348,7 @@ class Training(abc.ABC):
             self._records.note(number, self._digest, logbook.step_losses, not logbook.has_unread)
         self.number, self.epoch = number, epoch
         self.is_in_step = self.is_restored = False
-        logbook.end_step(behind)
+        logbook.end_step(behind, 0.0 if self._learning_rate is None else self._learning_rate, self._digest)
         if logbook.is_careful:
             self._non_finite = self.state.first_non_finite()
             logbook.is_due |= bool(self._non_finite)
@@ -367,4 +395,4 @@ class Training(abc.ABC):
     def _note_rate_of(self, optimizer: Optimizer) -> None:
         if optimizer.param_groups:
             rate = optimizer.param_groups[0].get("lr")
-            self._learning_rate = rate if type(rate) is float else rate.clone() if isinstance(rate, Tensor) else rate
+            self._learning_rate = rate.clone() if isinstance(rate, Tensor) else None if rate is None else float(rate)

@@ -121,6 +121,12 @@ worker_roster::assignment worker_roster::take_worker(node& host, const hire_work
   };
   auto idle = first_from(attempt.job);
   if (!suits(idle) || std::get<1>(*idle) != attempt.job) idle = first_from(std::nullopt);
+  const auto had_this_slot = [&](const auto& entry) {
+    const worker& known = workers_.at(std::get<worker_id>(entry));
+    return known.engine == engine_kind::script && known.last_slot == slots.front();
+  };
+  if (request.slots > 0 && request.engine == engine_kind::script)
+    if (const auto same = std::ranges::find_if(host.idle, had_this_slot); same != host.idle.end()) idle = same;
   const bool is_new = !suits(idle);
   const worker_id id = is_new ? ++last_worker_ : std::get<worker_id>(host.idle.extract(idle).value());
   worker& taken = workers_[id];
@@ -214,6 +220,7 @@ void worker_roster::make_idle(worker_id id) {
   const worker was = workers_.at(id);
   remove(id);
   workers_[id] = {.node = was.node, .engine = was.engine, .job = was.job, .gpu = was.gpu};
+  if (!was.held.empty()) workers_[id].last_slot = was.held.front();
   if (const auto host = nodes_.find(was.node); host != nodes_.end()) host->second.idle.emplace(was.engine, was.job, id);
 }
 

@@ -59,6 +59,7 @@ private:
     std::vector<int> held;          // A trainer's slots.
     std::vector<int> borrowed;      // Those that a scorer has to itself.
     std::optional<int> gpu;         // On which it has a CUDA context, for as long as it lives.
+    std::optional<int> last_slot;   // Of an idle one that has trained. It may hold a copy of that replica's state.
   };
 
   std::vector<replica_seat> seats_for_trainer(const hire_worker& request) const;

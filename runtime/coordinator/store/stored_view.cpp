@@ -11,7 +11,8 @@ run_fetcher::choice files_for(view_needs needs) {
     const std::vector<std::string> parts = split(name, '/');
     const std::string in_trial = parts.size() > 2 && parts[0] == "trials" ? parts[2] : "";
     if (name == layout::journal || name == layout::config) return true;
-    if (needs == view_needs::code) return parts[0] == layout::code || in_trial == layout::config;
+    if (needs == view_needs::code)
+      return parts[0] == layout::code || in_trial == layout::config || matches_pattern("trials/*/logs/steps/*", name);
     return needs == view_needs::logs_and_decodes &&
            (in_trial == "decodes" || (in_trial == "logs" && name.ends_with(".log")));
   };

@@ -35,6 +35,8 @@ void job_life::want(instant now) {
   status_.clear();
   awaiting_node_ = false;
   unspawned_.clear();
+  stacks_.clear();
+  silent_secs_ = 0;
   crew_ = {};
   ledger_.send(plan_.hiring(attempt_));
 }
@@ -134,6 +136,11 @@ void job_life::on_stopped(int rank, instant now) {
   if (crew_.followers_are_to_stop()) ledger_.send(stop_job{.attempt = attempt_, .for_followers = true});
 }
 
+void job_life::on_stacks(const job_stacks& news) {
+  if (news.attempt != attempt_) return;
+  for (process_stack& stack : stacks_[news.rank] = news.stacks) stack.rank = news.rank;
+}
+
 void job_life::on_ready() {
   if (is(phase::loading)) phase_ = phase::working;
 }
@@ -188,6 +195,7 @@ void job_life::check_deadline(instant now) {
   if (is(phase::absent) || !limit || now < *limit) return;
   if (is(phase::draining)) return kill_worker();
   const std::string reason = is(phase::orphaned) ? lost_peer_ : why_hung(*limit);
+  silent_secs_ = to_seconds(*limit - last_heard_);
   if (!is(phase::stopping)) {
     lose(reason, budget_.on_failure(std::nullopt), now);
   } else if (saving_) {
@@ -235,7 +243,14 @@ void job_life::lose(const std::string& reason, const restart_budget::verdict& ve
 }
 
 void job_life::record_loss(const std::string& reason, job_fate fate, const std::string& action) {
-  ledger_.record(events::job_lost{attempt_.job, attempt_.number, reason, step_, action, fate});
+  events::job_lost loss{attempt_.job, attempt_.number, reason, step_, action, fate, std::nullopt, {}, silent_secs_};
+  for (auto& [rank, stacks] : std::exchange(stacks_, {}))
+    for (process_stack& stack : stacks) {
+      // Hundreds of ranks mostly stand alike, and the journal needs only one's frames.
+      if (stack.own && std::ranges::count(loss.stacks, stack.own, &process_stack::own) > 0) stack.frames.resize(1);
+      loss.stacks.push_back(std::move(stack));
+    }
+  ledger_.record(std::move(loss));
 }
 
 void job_life::hand_back_worker() {

@@ -46,6 +46,7 @@ public:
   void on_awaited(const worker_awaited& awaited, instant now);
   void on_spawned(const job_spawned& spawned);
   void on_beat(const replica_beat& beat, bool excused, instant now);
+  void on_stacks(const job_stacks& news);
   void on_ready();
   void on_step(step_number step) { step_ = step; }
   void on_progress() { budget_.on_progress(); }
@@ -86,6 +87,8 @@ private:
   std::optional<std::string> gave_up_;
   std::string status_;
   std::string lost_peer_;
+  std::map<int, std::vector<process_stack>> stacks_;  // By rank.
+  double silent_secs_ = 0;
   bool misused_ = false;
   bool is_apart_ = false;
   std::map<int, events::job_started> unspawned_;  // By rank. A script's start is journalled once its process is known.

@@ -70,6 +70,7 @@ void trial_control::on_report(job_failed failure, job_life& job, instant now) {
 decisions trial_control::decide(instant now) {
   if (ledger_.closed()) return ledger_.take();
   watch_clocks(now);
+  wake_at(trainer_.await_autopsy(now));
   const bool winding_down = interrupted_ || timed_out_;
   if (!winding_down) verdict_.ask();
   deep_.give_way(scorers_);

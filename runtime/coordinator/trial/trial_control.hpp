@@ -34,6 +34,9 @@ public:
   }
 
   void on(const replica_beat& beat, instant now) { trainer_.on_beat(beat, now); }
+  void on(const job_stacks& news, instant /*now*/) {
+    if (job_life* job = find_job(news.attempt.job)) job->on_stacks(news);
+  }
   void on(const worker_awaited& awaited, instant now);
   void on(const worker_hired& hired, instant now);
   void on(const worker_recalled& recall, instant now);
@@ -53,7 +56,10 @@ public:
 private:
   job_life* find_job(const job_id& job);
   void on_report(const job_ready& ready, job_life& job, instant now);
-  void on_report(const job_alive& alive, job_life& job, instant /*now*/) { job.on_step(alive.step); }
+  void on_report(const job_alive& alive, job_life& job, instant now) {
+    job.on_step(alive.step);
+    if (alive.attempt.job.trains()) trainer_.tell_of_step(alive.step, now);
+  }
   void on_report(const job_spawned& spawned, job_life& job, instant /*now*/) { job.on_spawned(spawned); }
   void on_report(const phase_reached& reached, job_life& /*job*/, instant /*now*/) {
     if (trainer_.begin_phase(reached)) verdict_.begin_judging();

@@ -16,9 +16,10 @@ struct restart_judging {
   std::vector<score> results;
 };
 
-using order = std::variant<hire_worker, release_worker, start_job, train_until, roll_back, save_resume_checkpoint,
-                           checkpoint_saved, stop_job, rendezvous_entry, judge_result, judge_rung, export_checkpoint,
-                           abort_run, trial_finished, result_given, park_trainer, finish_training, restart_judging>;
+using order =
+    std::variant<hire_worker, release_worker, start_job, train_until, roll_back, save_resume_checkpoint,
+                 checkpoint_saved, stop_job, rendezvous_entry, judge_result, judge_rung, export_checkpoint, abort_run,
+                 trial_finished, result_given, park_trainer, finish_training, restart_judging, examine_step>;
 
 /// The orders may go out only after the commit, and every commit before it, has been carried out.
 struct decisions {

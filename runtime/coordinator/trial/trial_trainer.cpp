@@ -1,5 +1,6 @@
 #include "runtime/coordinator/trial/trial_trainer.hpp"
 
+#include "runtime/coordinator/policy/training_start.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/journal/inexact_replay.hpp"
 #include "runtime/core/storage/run_layout.hpp"
@@ -13,43 +14,44 @@ constexpr std::int64_t most_unpublished = 2;
 
 }  // namespace
 
-training_start trial_trainer::start_at_or_before(step_number step) const {
-  training_start start{.jumps = state().jumps(), .careful_through = failed_at_, .rates = ledger_.rollbacks().rates()};
-  const std::optional<step_number> from = state().newest_whole(step);
-  if (from) start.checkpoint = state().checkpoint(*from);
-  for (const auto& [saved, record] : state().checkpoints)
-    if (saved >= from && record.scheduled()) start.scheduled.push_back(saved);
-  start.strict_kernels = !state().relaxed;
-  for (const events::phase_began& next : state().phases) {
-    if (next.step > from) break;
-    finish_training& end = start.phases.emplace_back(end_of_phase(next.step, next.best));
-    for (const events::eval_done& result : next.results_at_best) end.best_results[result.job] = result.metrics;
-  }
+training_start trial_trainer::start_from(step_number step) const {
+  training_start start = start_at_or_before(state(), ledger_.rollbacks().rates(), step);
+  start.careful_through = failed_at_;
   return start;
-}
-
-finish_training trial_trainer::end_of_phase(step_number last, const std::optional<score>& best) const {
-  finish_training order{life_.attempt(), state().checkpoint(last)};
-  if (best && state().is_whole(best->step)) {
-    order.best = state().checkpoint(best->step);
-    order.best_results = state().checkpoints.at(best->step).results;
-  }
-  return order;
 }
 
 void trial_trainer::on_hired(const worker_hired& hired, bool scores_first, instant now) {
   const std::optional<step_number> repair = artifacts_.checkpoint_to_repair();
-  training_start start = start_at_or_before(repair.value_or(ledger_.end_step()));
+  training_start start = start_from(repair.value_or(ledger_.end_step()));
   start.trains_on = !repair && has_new_steps() && !scores_first;
   const step_number from = start.checkpoint ? start.checkpoint->step : 0;
   // With the last checkpoint damaged there is no new step to make either, though that one is not whole.
   const bool repairs = repair && (!has_new_steps() || state().checkpoints.contains(ledger_.end_step()));
   if (!life_.on_hired(hired, from, repairs, now)) return;
-  attempt_ = {.repairs = repairs, .saved_step = from};
+  attempt_ = {.repairs = repairs, .saved_step = from, .told_step = from, .told_at = now};
   life_.start(start);
 }
 
-void trial_trainer::on(const training_progress& report, instant /*now*/) {
+void trial_trainer::on_beat(const replica_beat& beat, instant now) {
+  life_.on_beat(beat, !attempt_.wanted.empty(), now);
+  if (beat.rank == 0 && beat.attempt == life_.attempt()) tell_of_step(beat.step, now);
+}
+
+/// Slow steps may be many minutes from one log to the next, which would look like a stall.
+void trial_trainer::tell_of_step(step_number step, instant now) {
+  constexpr std::chrono::seconds longest_silence{10};
+  const bool trains =
+      life_.is(job_life::phase::working) && !attempt_.repairs && !attempt_.parked && !attempt_.finishing;
+  if (!trains || step <= attempt_.told_step + 1 || now - attempt_.told_at < longest_silence) return;
+  // That one is still under way.
+  attempt_.told_step = step - 1;
+  attempt_.told_at = now;
+  ledger_.record(events::step_reached{step - 1});
+}
+
+void trial_trainer::on(const training_progress& report, instant now) {
+  attempt_.told_step = report.progress.step;
+  attempt_.told_at = now;
   life_.on_step(report.progress.step);
   if (attempt_.parked) return;
   compare_replay(report);
@@ -90,7 +92,7 @@ bool trial_trainer::begin_phase(const phase_reached& reached) {
       .best = state().best(),
       .objective = is_users && std::ranges::count(reached.evalers, given->job) > 0 ? given : reached.objective,
       .last_step = reached.last_step};
-  for (const auto& [job, metrics] : end_of_phase(fact.step, fact.best).best_results)
+  for (const auto& [job, metrics] : end_of_phase(state(), fact.step, fact.best).best_results)
     fact.results_at_best.push_back({job, fact.best.value().step, metrics});
   artifacts_.remove_exports_of_phase();
   ledger_.record(fact);
@@ -164,7 +166,9 @@ void trial_trainer::keep_for_finishing(instant now) {
   life_.want(now);
   if (!working || attempt_.finishing) return;
   attempt_.finishing = true;
-  ledger_.send(end_of_phase(ledger_.end_step(), state().best()));
+  finish_training order = end_of_phase(state(), ledger_.end_step(), state().best());
+  order.attempt = life_.attempt();
+  ledger_.send(order);
 }
 
 void trial_trainer::on(const training_ended& ended, instant /*now*/) {
@@ -221,9 +225,33 @@ void trial_trainer::on(const loss_out_of_bounds& bad, instant now) {
   if (!life_.active() || attempt_.parked || bad.serial <= attempt_.last_bad_serial) return;
   attempt_.last_bad_serial = bad.serial;
   life_.on_step(bad.step);
-  const std::optional<events::rolled_back> rollback =
+  std::optional<examine_step> order =
+      bad.to_examine ? examination_of(state(), ledger_.rollbacks().rates(), *bad.to_examine) : std::nullopt;
+  if (!order) return go_back(bad, {}, now);
+  order->attempt = bad.attempt;
+  order->serial = bad.serial;
+  order->ends_trainer = bad.needs_restart;
+  if (bad.held_step > order->start.checkpoint.value().step && bad.held_step < order->step - 1)
+    order->held_step = bad.held_step;
+  attempt_.autopsy.emplace(bad, ledger_.config(), now);
+  ledger_.send(*order);
+}
+
+std::optional<instant> trial_trainer::await_autopsy(instant now) {
+  if (attempt_.parked || verdict_.stopping_at()) attempt_.autopsy.reset();
+  if (!attempt_.autopsy) return std::nullopt;
+  // Even if the autopsy has cost the trainer its life, the rollback goes on.
+  if (life_.active() && !attempt_.autopsy->is_over(now)) return attempt_.autopsy->deadline();
+  const pending_autopsy over = std::exchange(attempt_.autopsy, std::nullopt).value();
+  go_back(over.bad(), over.findings(), now);
+  return std::nullopt;
+}
+
+void trial_trainer::go_back(const loss_out_of_bounds& bad, std::vector<step_findings> autopsy, instant now) {
+  std::optional<events::rolled_back> rollback =
       ledger_.plan().is_only_watched() ? std::nullopt : ledger_.rollbacks().after(bad);
-  if (!rollback) return halt(bad, now);
+  if (!rollback) return halt(bad, std::move(autopsy), now);
+  rollback->autopsy = std::move(autopsy);
   life_.on_rolled_back();
   if (rollback->voids) {
     deep_.begin(*rollback);
@@ -233,25 +261,27 @@ void trial_trainer::on(const loss_out_of_bounds& bad, instant now) {
   const std::vector<checkpoint_ref> abandoned = artifacts_.void_after(rollback->to_step);
   ledger_.record(*rollback);
   for (const checkpoint_ref& checkpoint : abandoned) artifacts_.remove_checkpoint(checkpoint);
-  const training_start start = start_at_or_before(rollback->to_step);
+  const training_start start = start_from(rollback->to_step);
   attempt_.wanted.clear();
-  if (!start.checkpoint || bad.needs_restart) {
+  if (!start.checkpoint || bad.needs_restart || !life_.active()) {
     life_.stop(save::no, now);
     return;
   }
-  attempt_.saved_step = start.checkpoint->step;
+  attempt_.told_step = attempt_.saved_step = start.checkpoint->step;
+  attempt_.told_at = now;
   attempt_.paused_at = -1;
   ledger_.send(roll_back{bad.attempt, bad.serial, start});
 }
 
-void trial_trainer::halt(const loss_out_of_bounds& bad, instant now) {
+void trial_trainer::halt(const loss_out_of_bounds& bad, std::vector<step_findings> autopsy, instant now) {
   // Having halted, the trainer runs only to repair a checkpoint. If that goes bad too, it never will be repaired.
   if (state().halt) life_.on_failed({bad.attempt, failure_kind::bad_input, bad.step, bad.reason}, now);
   ledger_.record(events::halted{
       bad.step,
       ledger_.plan().is_only_watched()
           ? fmt::format("at step {} {}, and a script that is only watched cannot be rolled back", bad.step, bad.reason)
-          : ledger_.rollbacks().halt_reason(bad)});
+          : ledger_.rollbacks().halt_reason(bad),
+      std::nullopt, std::move(autopsy)});
   life_.stop(save::no, now);
 }
 
@@ -309,6 +339,8 @@ void trial_trainer::show_status(const std::optional<trial_scorers::backlog_room>
   const bool held = attempt_.paused_at >= attempt_.saved_step && attempt_.paused_at < ledger_.end_step();
   if (attempt_.finishing) {
     life_.set_status(job_state::finishing, "running the code after the loop");
+  } else if (attempt_.autopsy) {
+    life_.set_status(job_state::loading, fmt::format("looking into bad step {}", attempt_.autopsy->bad().step));
   } else if (!has_work()) {
     life_.set_status(job_state::ready, "trained");
   } else if (!attempt_.busy_with.empty()) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/coordinator/trial/deep_rollback.hpp"
+#include "runtime/coordinator/trial/pending_autopsy.hpp"
 
 namespace troupe {
 
@@ -18,7 +19,9 @@ public:
   void on(const result_wanted& request, instant now);
   void on(const training_finished& finished, instant now);
   void on_failed(job_failed failure, instant now);
-  void on_beat(const replica_beat& beat, instant now) { life_.on_beat(beat, !attempt_.wanted.empty(), now); }
+  void on_beat(const replica_beat& beat, instant now);
+  /// For a trainer that is alive at this step.
+  void tell_of_step(step_number step, instant now);
   void on(const training_progress& report, instant now);
   void on(const training_paused& paused, instant /*now*/) { attempt_.paused_at = paused.step; }
   void on(const training_ended& ended, instant now);
@@ -29,6 +32,11 @@ public:
   void on_inexact(const job_inexact& report);
   void on(const checkpoint_written& written, instant now);
   void on(const loss_out_of_bounds& bad, instant now);
+  void on(const step_examined& news, instant /*now*/) {
+    if (attempt_.autopsy) attempt_.autopsy->hear(news);
+  }
+  /// Rolls back or halts once an autopsy is over. Until then, returns when it will be at the latest.
+  std::optional<instant> await_autopsy(instant now);
 
   /// Whether there are checkpoints left for this invocation to make.
   bool has_work() const;
@@ -55,6 +63,9 @@ private:
     std::int64_t last_serial = 0;
     std::int64_t last_bad_serial = 0;
     std::optional<instant> resume_save_at;
+    std::optional<pending_autopsy> autopsy;
+    step_number told_step = 0;  // The last that the journal has heard of, and when that was.
+    instant told_at;
     std::string busy_with;
     std::map<int, result_wanted> wanted;  // By rank, as is the next.
     std::map<int, std::int64_t> last_request;
@@ -66,13 +77,13 @@ private:
   const trial_state& state() const { return ledger_.state(); }
   bool has_new_steps() const;
   bool answer(const result_wanted& request);
-  finish_training end_of_phase(step_number last, const std::optional<score>& best) const;
   void record_results(const checkpoint_written& written);
   void publish_files(const checkpoint_written& written);
   void compare_replay(const training_progress& report);
   void show_status(const std::optional<trial_scorers::backlog_room>& room);
-  training_start start_at_or_before(step_number step) const;
-  void halt(const loss_out_of_bounds& bad, instant now);
+  training_start start_from(step_number step) const;
+  void go_back(const loss_out_of_bounds& bad, std::vector<step_findings> autopsy, instant now);
+  void halt(const loss_out_of_bounds& bad, std::vector<step_findings> autopsy, instant now);
   std::optional<metric_map> result_of(const job_id& scorer, step_number step) const;
 
   trial_ledger& ledger_;

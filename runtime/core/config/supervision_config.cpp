@@ -178,6 +178,7 @@ recovery_config read_recovery(const section& table) {
   recovery.rate_factor = table.value({"rate_factor", may_change::freely}, recovery.rate_factor,
                                      {.low = 0, .high = 1, .high_allowed = true});
   recovery.max_depth = table.value({"max_depth", may_change::freely}, recovery.max_depth, between(1, 1000));
+  recovery.autopsy_secs = table.value({"autopsy_secs", may_change::freely}, recovery.autopsy_secs, at_least(0));
   return recovery;
 }
 

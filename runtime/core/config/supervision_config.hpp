@@ -68,6 +68,7 @@ struct recovery_config {
   std::int64_t skip_batches = 0;
   double rate_factor = 1;
   std::int64_t max_depth = 1;
+  double autopsy_secs = 120;
 
   /// Whether a rollback may go back past a checkpoint.
   bool reaches_back() const { return spike_factor || max_depth > 1; }

@@ -14,12 +14,13 @@ void sum_up(trial_group& group, const trial_ends& ends, bool maximise) {
   std::vector<double> values;
   for (const trial_id id : group.trials) {
     group.clean = group.clean && is_clean(ends.at(id).outcome);
-    if (const auto& best = ends.at(id).best) values.push_back(best->value);
+    if (const auto& best = ends.at(id).best; best && is_clean(ends.at(id).outcome)) values.push_back(best->value);
   }
   std::ranges::stable_sort(group.trials, {}, [&](trial_id id) {
     const events::trial_ended& end = ends.at(id);
     return standing_of(is_clean(end.outcome), end.best ? std::optional{end.best->value} : std::nullopt, maximise);
   });
+  group.counted = std::ssize(values);
   if (values.empty()) return;
   const auto count = static_cast<double>(values.size());
   const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
@@ -40,8 +41,12 @@ std::vector<trial_group> ranked_groups(const trial_ends& ends, bool maximise, in
   for (trial_group& group : groups) sum_up(group, ends, maximise);
   // What a trial has reached in one phase says nothing against another's in a later one.
   std::ranges::stable_sort(groups, {}, [&](const trial_group& group) {
+    const events::trial_ended& first = ends.at(group.trials.front());
     const auto [is_bad, cost] = standing_of(group.clean, group.mean, maximise);
-    return std::tuple{is_bad, -ends.at(group.trials.front()).phase, cost};
+    // Where no trial counts, how far the best one got still says something.
+    const double reached =
+        standing_of(false, first.best ? std::optional{first.best->value} : std::nullopt, maximise).second;
+    return std::tuple{is_bad, -first.phase, cost, group.mean ? 0 : reached};
   });
   return groups;
 }

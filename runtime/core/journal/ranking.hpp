@@ -14,8 +14,9 @@ using trial_ends = std::map<trial_id, events::trial_ended>;
 struct trial_group {
   std::vector<trial_id> trials;  // Best first.
   bool clean = true;             // None has diverged or failed.
-  std::optional<double> mean;    // Of the best results that they have.
+  std::optional<double> mean;    // Of the best results of those that have not diverged or failed.
   std::optional<double> spread;  // The standard deviation of a sample, so it takes two.
+  std::int64_t counted = 0;      // How many the mean is of.
 };
 
 /// Best first: clean groups before the others, then by their mean, then the earlier one.

@@ -18,6 +18,7 @@ inline constexpr const char* hook_log = "hooks.log";
 inline constexpr const char* join_file = "join.toml";
 inline constexpr const char* coordinator_key = "coordinator.toml";
 inline constexpr const char* store_state = "store.json";
+inline constexpr const char* digest = "digest.json";
 inline constexpr const char* outlets = "outlets";
 inline constexpr const char* batch = "slurm";
 inline constexpr const char* winner = "best";
@@ -71,6 +72,9 @@ inline std::string log(trial_id id, const job_id& job) { return fmt::format("{}/
 
 inline std::string digests(trial_id id, int rank) { return fmt::format("{}/digests-{}.bin", logs(id), rank); }
 
+inline std::string step_record(trial_id id) { return logs(id) + "/steps"; }
+inline std::string bad_batches(trial_id id) { return logs(id) + "/bad-batches"; }
+
 inline std::string summaries(trial_id id, const job_id& job) {
   return fmt::format("{}/summaries/{}", trial(id), job.trains() ? "train" : job.text());
 }
@@ -80,9 +84,10 @@ inline std::string callbacks(trial_id id, const job_id& job) {
 }
 
 /// The folders that the user's code writes to, and those in which a script's process keeps account of that.
-inline std::array<std::string, 5> own_folders(trial_id id) {
+inline std::array<std::string, 7> own_folders(trial_id id) {
   // The lengths come after the files that they are of, so that a copy made in this order accounts for all it holds.
-  return {own_files(id), all_callbacks(id), scratch(id), logs(id) + "/undone", logs(id) + "/lengths"};
+  return {own_files(id),         all_callbacks(id), scratch(id),    logs(id) + "/undone",
+          logs(id) + "/lengths", step_record(id),   bad_batches(id)};
 }
 
 /// Where a pinned file lies in a copy that mirrors `root`.

@@ -12,11 +12,15 @@ namespace {
 void note_log_length(event& fact, const path& directory) {
   const auto length_of = [&](const job_id& job) -> std::optional<std::int64_t> {
     std::error_code absent;
-    const std::uintmax_t bytes = std::filesystem::file_size(directory / layout::log(fact.trial.value(), job), absent);
+    const std::uintmax_t bytes =
+        std::filesystem::file_size(directory / layout::log(fact.trial.value_or(0), job), absent);
     return absent ? std::nullopt : std::optional{static_cast<std::int64_t>(bytes)};
   };
-  if (auto* lost = std::get_if<events::job_lost>(&fact.body)) lost->log_bytes = length_of(lost->job);
-  if (auto* rollback = std::get_if<events::rolled_back>(&fact.body)) rollback->log_bytes = length_of(trainer_job);
+  std::visit(overloaded{[&](events::job_lost& e) { e.log_bytes = length_of(e.job); },
+                        [&](auto& e) {
+                          if constexpr (requires { e.log_bytes; }) e.log_bytes = length_of(trainer_job);
+                        }},
+             fact.body);
 }
 
 void hide_secrets(event& fact, const secret_store& secrets) {
@@ -25,6 +29,13 @@ void hide_secrets(event& fact, const secret_store& secrets) {
   };
   const auto mask = [&](std::string& text) {
     if (!text.empty()) text = secrets.masked(std::move(text));
+  };
+  const auto mask_findings = [&](step_findings& found) {
+    mask(found.failure);
+    if (found.origin && found.origin->place) mask(found.origin->place->text);
+  };
+  const auto mask_stack = [&](process_stack& stack) {
+    if (stack.own) mask(stack.own->text);
   };
   std::visit(
       overloaded{[&](events::config_settled& e) { hide(e.config, ""); },
@@ -36,6 +47,8 @@ void hide_secrets(event& fact, const secret_store& secrets) {
                  [&](events::script_finished& e) { mask(e.output); },
                  [&](auto& e) {
                    if constexpr (requires { e.reason; }) mask(e.reason);
+                   if constexpr (requires { e.autopsy; }) std::ranges::for_each(e.autopsy, mask_findings);
+                   if constexpr (requires { e.stacks; }) std::ranges::for_each(e.stacks, mask_stack);
                  }},
       fact.body);
 }

@@ -55,7 +55,7 @@ http_response open_response(http::status status, std::string_view type, std::str
   reply.set(http::field::content_type, fmt::format("{}; charset=utf-8", type));
   reply.set(http::field::cache_control, "no-store");
   reply.set("X-Content-Type-Options", "nosniff");
-  reply.set("Content-Security-Policy", "default-src 'self'; img-src data:; frame-ancestors 'none'");
+  reply.set("Content-Security-Policy", "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'");
   return reply;
 }
 
@@ -162,6 +162,9 @@ private:
       reply = response(http::status::ok, file->type, file->body);
     } else if (route == "/state") {
       reply = current_state(page_view::parse(query));
+    } else if (route == "/media") {
+      if (const std::optional<media_file> media = source_->media(page_view::parse(query)))
+        reply = response(http::status::ok, media->type, media->bytes);
     } else if (route == "/events") {
       co_return co_await push_updates(stream, page_view::parse(query));
     }
@@ -188,7 +191,7 @@ private:
 
   http_response current_state(const page_view& view) {
     try {
-      const std::optional<json> page = source_->page(view);
+      const std::optional<json> page = source_->answer(view);
       note_asked(view.page);
       return page ? response(http::status::ok, "application/json", to_text(*page))
                   : response(http::status::no_content, "text/plain", "");
@@ -202,7 +205,7 @@ private:
     for (int quiet = 1;; ++quiet) {
       const bool is_last = closing_;
       std::string message;
-      if (const std::optional<json> page = source_->page(view)) {
+      if (const std::optional<json> page = source_->answer(view)) {
         view.seen = page->at("version");
         message = "data: " + to_text(*page) + "\n\n";
       } else if (quiet % pushes_between_pings == 0) {

@@ -49,22 +49,20 @@ void job_lane::coarsen() {
   spans_ = std::move(kept);
 }
 
-json job_lane::spans(double now) const {
-  json all = json::array();
-  for (const span& each : spans_) {
-    all.push_back({{"start", each.start}, {"end", each.end}, {"kind", name_of(each.kind)}, {"text", each.text}});
-    if (each.merged == 1 || each.end <= each.start) continue;
-    const double share = each.secs.at(static_cast<std::size_t>(each.kind)) / (each.end - each.start);
-    all.back()["text"] = fmt::format("{} short spans, {} for {:.0f}%", each.merged, name_of(each.kind), 100 * share);
-    all.back()["share"] = share;
-  }
-  if (open_) all.back()["end"] = now;
-  return all;
+void job_lane::hung_since(double time) {
+  begin(spans_.empty() ? time : std::max(time, open_ ? spans_.back().start : spans_.back().end), activity::hung,
+        "hung");
 }
 
-json job_lane::marks() const {
-  json all = json::array();
-  for (const mark& each : marks_) all.push_back(as_json(each));
+std::vector<job_lane::drawn_span> job_lane::spans(double now) const {
+  std::vector<drawn_span> all;
+  for (const span& each : spans_) {
+    drawn_span& drawn = all.emplace_back(drawn_span{each.start, each.end, each.kind, each.text});
+    if (each.merged == 1 || each.end <= each.start) continue;
+    drawn.share = each.secs.at(static_cast<std::size_t>(each.kind)) / (each.end - each.start);
+    drawn.text = fmt::format("{} short spans, {} for {:.0f}%", each.merged, name_of(each.kind), 100 * drawn.share);
+  }
+  if (open_) all.back().end = now;
   return all;
 }
 

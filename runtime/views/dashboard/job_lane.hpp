@@ -10,7 +10,7 @@ namespace troupe {
 /// start.
 class job_lane {
 public:
-  enum class activity { loading, working, waiting };
+  enum class activity { loading, working, waiting, hung };
 
   struct mark {
     double time = 0;
@@ -19,13 +19,23 @@ public:
     std::optional<std::int64_t> incident;
   };
 
+  struct drawn_span {
+    double start = 0;
+    double end = 0;
+    activity kind = activity::loading;
+    std::string text;
+    double share = 1;  // If it stands for several, the part that was of its kind.
+  };
+
   void begin(double time, activity kind, std::string text);
   void end(double time);
   void note(mark happened);
 
   /// A span that is still going on ends at `now`.
-  json spans(double now) const;
-  json marks() const;
+  std::vector<drawn_span> spans(double now) const;
+  std::vector<mark> marks() const { return {marks_.begin(), marks_.end()}; }
+  /// What it was doing turns out to have stood still since then.
+  void hung_since(double time);
 
 private:
   struct span {
@@ -33,7 +43,7 @@ private:
     double end = 0;
     activity kind = activity::loading;  // If it is merged, the one that took longest.
     std::string text;
-    std::array<double, 3> secs{};  // By activity.
+    std::array<double, 4> secs{};  // By activity.
     int merged = 1;
   };
 
@@ -44,6 +54,6 @@ private:
   bool open_ = false;
 };
 
-constexpr auto names_of(job_lane::activity /*tag*/) { return std::array{"loading", "working", "waiting"}; }
+constexpr auto names_of(job_lane::activity /*tag*/) { return std::array{"loading", "working", "waiting", "hung"}; }
 
 }  // namespace troupe

@@ -17,23 +17,22 @@ constexpr auto time_kept_unused = 60s;
 /// A folder of long runs is listed bit by bit, so that the page need not wait for all of them.
 constexpr auto reading_time = 300ms;
 
-json settings_among(const run_digest& run, const std::vector<std::string>& keys) {
-  json settings = json::object();
+page::listed_run listed(const run_digest& run, const std::string& name, const std::vector<std::string>& keys) {
+  page::listed_run row{{row_of(run, name)}, true, run.sweep};
   for (const std::string& key : keys)
-    if (run.settings.contains(key)) settings[key] = run.settings.at(key);
-  return settings;
+    if (run.settings.contains(key)) row.settings[key] = run.settings.at(key);
+  return row;
 }
 
-json folder_rows(const std::map<std::string, std::optional<run_digest>>& digests) {
+std::vector<page::listed_run> folder_rows(const std::map<std::string, std::optional<run_digest>>& digests) {
   std::vector<run_digest> read;
   for (const auto& [name, digest] : digests)
     if (digest) read.push_back(*digest);
   const std::vector<std::string> keys = differing_settings(read);
-  json rows = json::array();
-  for (const auto& [name, digest] : digests) {
-    rows.push_back(digest ? digest_json(*digest, name) : json{{"dir", name}, {"verdict", "reading"}});
-    if (digest) rows.back().update({{"sweep", digest->sweep}, {"settings", settings_among(*digest, keys)}});
-  }
+  std::vector<page::listed_run> rows;
+  rows.reserve(digests.size());
+  for (const auto& [name, digest] : digests)
+    rows.push_back(digest ? listed(*digest, name, keys) : page::listed_run{{{.dir = name}}, false});
   return rows;
 }
 
@@ -46,11 +45,11 @@ page_source::page_source(path directory, bool in_the_run) : directory_{std::move
     if (!in_the_run_) first_reading_ = std::async(std::launch::async, [this] { follow(""); });
     return;
   }
+  if (std::filesystem::exists(directory_) && !std::filesystem::is_directory(directory_))
+    throw input_error{directory_.string(), "this is a file",
+                      "name a directory that `troupe run` made, such as runs/NAME, or the folder that it is in"};
   cache_.emplace(directory_);
   look_for_runs();
-  if (runs_.empty())
-    throw input_error{directory_.string(), "this is not a troupe run, and holds none",
-                      "name a directory that `troupe run` made, such as runs/NAME, or the folder that it is in"};
 }
 
 void page_source::look_for_runs() {
@@ -81,31 +80,36 @@ std::map<std::string, std::optional<run_digest>> page_source::digests() {
   return all;
 }
 
-json page_source::overlay(const std::vector<picked_trial>& picks, const curve_range& range) const {
-  json entries = json::array();
+std::vector<page::picked> page_source::overlay(const std::vector<picked_trial>& picks, const curve_range& range) const {
+  std::vector<page::picked> entries;
   std::vector<run_digest> digests;
   for (const picked_trial& pick : picks) {
     const run_history& run = followed_.at(pick.run).follower.history();
     const std::optional<trial_id> trial = pick.trial ? pick.trial : run.overview.leader();
     if (!trial || !run.trials.contains(*trial)) continue;
     digests.push_back(digest_of(run.overview, trial));
-    if (pick.trial) digests.back().verdict = run.overview.trial_condition(*trial);
-    json entry = digest_json(digests.back(), pick.run);
-    entry.update({{"pick", fmt::format("{}:{}", pick.trial ? std::to_string(*trial) : "", pick.run)},
-                  {"sweep", run.overview.state.sweep}});
-    entry.update(charts_data(run.trials.at(*trial), range, picks.size()));
-    entries.push_back(std::move(entry));
+    if (pick.trial && run.overview.damage.empty()) digests.back().verdict = run.overview.trial_condition(*trial);
+    entries.push_back({fmt::format("{}:{}", pick.trial ? std::to_string(*trial) : "", pick.run),
+                       {{{{.dir = pick.run}}}},
+                       {charts_of(run.trials.at(*trial), range, picks.size())}});
   }
   const std::vector<std::string> keys = differing_settings(digests);
   const std::vector<std::string> versions = code_versions(digests);
   for (std::size_t at = 0; at < digests.size(); ++at) {
-    entries[at]["settings"] = settings_among(digests[at], keys);
-    entries[at]["code"] = versions.empty() ? json{} : json(versions[at]);
+    page::listed_run& run = entries[at].run.fields;
+    run = listed(digests[at], run.digest.fields.dir, keys);
+    if (!versions.empty()) entries[at].code = versions[at];
   }
   return entries;
 }
 
-std::optional<json> page_source::page(const page_view& view) {
+std::optional<media_file> page_source::media(const page_view& view) {
+  if (first_reading_.valid()) first_reading_.get();
+  const run_follower* run = follow(cache_ ? view.run.value_or("") : "");
+  return run != nullptr ? decodes_.media(run->history().overview, view) : std::nullopt;
+}
+
+std::optional<json> page_source::answer(const page_view& view) {
   if (first_reading_.valid()) first_reading_.get();
   const instant now = std::chrono::steady_clock::now();
   if (cache_ && now - looked_ > time_between_looks) look_for_runs();
@@ -113,8 +117,9 @@ std::optional<json> page_source::page(const page_view& view) {
 
   checksum version;
   const run_follower* shown = cache_ && !view.run ? nullptr : follow(cache_ ? *view.run : "");
-  const json rows = shown == nullptr ? folder_rows(digests()) : json{};
-  version.add(shown == nullptr ? to_text(rows) : shown->version());
+  page::state state;
+  if (shown == nullptr) state.runs = folder_rows(digests());
+  version.add(shown == nullptr ? to_text(as_json(state.runs)) : shown->version());
   std::vector<picked_trial> picks;
   for (const picked_trial& pick : view.picks)
     if (const run_follower* run = follow(pick.run)) {
@@ -123,12 +128,14 @@ std::optional<json> page_source::page(const page_view& view) {
     }
   if (version.hex() == view.seen) return std::nullopt;
 
-  json page = shown == nullptr ? json{{"runs", rows}} : page_data(shown->history(), view);
-  page["problem"] = shown != nullptr ? shown->problem() : "";
-  page["folder"] = cache_ ? json(directory_.string()) : json{};
-  page["overlay"] = overlay(picks, view.range);
-  page["version"] = version.hex();
-  return page;
+  if (shown != nullptr) {
+    state.run = page_of(shown->history(), view, decodes_);
+    state.problem = shown->problem();
+  }
+  if (cache_) state.folder = directory_.string();
+  state.overlay = overlay(picks, view.range);
+  state.version = version.hex();
+  return as_json(state);
 }
 
 }  // namespace troupe

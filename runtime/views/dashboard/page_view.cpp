@@ -47,6 +47,9 @@ page_view page_view::parse(std::string_view query) {
     if (key == "decodes") view.decodes = number_in<step_number>(value);
     if (key == "page") view.page = number_in<std::int64_t>(value);
     if (key == "seen") view.seen = value;
+    if (key == "job") view.job = value;
+    if (key == "row") view.row = number_in<std::int64_t>(value).value_or(0);
+    if (key == "column") view.column = value;
     // TRIAL:RUN, of which either may be empty.
     if (const std::size_t colon = value.find(':');
         key == "pick" && colon != std::string::npos && view.picks.size() < most_picks)

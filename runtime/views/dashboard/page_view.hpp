@@ -20,6 +20,10 @@ struct page_view {
   curve_range range;
   std::optional<std::int64_t> incident;
   std::optional<step_number> decodes;
+  // Which picture or sound, among the decodes.
+  std::string job;
+  std::int64_t row = 0;
+  std::string column;
   std::optional<std::int64_t> page;  // Tells one open page from another.
   std::string seen;                  // The version that the page has.
 

@@ -9,7 +9,8 @@ run_follower::run_follower(path directory, bool in_the_run)
     : directory_{std::move(directory)}, in_the_run_{in_the_run} {}
 
 void run_follower::catch_up() {
-  const run_process process = in_the_run_ ? run_process{.live = true} : run_process::of(directory_);
+  const run_process process =
+      in_the_run_ ? run_process{.live = true, .store = store_state::of(directory_)} : run_process::of(directory_);
   const journal_stamp stamp = journal_stamp::of(directory_);
   // With nothing read, another try is cheap, and what was in the way need not have been the journal.
   const bool never_opened = !problem_.empty() && end_.lines == 0 && history_.trials.empty();
@@ -37,14 +38,16 @@ void run_follower::read_on(bool from_the_start) {
     end_ = read_journal(
         real_file_system(), directory_ / layout::journal, [this](const event& fact) { history_.apply(fact); }, end_);
   } catch (const std::exception& error) {
-    problem_ = error.what();
+    history_.overview.damage = problem_ = error.what();
   }
 }
 
 std::string run_follower::version() const {
   const run_overview& run = history_.overview;
-  return fmt::format("{} {} {} {} {} {}", run.process.job ? run.process.job->text() : "", stamp_ ? stamp_->text() : "",
-                     run.process.live, run.process.suspended, run.is_stalled(), problem_);
+  const std::string store = run.process.store ? to_text(as_json(*run.process.store)) : "";
+  return store + fmt::format("{} {} {} {} {} {}", run.process.job ? run.process.job->text() : "",
+                             stamp_ ? stamp_->text() : "", run.process.live, run.process.suspended, run.is_stalled(),
+                             problem_);
 }
 
 }  // namespace troupe

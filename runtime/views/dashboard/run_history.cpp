@@ -4,7 +4,6 @@
 
 #include "runtime/core/base/overloaded.hpp"
 #include "runtime/core/base/text.hpp"
-#include "runtime/core/journal/inheritance.hpp"
 
 namespace troupe {
 namespace {
@@ -47,6 +46,7 @@ void draw_in_lanes(const event& fact, std::int64_t incident, lane_map& lanes) {
           [&](const events::eval_done& e) { lanes[e.job].end(time); },
           [&](const events::decode_done& e) { lanes[e.job].end(time); },
           [&](const events::job_lost& e) {
+            if (e.silent_secs > 0) lanes[e.job].hung_since(time - e.silent_secs);
             lanes[e.job].end(time);
             note(e.job, "lost", fmt::format("lost at step {} ({}): {}", e.step, e.action, gist_of(e.reason)));
           },
@@ -93,7 +93,7 @@ void run_history::apply(const event& fact) {
   if (!fact.trial) return;
   trial_history& trial = trials[*fact.trial];
   const double elapsed = overview.activity.at(*fact.trial).time.elapsed();
-  with_inherited(fact, overview.state.fork, [&](const event& drawn) { trial.curves.apply(drawn, elapsed); });
+  trial.curves.apply(fact, elapsed, overview.state.fork);
   draw_in_lanes(fact, overview.incidents.latest(), trial.lanes);
 }
 

@@ -5,13 +5,14 @@
 #include <fstream>
 
 #include "runtime/core/base/checksum.hpp"
+#include "runtime/core/storage/run_layout.hpp"
 #include "runtime/views/many_runs/journal_stamp.hpp"
 
 namespace troupe {
 namespace {
 
 /// Another version's file is passed over, so raise this when a digest or its meaning changes.
-constexpr int cache_format = 2;
+constexpr int cache_format = 3;
 
 struct stored_digests {
   int format = cache_format;
@@ -35,14 +36,41 @@ std::map<std::string, digest_cache::entry> stored_in(const path& file) try {
   return {};
 }
 
+/// It holds in a copy of the run too, if that has kept the journal's time.
+struct left_digest {
+  int format = 0;
+  std::int64_t journal_bytes = 0;
+  std::int64_t journal_changed_ns = 0;
+  run_digest digest;
+};
+
+std::optional<run_digest> digest_left_in(const path& directory, const journal_stamp& stamp) try {
+  auto left = json_as<left_digest>(json::parse(read_whole(real_file_system(), directory / layout::digest)));
+  const bool holds =
+      left.format == cache_format && left.journal_bytes == stamp.bytes && left.journal_changed_ns == stamp.changed_ns;
+  return holds ? std::optional{std::move(left.digest)} : std::nullopt;
+} catch (const std::exception&) {
+  return std::nullopt;
+}
+
 }  // namespace
+
+void leave_digest(const run_overview& run) {
+  const journal_stamp stamp = journal_stamp::of(run.directory);
+  if (digest_left_in(run.directory, stamp)) return;
+  // A torn one is no JSON, and is passed over.
+  std::ofstream{run.directory / layout::digest}
+      << to_text(as_json(left_digest{cache_format, stamp.bytes, stamp.changed_ns, digest_of(run)})) << '\n';
+}
 
 digest_cache::digest_cache(const path& folder)
     : folder_{folder}, file_{cache_file_for(folder)}, entries_{stored_in(file_)} {}
 
 std::optional<run_digest> digest_cache::known(const path& directory) {
   if (run_process::of(directory).live) return std::nullopt;
-  const std::string stamp = journal_stamp::of(directory).text();
+  const journal_stamp now = journal_stamp::of(directory);
+  if (std::optional<run_digest> left = digest_left_in(directory, now)) return left;
+  const std::string stamp = now.text();
   const std::scoped_lock lock{mutex_};
   const auto found = entries_.find(directory.lexically_relative(folder_));
   return found != entries_.end() && found->second.stamp == stamp ? std::optional{found->second.digest} : std::nullopt;

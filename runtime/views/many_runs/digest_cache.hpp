@@ -6,6 +6,10 @@
 
 namespace troupe {
 
+/// For a run that has ended, so that no list has to read its journal. If that cannot be written, lists only take
+/// longer.
+void leave_digest(const run_overview& run);
+
 /// The digests of a folder's runs, kept in the user's cache for as long as their journals stay as they are. It only
 /// saves time, so a cache that cannot be read or written is no error. Several threads may use it.
 class digest_cache {

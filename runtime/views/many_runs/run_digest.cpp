@@ -23,6 +23,7 @@ run_digest digest_of(const run_overview& run, std::optional<trial_id> trial) {
     digest.code = started->code;
   }
   for (const events::inputs_changed& change : run.accepted_changes) digest.changes.push_back(change_text(change));
+  if (const auto& fork = run.state.fork) digest.forked = {fork->parent, fork->parent_trial, fork->step};
   if (!trial) return digest;
   digest.step = run.step(*trial);
   digest.last_step = run.last_step(*trial);
@@ -31,30 +32,31 @@ run_digest digest_of(const run_overview& run, std::optional<trial_id> trial) {
   return digest;
 }
 
-json digest_json(const run_digest& run, const std::string& directory) {
-  return {{"dir", directory},
-          {"outcome", as_json(run.outcome)},
-          {"verdict", as_json(run.verdict)},
-          {"reason", run.reason},
-          {"step", run.step},
-          {"last_step", as_json(run.last_step)},
-          {"objective", as_json(run.objective)},
-          {"best", as_json(run.best)},
-          {"metrics", as_json(run.metrics)},
-          {"trial", as_json(run.trial)},
-          {"trials", run.trials},
-          {"moved", run.moved > 0 ? json(run.moved) : json{}},
-          {"incidents", run.incidents},
-          {"changes", run.changes},
-          {"job", run.job ? json{{"id", run.job->id}, {"reason", run.job->reason}} : json{}},
-          {"goodput", as_json(run.goodput)}};
+digest_row row_of(const run_digest& run, const std::string& directory) {
+  return {.dir = directory,
+          .outcome = run.outcome,
+          .verdict = run.verdict,
+          .reason = run.reason,
+          .step = run.step,
+          .last_step = run.last_step,
+          .objective = run.objective,
+          .best = run.best,
+          .metrics = run.metrics,
+          .trial = run.trial,
+          .trials = run.trials,
+          .moved = run.moved > 0 ? std::optional{run.moved} : std::nullopt,
+          .incidents = run.incidents,
+          .changes = run.changes,
+          .job = run.job ? std::optional<digest_row::batch_job>{{run.job->id, run.job->reason}} : std::nullopt,
+          .goodput = run.goodput,
+          .forked = run.forked};
 }
 
 std::vector<std::string> differing_settings(const std::vector<run_digest>& runs) {
   std::map<std::string, std::map<std::string, std::size_t>> counts;
   std::size_t readable = 0;
   for (const run_digest& run : runs) {
-    readable += run.outcome == condition::unreadable ? 0 : 1;
+    readable += run.outcome == condition::unreadable && run.settings.empty() ? 0 : 1;
     for (const auto& [key, text] : run.settings) ++counts[key][text];
   }
   std::vector<std::string> keys;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "runtime/coordinator/batch/job_record.hpp"
+#include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 
 namespace troupe {
@@ -18,6 +19,11 @@ struct place_to_look {
   path folder;
   int level = 0;
 };
+
+/// Any other folder in a run may be a fork of it.
+bool is_part_of_run(const path& folder) {
+  return matches_any(folder.filename(), {"trials", layout::code, layout::winner, layout::outlets, layout::batch});
+}
 
 }  // namespace
 
@@ -40,14 +46,12 @@ found_runs find_runs(const path& folder) {
     next.pop_front();
     std::error_code problem;
     if (!seen.insert(std::filesystem::canonical(place.folder, problem)).second || problem) continue;
-    if (holds_run(place.folder)) {
-      found.directories.push_back(place.folder);
-      continue;
-    }
+    const bool is_run = holds_run(place.folder);
+    if (is_run) found.directories.push_back(place.folder);
     if (place.level == deepest_level) continue;
     std::filesystem::directory_iterator entry{place.folder, problem};
     for (; !problem && entry != end(entry) && names < most_names; entry.increment(problem), ++names)
-      if (std::error_code unread; entry->is_directory(unread))
+      if (std::error_code unread; entry->is_directory(unread) && !(is_run && is_part_of_run(entry->path())))
         (entry->is_symlink(unread) ? linked : plain).push_back({entry->path(), place.level + 1});
   }
   found.is_complete = names < most_names;

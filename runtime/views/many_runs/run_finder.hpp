@@ -11,7 +11,7 @@ struct found_runs {
   bool is_complete = true;  // False if the search was given up.
 };
 
-/// The folder itself if it is a run, or else those a few levels below it. A run that links lead to as well counts once.
+/// The folder itself if it is a run, and those a few levels below it. A run that links lead to as well counts once.
 found_runs find_runs(const path& folder);
 
 }  // namespace troupe

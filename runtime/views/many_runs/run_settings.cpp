@@ -17,7 +17,7 @@ std::string setting_text(const json& value) {
 void add_keys(const json& table, key_path& key, setting_texts& settings) {
   for (const auto& [name, value] : table.items()) {
     key.push_back(name);
-    if (value.is_object() && !value.empty()) {
+    if (value.is_object()) {
       add_keys(value, key, settings);
     } else {
       settings[key_text(key)] = setting_text(value);
@@ -31,12 +31,13 @@ bool is_option(const std::string& word) {
   return word.size() > 1 && word[0] == '-' && word[1] != '.' && std::isdigit(static_cast<unsigned char>(word[1])) == 0;
 }
 
-/// By their looks, since only the script knows its parser.
-void add_arguments(const json& given, setting_texts& settings) {
+/// By their looks, since only the script knows its parser. A fork's own come after its parent's, and take their place.
+void add_arguments(const json& given, bool is_fork, setting_texts& settings) {
   std::vector<std::string> words;
   for (const json& word : given) words.push_back(setting_text(word));
   const auto add = [&](const std::string& name, const std::string& value) {
-    if (const auto [place, is_new] = settings.try_emplace(name, value); !is_new) place->second += " " + value;
+    if (const auto [place, is_new] = settings.try_emplace(name, value); !is_new)
+      place->second = is_fork ? value : place->second + " " + value;
   };
   int positional = 0;
   for (std::size_t at = 0; at < words.size(); ++at) {
@@ -53,6 +54,24 @@ void add_arguments(const json& given, setting_texts& settings) {
   }
 }
 
+/// A script gets each of its params as an option, after its other arguments, or else where one of those names it.
+void turn_params_into_options(setting_texts& settings) {
+  const std::string prefix = "task.params.";
+  for (const auto& [key, value] : setting_texts{settings}) {
+    if (!key.starts_with(prefix)) continue;
+    const std::string name = key.substr(prefix.size());
+    const std::string placeholder = "{" + name + "}";
+    bool is_placed = false;
+    for (auto& [other, text] : settings)
+      if (const std::size_t place = text.find(placeholder); place != std::string::npos) {
+        text.replace(place, placeholder.size(), value);
+        is_placed = true;
+      }
+    if (!is_placed) settings["--" + name] = value == "true" ? "given" : value;
+    settings.erase(key);
+  }
+}
+
 }  // namespace
 
 setting_texts settings_of(const run_overview& run, std::optional<trial_id> trial, const secret_store* numbering) {
@@ -64,7 +83,7 @@ setting_texts settings_of(const run_overview& run, std::optional<trial_id> trial
   if (numbering == nullptr) own.learn(config);
   config = (numbering != nullptr ? *numbering : own).hidden(config);
   if (const json* arguments = find_key(config, {"task", "args"})) {
-    add_arguments(*arguments, settings);
+    add_arguments(*arguments, run.state.fork.has_value(), settings);
     config["task"].erase("args");
   }
   key_path root;
@@ -73,6 +92,7 @@ setting_texts settings_of(const run_overview& run, std::optional<trial_id> trial
     const json params = as_json(started->params);
     for (const auto& [key, value] : params.items()) settings[key] = setting_text(value);
   }
+  if (settings.contains("task.kind") && settings.at("task.kind") == "script") turn_params_into_options(settings);
   if (run.state.started)
     for (const auto& [name, fingerprint] : run.state.started->data) settings["contents of data." + name] = fingerprint;
   for (auto& [key, text] : settings) text = abridged(text, longest_setting);

@@ -6,6 +6,7 @@
 #include "runtime/core/base/checksum.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/views/many_runs/input_differences.hpp"
+#include "runtime/views/many_runs/parting.hpp"
 #include "runtime/views/report/summary.hpp"
 
 namespace troupe {
@@ -26,6 +27,32 @@ std::string outcome_cell(const run_digest& run) {
 
 std::string best_cell(const run_digest& run) {
   return run.best ? fmt::format("{:.4g} at step {}", run.best->value, run.best->step) : "-";
+}
+
+std::string fork_cell(const run_digest& run) {
+  return run.forked ? fmt::format("{} at step {}", path{run.forked->parent}.filename().string(), run.forked->step)
+                    : "-";
+}
+
+bool has_fork(const digested_runs& runs) {
+  return std::ranges::any_of(runs.digests, [](const run_digest& run) { return run.forked.has_value(); });
+}
+
+/// Of the first with each of the others.
+std::vector<parting> partings_among(const std::vector<run_overview>& runs) {
+  std::vector<parting> found;
+  for (const run_overview& other : runs | std::views::drop(1)) found.push_back(parting_of(runs.front(), other));
+  return found;
+}
+
+/// A value that a sweep has drawn has 17 digits. They are all shown only if it takes them to tell two apart.
+text_row brief(text_row cells) {
+  text_row rounded = cells;
+  for (std::string& cell : rounded)
+    if (const json number = json::parse(cell, nullptr, false); number.is_number_float() && cell.size() > 12)
+      cell = fmt::format("{:.4g}", number.get<double>());
+  const auto kinds = [](const text_row& row) { return std::set(row.begin(), row.end()).size(); };
+  return kinds(rounded) == kinds(cells) ? rounded : cells;
 }
 
 constexpr std::size_t longest_list = 400;
@@ -79,12 +106,15 @@ void add_input_rows(const input_differences& inputs, std::vector<text_row>& rows
 
 std::string list_text(const digested_runs& runs) {
   std::vector<text_row> rows{{"run", "outcome", "step", "best", "by", "incidents", "last moved"}};
+  const bool names_parents = has_fork(runs);
+  if (names_parents) rows[0].emplace_back("forked from");
   std::string problems;
   for (std::size_t at = 0; at < runs.digests.size(); ++at) {
     const run_digest& run = runs.digests[at];
     rows.push_back({runs.directories[at].string(), outcome_cell(run), step_cell(run), best_cell(run),
                     run.objective.value_or("-"), run.incidents > 0 ? std::to_string(run.incidents) : "-",
                     run.moved > 0 ? clock_time(run.moved) : "-"});
+    if (names_parents) rows.back().push_back(fork_cell(run));
     if (run.outcome == condition::unreadable) problems += run.reason + "\n";
   }
   return table_text(rows, "") + problems;
@@ -93,7 +123,7 @@ std::string list_text(const digested_runs& runs) {
 json list_json(const digested_runs& runs) {
   json rows = json::array();
   for (std::size_t at = 0; at < runs.digests.size(); ++at)
-    rows.push_back(digest_json(runs.digests[at], runs.directories[at]));
+    rows.push_back(as_json(row_of(runs.digests[at], runs.directories[at])));
   return {{"format", 1}, {"runs", rows}};
 }
 
@@ -106,10 +136,13 @@ std::string comparison_text(const std::vector<run_overview>& overviews) {
     rows.push_back({label});
     for (const run_digest& run : runs.digests) rows.back().push_back(cell(run));
   };
-  for (const std::string& key : differing_settings(runs.digests))
+  for (const std::string& key : differing_settings(runs.digests)) {
     add(key, [&](const run_digest& run) { return run.settings.contains(key) ? run.settings.at(key) : "-"; });
+    rows.back() = brief(rows.back());
+  }
   const std::string settings_line = rows.size() == 1 ? "the settings are the same\n" : "";
   add_input_rows(inputs, rows);
+  if (has_fork(runs)) add("forked from", fork_cell);
   add("outcome", outcome_cell);
   add("step", step_cell);
   add("best", best_cell);
@@ -123,7 +156,9 @@ std::string comparison_text(const std::vector<run_overview>& overviews) {
       if (found == run.metrics.end() || !found->second.contains(result.second)) return "-";
       return fmt::format("{:.4g}", found->second.at(result.second));
     });
-  return table_text(rows, "") + settings_line + input_lines(runs, inputs);
+  std::string text = table_text(rows, "") + settings_line + input_lines(runs, inputs);
+  for (const parting& found : partings_among(overviews)) text += parting_text(found) + "\n";
+  return text;
 }
 
 json comparison_json(const std::vector<run_overview>& overviews) {
@@ -140,6 +175,7 @@ json comparison_json(const std::vector<run_overview>& overviews) {
               {"code_differs", code_differs(runs, inputs)},
               {"differing_files", files},
               {"keys", as_json(inputs.files)},
+              {"partings", as_json(partings_among(overviews))},
               {"versions", as_json(inputs.versions)}});
   return all;
 }

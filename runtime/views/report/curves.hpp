@@ -13,6 +13,26 @@ struct curve_range {
   double to = std::numeric_limits<double>::infinity();
 };
 
+/// A curve in so few points that it can be drawn. With a `stride` above 1, each stands for so many neighbours: it has
+/// their mean, and `lows` and `highs` have their extremes, so that no spike is lost.
+struct thin_curve {
+  /// A value that is not finite.
+  struct fault {
+    step_number step = 0;
+    double secs = 0;
+    double value = 0;
+  };
+
+  std::vector<step_number> steps;
+  std::vector<double> secs;
+  std::vector<std::optional<double>> values;  // None where there is a fault.
+  std::vector<std::optional<double>> lows;
+  std::vector<std::optional<double>> highs;
+  std::int64_t stride = 1;
+  std::vector<fault> faults;  // One for each point that has any.
+  std::optional<double> latest;
+};
+
 /// Values by step, which never double back.
 class curve {
 public:
@@ -31,10 +51,7 @@ public:
     while (!points_.empty() && points_.back().step > step) points_.pop_back();
   }
 
-  /// `points` is [steps, values], and `secs` has their times. If the range holds more than `most`, each stands for
-  /// `stride` neighbours: it has their mean, and `lows` and `highs` have their extremes, so that no spike is lost.
-  /// A value that is not finite is null.
-  json thinned(std::size_t most, const curve_range& range = {}) const;
+  thin_curve thinned(std::size_t most, const curve_range& range = {}) const;
 
   /// `steps`, `secs` and `values`, with nothing left out.
   json whole() const;
@@ -51,7 +68,16 @@ struct trial_curves {
 
   std::map<std::string, std::map<job_id, curve>, std::less<>> by_metric;
 
-  void apply(const event& fact, double elapsed);
+  std::map<std::string, curve> usage;
+
+  /// A fork's trial begins with its parent's curves, and its clock goes on from theirs.
+  void apply(const event& fact, double elapsed, const std::optional<events::forked>& fork);
+
+private:
+  void add(const event& fact, double elapsed);
+  void inherit(const events::forked& fork);
+
+  double inherited_secs_ = 0;
 };
 
 }  // namespace troupe

@@ -5,6 +5,7 @@
 #include "messages/json.hpp"
 #include "runtime/core/base/overloaded.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/journal/findings_text.hpp"
 #include "runtime/views/report/incidents.hpp"
 #include "runtime/views/report/verdict.hpp"
 
@@ -18,6 +19,15 @@ std::string at_scaled_rate(double scale) {
 constexpr double progress_interval_secs = 2;
 
 std::string indented(const std::string& text) { return joined(split(text, '\n'), "\n    "); }
+
+std::string below(const std::vector<std::string>& lines) {
+  return lines.empty() ? "" : indented("\n" + joined(lines, "\n"));
+}
+
+std::string with_cause(const std::string& reason, const std::vector<step_findings>& autopsy) {
+  const std::string cause = cause_in(autopsy);
+  return cause.empty() ? reason : reason + ": " + cause;
+}
 
 std::string first_metrics_text(const metric_map& metrics) {
   constexpr std::ptrdiff_t most = 16;
@@ -38,7 +48,8 @@ std::string notable(const event& fact) {
           },
           [](const events::job_lost& e) {
             const char* gap = e.reason.find('\n') == std::string::npos ? " " : "\n    ";
-            return fmt::format("{} failed at step {} ({}):{}{}", e.job, e.step, e.action, gap, indented(e.reason));
+            return fmt::format("{} failed at step {} ({}):{}{}", e.job, e.step, e.action, gap, indented(e.reason)) +
+                   below(stack_lines(e.stacks));
           },
           [](const events::checkpoint_damaged& e) {
             return fmt::format("warning: the checkpoint at step {} is damaged, so an earlier one is used: {}", e.step,
@@ -47,7 +58,7 @@ std::string notable(const event& fact) {
           [](const events::rolled_back& e) {
             return fmt::format(
                 "rolled back from step {} to {}, because {}; {}going on after batch {}{}", e.from_step, e.to_step,
-                e.reason,
+                with_cause(e.reason, e.autopsy),
                 e.good_through ? fmt::format("making the steps up to {} again, and then ", *e.good_through) : "",
                 e.next_batch, at_scaled_rate(e.rate_scale));
           },
@@ -83,7 +94,9 @@ std::string notable(const event& fact) {
             const std::string output{trimmed(e.output)};
             return output.empty() ? "" : "after its loop, the script printed:\n    " + indented(output);
           },
-          [](const events::halted& e) { return "halted: " + e.reason; },
+          [](const events::halted& e) {
+            return "halted: " + e.reason + (cause_in(e.autopsy).empty() ? "" : below({cause_in(e.autopsy)}));
+          },
           [](const events::trial_ended& e) {
             const std::string best = e.best ? fmt::format("; best {:.4g} at step {}", e.best->value, e.best->step) : "";
             const std::string reason = e.outcome == trial_outcome::failed ? ": " + indented(e.reason) : "";
@@ -110,6 +123,7 @@ std::string event_lines::routine(const event& fact) {
                                e.metrics.empty() ? "" : first_metrics_text(e.metrics) + "  ", e.learning_rate,
                                e.steps_per_sec);
           },
+          [](const events::step_reached& e) { return fmt::format("step {}", e.step); },
           [](const events::job_started& e) {
             return e.job.trains() && e.step > 0 && e.rank == 0 ? fmt::format("trainer goes on from step {}", e.step)
                                                                : "";

@@ -7,6 +7,7 @@
 
 #include "runtime/core/base/overloaded.hpp"
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/journal/findings_text.hpp"
 #include "runtime/views/report/verdict.hpp"
 
 namespace troupe {
@@ -20,7 +21,9 @@ std::string without_numbers(std::string text) {
   return text;
 }
 
-bool quotes_log(const std::vector<std::string>& lines) { return lines.front().ends_with("its log ends:"); }
+constexpr std::string_view before_log = "; its log ends:";
+
+bool quotes_log(const std::vector<std::string>& lines) { return lines.front().ends_with(before_log); }
 
 /// What stays the same when a job fails in the same way: not the sizes in an exception's text, nor how far its log had
 /// got.
@@ -44,8 +47,10 @@ incident incident_at(const event& fact, std::string title, std::string reason, i
           .occurrences = {std::move(first)}};
 }
 
-incident of_trainer(incident found) {
+incident of_trainer(incident found, const std::vector<step_findings>& autopsy = {}) {
   found.job = trainer_job;
+  found.autopsy = autopsy;
+  found.pattern += cause_in(autopsy);
   return found;
 }
 
@@ -82,19 +87,23 @@ std::optional<incident> incident_in(const event& fact) {
   return std::visit(
       overloaded{
           [&](const events::job_lost& e) -> found {
+            const std::string action = e.fate == job_fate::restarted ? "restarted it" : e.action;
             incident lost = incident_at(fact, e.job.text() + " failed", e.reason,
-                                        {.step = e.step, .action = e.action, .log_bytes = e.log_bytes});
+                                        {.step = e.step, .action = action, .log_bytes = e.log_bytes});
             lost.job = e.job;
-            // Not the action, which names a delay that grows.
-            lost.pattern = std::string{name_of(e.fate)} + constant_part(e.reason);
+            lost.stacks = e.stacks;
+            lost.pattern = std::string{name_of(e.fate)} + constant_part(e.reason) + cause_in(e.stacks);
             return lost;
           },
           [&](const events::rolled_back& e) -> found {
             return of_trainer(incident_at(fact, "rolled back", e.reason,
-                                          {.step = e.from_step, .action = action_of(e), .log_bytes = e.log_bytes}));
+                                          {.step = e.from_step, .action = action_of(e), .log_bytes = e.log_bytes}),
+                              e.autopsy);
           },
           [&](const events::halted& e) -> found {
-            return of_trainer(incident_at(fact, "halted", e.reason, {.step = e.step, .action = "stopped training"}));
+            return of_trainer(incident_at(fact, "halted", e.reason,
+                                          {.step = e.step, .action = "stopped training", .log_bytes = e.log_bytes}),
+                              e.autopsy);
           },
           [&](const events::not_exact& e) -> found {
             incident lost = incident_at(fact, "not exact", e.text, {.step = e.step, .action = "trained on"});
@@ -128,7 +137,7 @@ std::optional<incident> incident_in(const event& fact) {
             if (e.aborted) return incident_at(fact, "the disk failed", e.reason, {.action = "ended the command"});
             if (e.outcome != run_outcome::interrupted) return std::nullopt;
             return incident_at(fact, "interrupted", "a signal or `troupe stop` asked the run to stop",
-                               {.action = "saved and stopped"});
+                               {.action = "saved and stopped", .log_bytes = e.log_bytes});
           },
           [](const auto&) -> found { return std::nullopt; },
       },
@@ -139,6 +148,7 @@ incident coordinator_killed(const event& next_start, double last_time) {
   incident killed = incident_at(next_start, "killed", "the coordinator was killed, or its machine went down",
                                 {.action = "the next `troupe run` went on from what was saved"});
   killed.occurrences.front().time = last_time;
+  if (const auto* start = next_start.as<events::run_started>()) killed.occurrences.front().log_bytes = start->log_bytes;
   return killed;
 }
 
@@ -184,17 +194,34 @@ std::string gist_of(const std::string& reason) {
   return joined(split(abridged(gist, longest), '\n'), " ");
 }
 
-json incident_json(const incident& one) {
+std::string without_log(const std::string& reason) {
+  const std::vector<std::string> lines = split(reason, '\n');
+  return quotes_log(lines) ? lines.front().substr(0, lines.front().size() - before_log.size()) : reason;
+}
+
+std::string incident::gist() const {
+  if (const std::string place = cause_in(stacks); !place.empty())
+    return gist_of(without_log(reason)) + ", with " + place;
+  const std::string cause = kind == type_name<events::halted>() ? "" : cause_in(autopsy);
+  return gist_of(reason) + (cause.empty() ? "" : ": " + cause);
+}
+
+std::vector<std::string> incident::findings() const {
+  if (!stacks.empty()) return stack_lines(stacks);
+  std::vector<std::string> lines = autopsy_lines(autopsy, occurrences.front().step.value_or(0));
+  // A halt's reason ends in advice, which the cause cannot follow.
+  if (const std::string cause = cause_in(autopsy); kind == type_name<events::halted>() && !cause.empty())
+    lines.insert(lines.begin(), cause);
+  return lines;
+}
+
+incident_row row_of(const incident& one) {
   const incident::occurrence& first = one.occurrences.front();
-  json occurrences = json::array();
+  incident_row row{first.time,   one.kind,      one.trial, one.job, first.step, one.reason,
+                   first.action, one.lost_secs, one.count, {},      one.gist(), one.findings()};
   for (const incident::occurrence& each : one.occurrences)
-    occurrences.push_back(
-        {{"time", each.time}, {"step", as_json(each.step)}, {"action", each.action}, {"lost_secs", each.lost_secs}});
-  return {{"time", first.time},          {"kind", one.kind},
-          {"trial", as_json(one.trial)}, {"job", as_json(one.job)},
-          {"step", as_json(first.step)}, {"reason", one.reason},
-          {"action", first.action},      {"lost_secs", one.lost_secs},
-          {"count", one.count},          {"occurrences", std::move(occurrences)}};
+    row.occurrences.push_back({each.time, each.step, each.action, each.lost_secs});
+  return row;
 }
 
 std::string incidents_text(const incident_list& incidents, bool sweep, std::size_t most) {
@@ -210,8 +237,10 @@ std::string incidents_text(const incident_list& incidents, bool sweep, std::size
     }
     const std::string cost =
         one.lost_secs >= 0.05 ? fmt::format("; {} of training lost", time_span(one.lost_secs)) : "";
+    std::string told = one.gist();
+    for (const std::string& line : one.findings()) told += "\n        " + gist_of(line);
     listed += fmt::format("  {}  {}\n      {}\n      {}{}\n", clock_time(one.occurrences.front().time),
-                          heading_of(one, sweep), gist_of(one.reason), one.occurrences.back().action, cost);
+                          heading_of(one, sweep), told, one.occurrences.back().action, cost);
   }
   if (left_out > 0) text += fmt::format("  ... {} earlier, and then\n", left_out);
   return text + listed;

@@ -26,7 +26,37 @@ struct incident {
   std::string pattern;                  // What a repeat has in common with it, besides the kind, the trial and the job.
   std::vector<occurrence> occurrences;  // The first, and the latest ones.
   std::int64_t count = 1;
-  double lost_secs = 0;  // Training time, in all of them.
+  double lost_secs = 0;                // Training time, in all of them.
+  std::vector<step_findings> autopsy;  // Of the first, as is the next.
+  std::vector<process_stack> stacks;
+
+  /// One line, with the cause if one was found.
+  std::string gist() const;
+  /// What else the autopsy or the stacks show.
+  std::vector<std::string> findings() const;
+};
+
+/// As `status --json` and the page have it.
+struct incident_row {
+  struct repeat {
+    double time = 0;
+    std::optional<step_number> step;
+    std::string action;
+    double lost_secs = 0;
+  };
+
+  double time = 0;
+  std::string kind;
+  std::optional<trial_id> trial;
+  std::optional<job_id> job;
+  std::optional<step_number> step;
+  std::string reason;
+  std::string action;
+  double lost_secs = 0;
+  std::int64_t count = 1;
+  std::vector<repeat> occurrences;
+  std::string gist;
+  std::vector<std::string> findings;
 };
 
 /// What the event says went wrong, if anything.
@@ -68,7 +98,10 @@ private:
 /// The one line of a reason that says most: of a traceback, the exception.
 std::string gist_of(const std::string& reason);
 
-json incident_json(const incident& one);
+/// Without the end of the job's log, if it quotes that.
+std::string without_log(const std::string& reason);
+
+incident_row row_of(const incident& one);
 
 /// The latest `most`, under a heading. Empty if there are none.
 std::string incidents_text(const incident_list& incidents, bool sweep, std::size_t most);

@@ -79,15 +79,13 @@ private:
 
   Element sweep_row(std::size_t going) const {
     std::optional<std::pair<trial_id, score>> leader;
-    for (const auto& [id, trial] : run_.state.trials)
-      if (const auto best = trial.best();
-          best && (!leader || run_.state.last_objective().value().gains(best->value, leader->second.value)))
-        leader = {id, *best};
+    const trial_id first = run_.leader().value();
+    if (const auto best = run_.state.trials.at(first).best()) leader = {first, *best};
     std::vector<phrase> phrases;
     if (const std::vector<trial_group> groups = run_.groups(); !groups.empty() && groups.front().spread) {
       const trial_group& first = groups.front();
-      phrases = best_phrases({0, first.mean.value()},
-                             fmt::format("± {:.2g} over {} seeds", *first.spread, first.trials.size()));
+      phrases =
+          best_phrases({0, first.mean.value()}, fmt::format("± {:.2g} over {} seeds", *first.spread, first.counted));
     } else if (leader)
       phrases = best_phrases(leader->second, fmt::format("in trial {}", leader->first));
     return labelled(fmt::format("{}/{} ended", run_.state.trials.size() - going, run_.state.started.value().trials),

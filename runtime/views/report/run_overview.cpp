@@ -85,6 +85,23 @@ void account_for(const event& fact, run_overview& run) {
     if (!run.state.trials.at(id).ended) trial.setback = setback;
 }
 
+void note_usage(const events::progress& progress, trial_activity& trial) {
+  for (const auto& [name, value] : progress.usage) {
+    weighted_sum& total = trial.usage[name];
+    total = {total.sum + value, total.weight + 1};
+    if (name != usage::host_memory) continue;
+    trial.memory = {progress.step, value};
+    if (total.weight == 3) trial.settled_memory = trial.memory;
+  }
+}
+
+/// As if all had ended where they stand.
+std::vector<trial_id> by_standing(const run_state& state) {
+  trial_ends standings = state.ends();
+  for (const auto& [id, trial] : state.trials) standings.try_emplace(id, events::trial_ended{.best = trial.best()});
+  return ranked(standings, state.last_objective() && state.last_objective()->maximise, state.repeats);
+}
+
 void note_time(const event& fact, run_overview& run) {
   constexpr double fading = 0.99;
   if (run.first_time == 0) run.first_time = fact.time;
@@ -170,7 +187,7 @@ void run_overview::apply(const event& fact) {
   if (const auto* change = fact.as<events::inputs_changed>()) accepted_changes.push_back(*change);
   if (!fact.trial) return;
   trial_activity& trial = activity[*fact.trial];
-  if (const auto voided = voided_by(fact)) trial.reached = voided->after_step;
+  if (const auto voided = voided_by(fact)) trial.reached = trial.told_step = voided->after_step;
   account_for(fact, trial, incidents);
   if (const auto voided = voided_by(fact); voided && voided->results_too)
     keep_results_at(voided->after_step, state.trials.at(*fact.trial), trial);
@@ -178,11 +195,13 @@ void run_overview::apply(const event& fact) {
       overloaded{
           [&](const events::progress& e) {
             trial.progress = e;
-            trial.reached = e.step;
+            trial.reached = trial.told_step = e.step;
+            note_usage(e, trial);
             // It is the time of a step that is averaged, since that is what the time left is made of.
             trial.steps_per_sec =
                 trial.steps_per_sec > 0 ? 1 / ((0.9 / trial.steps_per_sec) + (0.1 / e.steps_per_sec)) : e.steps_per_sec;
           },
+          [&](const events::step_reached& e) { trial.reached = trial.told_step = e.step; },
           [&](const events::job_status& e) { trial.statuses[e.job] = {e.text, e.state}; },
           [&](const events::eval_started& e) { trial.statuses[e.job] = {fmt::format("working on step {}", e.step)}; },
           [&](const events::job_lost& e) {
@@ -211,6 +230,7 @@ void run_overview::apply(const event& fact) {
 }
 
 condition run_overview::run_condition() const {
+  if (!damage.empty()) return condition::unreadable;
   if (process.job && process.job->job.waits) return process.job->has_run ? condition::requeued : condition::pending;
   if (process.job && !state.is_over()) return condition::running;
   if (state.ended) return condition_of(state.ended->outcome);
@@ -218,7 +238,7 @@ condition run_overview::run_condition() const {
 }
 
 bool run_overview::is_stalled() const {
-  const double least_secs = has_progressed ? 10 : 60;  // Until a step is logged, nobody knows how long one takes.
+  const double least_secs = has_progressed ? 20 : 60;  // Until a step is logged, nobody knows how long one takes.
   // A store is always somewhat behind, and a job may have only just started.
   return run_condition() == condition::running && state.started && !process.is_view() && !state.ended &&
          (process.suspended ||
@@ -238,9 +258,9 @@ time_spent run_overview::time(trial_id trial) const {
 
 std::optional<trial_id> run_overview::leader() const {
   if (state.trials.empty()) return std::nullopt;
-  trial_ends standings = state.ends();
-  for (const auto& [id, trial] : state.trials) standings.try_emplace(id, events::trial_ended{.best = trial.best()});
-  return ranked(standings, state.last_objective() && state.last_objective()->maximise, state.repeats).front();
+  const trial_id first = trial_order().front();
+  const std::optional<events::trial_ended>& end = state.trials.at(first).ended;
+  return end && is_clean(end->outcome) && end->best ? first : by_standing(state).front();
 }
 
 std::vector<trial_group> run_overview::groups() const {
@@ -257,8 +277,9 @@ json run_overview::params_of(const trial_group& group) const {
 std::vector<trial_id> run_overview::trial_order() const {
   std::vector<trial_id> order =
       ranked(state.ends(), state.last_objective() && state.last_objective()->maximise, state.repeats);
-  for (const auto& [id, trial] : state.trials)
-    if (!trial.ended) order.push_back(id);
+  if (order.size() == state.trials.size()) return order;
+  for (const trial_id id : by_standing(state))
+    if (!state.trials.at(id).ended) order.push_back(id);
   return order;
 }
 
@@ -272,9 +293,8 @@ step_number run_overview::step(trial_id trial) const {
   const trial_state& known = state.trials.at(trial);
   if (known.ended) return known.ended->step;
   const step_number saved = known.newest_whole().value_or(0);
-  const std::optional<events::progress>& progress = activity.at(trial).progress;
   // Of a trial that is not running, only what was saved is left.
-  return trial_condition(trial) == condition::running && progress ? std::max(saved, progress->step) : saved;
+  return trial_condition(trial) == condition::running ? std::max(saved, activity.at(trial).told_step) : saved;
 }
 
 std::optional<step_number> run_overview::last_step(trial_id trial) const {

@@ -25,7 +25,7 @@ enum class condition {
   requeued,
   stalled,    // Running, with no news for longer than is usual. Only a verdict says so.
   not_exact,  // Completed, and likewise only in a verdict.
-  unreadable  // In a list of runs.
+  unreadable
 };
 constexpr auto names_of(condition /*tag*/) {
   return std::array{"running", "killed",   "unfinished", "completed", "early_stopped",
@@ -46,7 +46,11 @@ struct trial_activity {
   int lost_jobs = 0;
   step_number reached = 0;  // The last step that the trainer is known to have begun, and that no rollback has undone.
   std::string final_fingerprint;
-  double steps_per_sec = 0;  // Smoothed.
+  double steps_per_sec = 0;   // Smoothed.
+  step_number told_step = 0;  // By `progress` or `step_reached`.
+  std::map<std::string, weighted_sum> usage;
+  score memory;                         // The host's, in bytes.
+  std::optional<score> settled_memory;  // The same, once start-up was over.
   time_account time;
   std::optional<std::int64_t> setback;             // The incident that the trainer has yet to recover from.
   std::map<job_id, std::int64_t> scorer_setbacks;  // The same for scorers, which the trainer may have to wait for.
@@ -83,6 +87,7 @@ struct run_overview {
   bool has_progressed = false;
   std::vector<events::inputs_changed> accepted_changes;
   std::string waiting_for;  // In the machine's queue.
+  std::string damage;       // Why the journal could not be read to its end, for a reader that goes on all the same.
 
   /// Throws `input_error` if the directory holds no run. `also` sees each event after it has been applied.
   static run_overview read(const path& directory,
@@ -102,13 +107,13 @@ struct run_overview {
   /// Of all trials together.
   time_spent time() const;
   time_spent time(trial_id trial) const;
-  /// The winner, or the best so far.
+  /// The first in `trial_order`. While no trial has ended well, it is the best so far.
   std::optional<trial_id> leader() const;
   /// Of the ended trials, by rank. Empty without `sweep.repeats`.
   std::vector<trial_group> groups() const;
   /// Without the seed.
   json params_of(const trial_group& group) const;
-  /// Ended trials by rank, then the others.
+  /// Ended trials by rank, then the others by how they stand.
   std::vector<trial_id> trial_order() const;
   condition trial_condition(trial_id trial) const;
   step_number step(trial_id trial) const;

@@ -1,5 +1,6 @@
 #include "runtime/views/report/status_json.hpp"
 
+#include "runtime/views/report/run_notes.hpp"
 #include "runtime/views/report/summary.hpp"
 #include "runtime/views/report/verdict.hpp"
 
@@ -29,6 +30,7 @@ json trial_json(const run_overview& run, trial_id id) {
           {"kernels_relaxed", as_json(trial.relaxed)},
           {"phases", as_json(trial.phases)},
           {"lost_jobs", activity.lost_jobs},
+          {"notes", usage_notes(run, id)},
           {"exports", as_json(trial.exports)},
           {"goodput", as_json(run.time(id).goodput())}};
 }
@@ -54,50 +56,58 @@ json summary_json(const run_overview& run) {
   json trials = json::array();
   for (const trial_id id : run.trial_order()) trials.push_back(trial_json(run, id));
   json incidents = json::array();
-  for (const auto& [id, one] : run.incidents.all()) incidents.push_back(incident_json(one));
+  for (const auto& [id, one] : run.incidents.all()) {
+    incidents.push_back(as_json(row_of(one)));
+    incidents.back().update({{"autopsy", as_json(one.autopsy)}, {"stacks", as_json(one.stacks)}});
+  }
+  const std::optional<events::forked>& fork = run.state.fork;
   const time_spent spent = run.time();
   const std::optional<objective_config>& objective = run.state.last_objective();
   const auto is_relaxed = [](const auto& trial) { return trial.second.relaxed.has_value(); };
   const bool can_resume =
       !(run.state.started && run.state.started->script && run.state.started->script->is_only_watched());
-  return {{"format", status_format},
-          {"outcome", name_of(run.run_condition())},
-          {"reason", run.state.ended ? run.state.ended->reason : ""},
-          {"exact", run.state.is_exact()},
-          {"byte_exact", run.state.is_exact() && can_resume && std::ranges::none_of(run.state.trials, is_relaxed)},
-          {"can_resume", can_resume},
-          {"objective",
-           objective ? json{{"metric", objective->name()}, {"goal", objective->maximise ? "max" : "min"}} : json{}},
-          {"best_trial", run.state.ended ? as_json(run.state.ended->best_trial) : json{}},
-          {"trials", std::move(trials)},
-          {"groups", groups_json(run)},
-          {"verdict", as_json(verdict_of(run))},
-          {"job",
-           run.process.job ? json{{"id", run.process.job->job.id}, {"reason", run.process.job->job.reason}} : json{}},
-          {"store", store_json(run)},
-          {"moved", run.last_time},
-          {"goodput", as_json(spent.goodput())},
-          {"time", time_json(spent)},
-          {"incidents", std::move(incidents)}};
+  return {
+      {"format", status_format},
+      {"outcome", name_of(run.run_condition())},
+      {"reason", run.state.ended ? run.state.ended->reason : ""},
+      {"exact", run.state.is_exact()},
+      {"byte_exact", run.state.is_exact() && can_resume && std::ranges::none_of(run.state.trials, is_relaxed)},
+      {"can_resume", can_resume},
+      {"objective",
+       objective ? json{{"metric", objective->name()}, {"goal", objective->maximise ? "max" : "min"}} : json{}},
+      {"best_trial", run.state.ended ? as_json(run.state.ended->best_trial) : json{}},
+      {"trials", std::move(trials)},
+      {"groups", as_json(group_rows(run))},
+      {"forked", fork ? json{{"parent", fork->parent}, {"trial", fork->parent_trial}, {"step", fork->step}} : json{}},
+      {"verdict", as_json(verdict_of(run))},
+      {"job",
+       run.process.job ? json{{"id", run.process.job->job.id}, {"reason", run.process.job->job.reason}} : json{}},
+      {"store", store_json(run)},
+      {"moved", run.last_time},
+      {"goodput", as_json(spent.goodput())},
+      {"time", as_json(row_of(spent))},
+      {"incidents", std::move(incidents)}};
 }
 
-json groups_json(const run_overview& run) {
-  json groups = json::array();
+std::vector<group_row> group_rows(const run_overview& run) {
+  std::vector<group_row> rows;
   for (trial_group& group : run.groups()) {
     std::ranges::sort(group.trials);
-    groups.push_back({{"params", run.params_of(group)},
-                      {"trials", group.trials},
-                      {"mean", as_json(group.mean)},
-                      {"std", as_json(group.spread)},
-                      {"clean", group.clean}});
+    rows.push_back({{to_text(run.params_of(group))},
+                    group.trials,
+                    group.mean,
+                    group.spread,
+                    group.clean,
+                    group.counted,
+                    group.clean ? "" : why_last(group)});
   }
-  return groups;
+  return rows;
 }
 
-json time_json(const time_spent& spent) {
-  json seconds = json::object();
-  for (const auto& [use, amount] : spent.parts()) seconds[std::string{name_of(use)}] = amount;
-  return seconds;
+time_row row_of(const time_spent& spent) {
+  using enum time_use;
+  return {spent[training], spent[checkpoints], spent[evalers],   spent[rungs_and_nodes],
+          spent[restarts], spent[repeated],    spent[discarded], spent[start_and_end]};
 }
 
 }  // namespace troupe

@@ -5,6 +5,7 @@
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/views/report/event_lines.hpp"
+#include "runtime/views/report/run_notes.hpp"
 #include "runtime/views/report/verdict.hpp"
 
 namespace troupe {
@@ -51,6 +52,7 @@ table_rows trial_details(const run_overview& run, trial_id id) {
     rows.push_back(
         {"trouble", counted(trial.rollbacks_counted(), "rollback") + ", " + counted(activity.lost_jobs, "lost job")});
   if (const time_spent spent = run.time(id); spent.goodput()) rows.push_back({"time", time_text(spent)});
+  for (const std::string& note : usage_notes(run, id)) rows.push_back({"note", note});
   const std::optional<script_facts>& script = run.state.started.value().script;
   if (script && !script->exact)
     rows.push_back({"not exact", "the script says exact=False, so replays were not compared"});
@@ -79,9 +81,10 @@ std::string groups_text(const run_overview& run, std::size_t most) {
   table_rows rows{{"rank", "mean", "std", "trials", "params"}};
   for (const trial_group& group : run.groups())
     if (rows.size() <= most)
-      rows.push_back({std::to_string(rows.size()), shown(group.mean), shown(group.spread),
-                      fmt::format("{}{}", fmt::join(group.trials, " "), group.clean ? "" : " (some went bad)"),
-                      params_text(json_text{to_text(run.params_of(group))})});
+      rows.push_back(
+          {std::to_string(rows.size()), shown(group.mean), shown(group.spread),
+           fmt::format("{}{}", fmt::join(group.trials, " "), group.clean ? "" : " (" + why_last(group) + ")"),
+           params_text(json_text{to_text(run.params_of(group))})});
   return rows.size() == 1 ? "" : fmt::format("each point over its {} seeds:\n{}", run.state.repeats, table_text(rows));
 }
 
@@ -161,6 +164,11 @@ std::string table_text(const table_rows& rows, std::string_view indent) {
   return text;
 }
 
+std::string why_last(const trial_group& group) {
+  return fmt::format("{} of {} count; a point with a failed or diverged trial ranks last", group.counted,
+                     group.trials.size());
+}
+
 std::string store_text(const run_overview& run) {
   const store_state& store = run.process.store.value();
   if (store.is_view)
@@ -192,6 +200,7 @@ std::string summary_text(const run_overview& run, std::size_t most) {
   } else {
     text = run.state.sweep ? sweep_text(run, most) : single_trial_text(run);
   }
+  if (run.state.fork) text += origin_text(*run.state.fork) + "\n";
   if (run.process.job && !run.process.job->job.waits) text += "it runs in " + run.process.job->text() + "\n";
   if (run.process.store) text += store_text(run) + "\n";
   text += incidents_text(run.incidents, run.state.sweep, most);

@@ -8,6 +8,9 @@ namespace troupe {
 /// It lists at most `most` trials, and as many incidents.
 std::string summary_text(const run_overview& run, std::size_t most);
 
+/// For a point of a sweep that is not clean.
+std::string why_last(const trial_group& group);
+
 /// These two are for a run that has a store.
 struct store_lag {
   bool is_behind = false;

@@ -15,10 +15,13 @@ constexpr double quick_secs = 1;
 
 std::string samples_text(const path& file) {
   std::string text;
-  for (const decode_sample& sample : read_decode_samples(file, samples_shown)) {
-    text +=
-        fmt::format("row {}\n  reference:  {}\n  prediction: {}\n", sample.row, sample.reference, sample.prediction);
-    if (!sample.rest.empty()) text += fmt::format("  the rest:   {}\n", sample.rest);
+  const decode_table table = read_decode_table(file, {samples_shown, samples_shown});
+  for (const decoded_row& row : table.first_rows) {
+    text += fmt::format("row {}\n", row.row);
+    for (const std::string& column : table.columns)
+      if (const auto cell = row.cells.find(column); cell != row.cells.end())
+        text += fmt::format("  {:11} {}\n", column + ":",
+                            cell->second.kind == cell_kind::text ? cell->second.text : name_of(cell->second.kind));
   }
   return text;
 }

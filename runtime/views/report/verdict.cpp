@@ -77,6 +77,8 @@ run_verdict verdict_of(const run_overview& run) {
   switch (now) {
   case condition::running:
     return run.is_stalled() ? stalled_verdict(run) : run_verdict{now, run.waiting_for};
+  case condition::unreadable:
+    return {now, run.damage};
   case condition::pending:
   case condition::requeued:
     return {now, "it is " + run.process.job.value().text()};

@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "runtime/core/base/clock.hpp"
 #include "runtime/core/base/errors.hpp"
 #include "runtime/core/config/trial_config.hpp"
 #include "runtime/core/storage/checkpoint.hpp"
@@ -28,7 +29,12 @@ struct job_setup {
   std::optional<held_state> held;  // What the job goes on from, if not its checkpoint.
   bool strict_kernels = true;
   bool reads_optimizers = true;
+  /// Only for a process that makes steps again, and must leave no trace: the name under which its replicas meet.
+  std::string stand_in;
+  std::function<bool()> gives_up;  // If set, it is asked during every wait.
 };
+
+using checkpoint_opener = std::function<checkpoint_reader(step_number)>;
 
 /// For a job that no supervisor has placed: so many replicas get this machine's first slots. The setup is rank 0's.
 inline void seat_here(job_setup& setup, int replicas) {
@@ -133,6 +139,14 @@ public:
   virtual bool can_restore() const { return true; }
   /// The step after which it is worth holding a copy of the state, if it ever is.
   virtual std::optional<step_number> hold_due() const { return std::nullopt; }
+  /// What it has measured since it last gave any, by the names in `usage`.
+  virtual metric_map take_usage() { return {}; }
+  virtual bool uses_gpu() const { return false; }
+  /// Whether a new process could make so many steps again within the time for an autopsy.
+  virtual bool can_examine(step_number /*steps*/) const { return false; }
+  /// In the background. It reports `step_examined`, unless it is restored or destroyed first.
+  virtual void begin_autopsy(const examine_step& /*order*/, const held_slot& /*held*/,
+                             const checkpoint_opener& /*open*/) {}
   /// Overwrites the last copy, and the last snapshot.
   virtual held_copy hold() { return {}; }
   /// A hash of all that has to be the same for a replay to give the same losses. Empty if it need not.
@@ -182,7 +196,10 @@ public:
   virtual std::unique_ptr<scoring_model> make_scoring_model(const job_setup& setup) = 0;
   /// Whether tasks run in processes of their own, each of which ends with its model.
   virtual bool isolates_tasks() const { return false; }
-  // Any thread may call these two.
+  /// Drops `setup.held` unless every replica holds that step.
+  virtual void agree_on_held(job_setup& /*setup*/) {}
+  // Any thread may call these three.
+  virtual std::vector<process_stack> stacks(const script_context& /*code*/, duration /*patience*/) const { return {}; }
   virtual child_vitals child() const { return {}; }
   /// Those that work for the job without being below the worker.
   virtual std::vector<pid_t> processes() const { return {}; }

@@ -25,6 +25,14 @@ void following_loop::on(const write_share& order) {
   share_ = order;
 }
 
+void following_loop::on(const examine_step& order) {
+  if (order.ends_trainer) {
+    spent_ = true;
+    vitals_.awaiting = false;
+  }
+  model_->begin_autopsy(order, *tools_.held, opener_for(setup_, tools_));
+}
+
 /// It is written while later steps are under way, and even if the script has died since its capture.
 void following_loop::hand_over_snapshot() {
   if (!share_ || std::ranges::count(orders_, replica_task::capture, &replica_order::task) > 0) return;
@@ -72,6 +80,22 @@ checkpoint_reader following_loop::open(step_number step) {
   return tools_.files.open(setup_, step);
 }
 
+void following_loop::hold() {
+  tools_.held->reset();
+  *tools_.held = held_state{.taken = {.attempt = setup_.attempt},
+                            .position = {.step = step_},
+                            .copy = model_->hold(),
+                            .rank = setup_.place.rank,
+                            .replicas = setup_.crew.size()};
+}
+
+void following_loop::restore_held() {
+  held_state held = std::exchange(setup_.held, std::nullopt).value();
+  model_->restore_held(held);
+  held.taken.attempt = setup_.attempt;
+  *tools_.held = std::move(held);
+}
+
 void following_loop::begin(const replica_order& order) {
   vitals_.loading = order.task != replica_task::train;
   switch (order.task) {
@@ -80,8 +104,14 @@ void following_loop::begin(const replica_order& order) {
     model_->set_lineage(order.lineage);
     return model_->scale_rates(order.rate_scale);
   case replica_task::capture:
+    tools_.held->reset();
     return model_->capture(*buffer_);
+  case replica_task::hold:
+    return hold();
+  case replica_task::restore_held:
+    return restore_held();
   case replica_task::restore:
+    tools_.held->reset();
     return model_->restore(open(order.step));
   case replica_task::score:
     scorer_ = model_->inline_scorer(order.scorer);
@@ -111,7 +141,7 @@ bool following_loop::train(const replica_order& order) {
     }
     if (const auto* made = std::get_if<stepped>(&result)) {
       news.made = *made;
-      vitals_.step = made->step;
+      vitals_.step = step_ = made->step;
     }
   } catch (const std::exception& error) {
     const auto* script = dynamic_cast<const failure_at_step*>(&error);

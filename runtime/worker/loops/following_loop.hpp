@@ -16,6 +16,7 @@ public:
 
   void on(const replica_order& order);
   void on(const write_share& order);
+  void on(const examine_step& order);
   void on(const snapshot_released& /*released*/) { writing_ = false; }
   void on(const result_given& result) { model_->give_result(result); }
   void on(const stop_job& /*order*/) { stopping_ = true; }
@@ -31,6 +32,8 @@ private:
   bool train(const replica_order& order);
   bool score();
   bool finish();
+  void hold();
+  void restore_held();
   checkpoint_reader open(step_number step);
   void answer(replica_answer news);
 
@@ -46,7 +49,8 @@ private:
   std::deque<replica_order> orders_;
   std::int64_t last_order_ = 0;
   std::int64_t answers_ = 0;
-  bool begun_ = false;  // The first of the orders.
+  step_number step_ = 0;  // The last that it has made.
+  bool begun_ = false;    // The first of the orders.
   bool waits_for_troupe_ = false;
 
   std::optional<write_share> share_;

@@ -31,12 +31,15 @@ struct held_state {
   training_position position;
   held_copy copy;
   std::vector<std::string> stored_parts;  // The checkpoint's.
+  int rank = 0;                           // A follower knows only its attempt and its step, and goes by its leader.
+  std::size_t replicas = 0;
 
   /// Whether training from this start would pass through it. An attempt in between may have gone another way.
   bool lies_ahead_of(const start_job& job) const {
     const training_start& start = job.start;
-    if (!start.trains_on || !start.checkpoint) return false;
+    if (!start.trains_on || !start.checkpoint || rank != job.place.rank || replicas != job.crew.size()) return false;
     const attempt_id previous{job.attempt.trial, job.attempt.job, job.attempt.number - 1};
+    if (rank > 0) return taken.attempt == previous;
     return taken == training_path{job.run_directory,     previous,    start.checkpoint->step,
                                   start.careful_through, start.jumps, start.rates};
   }

@@ -26,8 +26,14 @@ inline job_setup setup_for(const start_job& start, const job_tools& tools) {
   // Whatever the job is, the memory is wanted for it.
   setup.held = std::exchange(*tools.held, std::nullopt);
   if (setup.held && !setup.held->lies_ahead_of(start)) setup.held.reset();
+  tools.learning.agree_on_held(setup);
   tools.files.prepare_job_files(setup);
   return setup;
+}
+
+/// Another thread may call it, while the job does nothing.
+inline checkpoint_opener opener_for(const job_setup& setup, const job_tools& tools) {
+  return [setup, &files = tools.files](step_number step) { return files.open(setup, step); };
 }
 
 /// A trainer's model, at the start of the phase that its checkpoint is in. Each replica gets there by itself.

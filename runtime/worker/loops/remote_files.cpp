@@ -131,13 +131,13 @@ std::optional<own_folders> remote_files::own() {
 
 void remote_files::before(const job_report& report) {
   const auto is_one_of = [&]<class... Reports>() { return (std::holds_alternative<Reports>(report) || ...); };
-  const bool is_last = is_one_of.operator()<job_stopped, job_failed>();
+  const bool is_last = is_one_of.operator()<job_stopped, job_failed, step_examined>();
   if (!is_last && !is_one_of.operator()<checkpoint_written, share_written, eval_done, decode_done, training_finished>())
     return;
   try {
     if (const std::optional<own_folders> folders = own()) folders->send();
   } catch (const std::runtime_error&) {
-    // A job's end has to be heard of in any case.
+    // These have to be heard of in any case.
     if (!is_last) throw;
   }
 }

@@ -40,10 +40,11 @@ public:
     return entries_.contains(key);
   }
 
-  /// The supervisor's watchdog bounds this wait.
-  bytes await(const std::string& key) {
+  /// Unless it `gives_up`, the supervisor's watchdog bounds this wait.
+  bytes await(const std::string& key, const std::function<bool()>& gives_up = {}) {
     std::unique_lock lock{mutex_};
-    arrived_.wait(lock, [&] { return entries_.contains(key) || is_abandoned_; });
+    while (!entries_.contains(key) && !is_abandoned_ && !(gives_up && gives_up()))
+      arrived_.wait_for(lock, std::chrono::milliseconds{100});
     return entries_.at(key);
   }
 

@@ -25,6 +25,7 @@ step_outcome pool_step(const std::vector<const step_outcome*>& by_rank, const re
   for (std::size_t rank = 0; rank < by_rank.size(); ++rank) {
     const step_outcome& own = *by_rank[rank];
     all.next_batch = std::max(all.next_batch, own.next_batch);
+    if (rank > 0) all.batch = (31 * all.batch) + own.batch;
     all.gradients_finite = all.gradients_finite && own.gradients_finite;
     if (all.non_finite.empty()) all.non_finite = own.non_finite;
     loss = {loss.sum + (own.loss * own.weight), loss.weight + own.weight};

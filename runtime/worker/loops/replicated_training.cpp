@@ -121,6 +121,25 @@ public:
     own_->restore(from);
   }
 
+  std::optional<step_number> hold_due() const override { return own_->hold_due(); }
+
+  held_copy hold() override {
+    crew_.order({.task = replica_task::hold});
+    return own_->hold();
+  }
+
+  void restore_held(const held_state& from) override {
+    crew_.order({.task = replica_task::restore_held});
+    own_->restore_held(from);
+  }
+
+  metric_map take_usage() override { return own_->take_usage(); }
+  bool uses_gpu() const override { return own_->uses_gpu(); }
+  bool can_examine(step_number steps) const override { return own_->can_examine(steps); }
+  void begin_autopsy(const examine_step& order, const held_slot& held, const checkpoint_opener& open) override {
+    own_->begin_autopsy(order, held, open);
+  }
+
   void check_idle() override { own_->check_idle(); }
   bool can_restore() const override { return !stepping_ && own_->can_restore(); }
   void give_result(const result_given& result) override { own_->give_result(result); }

@@ -61,9 +61,9 @@ bool training_loop::run_errand(std::optional<step_number> own_step) {
   return true;
 }
 
-// Only a job that has failed is started again from what it held.
+// Only a job that has failed is started again from what it held. A leader is not told when a follower has.
 training_loop::~training_loop() {
-  if (!error_) tools_.held->reset();
+  if (!error_ && setup_.crew.empty()) tools_.held->reset();
 }
 
 void training_loop::restore(const training_start& start) {
@@ -107,6 +107,13 @@ void training_loop::on(const roll_back& order) {
   if (!losses_.on(order)) return;
   error_ = nullptr;
   restore(order.start);
+}
+
+void training_loop::on(const examine_step& order) {
+  if (!losses_.awaits_roll_back()) return;
+  if (order.ends_trainer && !error_)
+    error_ = std::make_exception_ptr(job_error{failure_kind::needs_restart, "it has made room for an autopsy"});
+  model_->begin_autopsy(order, *tools_.held, opener_for(setup_, tools_));
 }
 
 void training_loop::on(const save_resume_checkpoint& /*order*/) {
@@ -265,7 +272,9 @@ void training_loop::on_stepped(const stepped& made) {
 }
 
 void training_loop::check_outcomes(bool wait) {
-  for (const step_outcome& outcome : model_->take_outcomes(wait)) {
+  const std::vector<step_outcome> outcomes = model_->take_outcomes(wait);
+  record_.write(outcomes);
+  for (const step_outcome& outcome : outcomes) {
     if (losses_.has_bad_step()) return;
     losses_.check(outcome, position_.recent_losses);
     meter_.add(outcome, position_);
@@ -276,7 +285,9 @@ void training_loop::report_progress() {
   // A script need log no loss while it only gathers experience.
   if (position_.loss_weight == 0 && setup_.config.engine() == engine_kind::script) return;
   const std::optional<step_number> last = mark_ == step_mark::last ? position_.step : model_->last_step();
-  tools_.report(training_progress{setup_.attempt, unix_time(), meter_.take(position_, last), model_->replay_terms()});
+  events::progress progress = meter_.take(position_, last);
+  progress.usage = model_->take_usage();
+  tools_.report(training_progress{setup_.attempt, unix_time(), std::move(progress), model_->replay_terms()});
 }
 
 bool training_loop::save(checkpoint_kind kind) {
@@ -304,14 +315,21 @@ bool training_loop::hold() {
   held_copy copy = call_task([&] { return model_->hold(); });
   const training_path taken{setup_.run_directory,   setup_.attempt, saves_.saved_step(),
                             setup_.careful_through, jumps_,         rates_};
-  *tools_.held = held_state{taken, position_, std::move(copy), buffer_->stored};
+  *tools_.held = held_state{taken, position_, std::move(copy), buffer_->stored, 0, setup_.crew.size()};
   return true;
 }
 
 void training_loop::report_trouble() {
   if (!losses_.has_bad_step()) std::rethrow_exception(error_);
   model_->take_outcomes(true);
-  tools_.report(losses_.report(steps_ != steps::none_under_way || !model_->can_restore()));
+  loss_out_of_bounds bad = losses_.report();
+  if (const held_slot& held = *tools_.held) bad.held_step = held->position.step;
+  const step_number onset = losses_.onset();
+  if (model_->can_examine(onset - bad.held_step.value_or(saves_.saved_step()))) bad.to_examine = onset;
+  // A GPU seldom has room for two.
+  bad.needs_restart =
+      steps_ != steps::none_under_way || !model_->can_restore() || (bad.to_examine && model_->uses_gpu());
+  tools_.report(std::move(bad));
 }
 
 }  // namespace troupe

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/core/storage/step_record.hpp"
 #include "runtime/worker/loops/loss_watch.hpp"
 #include "runtime/worker/loops/progress_meter.hpp"
 #include "runtime/worker/loops/save_pipeline.hpp"
@@ -24,6 +25,7 @@ public:
   void on(const result_given& result) { model_->give_result(result); }
   void on(const replica_answer& answer) { model_->hear_follower(answer); }
   void on(const park_trainer& order);
+  void on(const examine_step& order);
   void on(const checkpoint_saved& offer) { errands_.add(offer); }
   void on(const finish_training& order) { errands_.add(order); }
 
@@ -79,6 +81,7 @@ private:
   save_pipeline saves_;
   loss_watch losses_{setup_.attempt, setup_.config.recovery};
   progress_meter meter_;
+  step_record record_{setup_.run_directory / layout::step_record(setup_.attempt.trial)};
   trainer_errands errands_{*model_, setup_, tools_, vitals_};
 
   phase phase_ = phase::training;

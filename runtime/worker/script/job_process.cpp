@@ -8,6 +8,7 @@
 #include "runtime/core/base/errors.hpp"
 #include "runtime/platform/process/descendants.hpp"
 #include "runtime/platform/process/fork_servers.hpp"
+#include "runtime/platform/process/memory_advice.hpp"
 #include "runtime/platform/process/worker_process.hpp"
 
 namespace troupe {
@@ -21,6 +22,7 @@ std::vector<pid_t> fork_access::processes() const {
 job_process::job_process(fork_access& access, const frames::interpreter& setup, const frames::fork& request,
                          std::vector<int> descriptors, duration patience)
     : access_{access} {
+  start_counting_memory_kills();
   if (access.lifeline) descriptors.push_back(access.lifeline.get());
   frames::unusable failure{"the Python that starts its jobs has ended", true};
   // A server's death is no fault of this job's.
@@ -38,7 +40,7 @@ job_process::job_process(fork_access& access, const frames::interpreter& setup, 
     }
     const auto [job, keeper] = frames::read<frames::forked>(*answer);
     if (job <= 1 || keeper <= 1) refuse_frame("it names no process");
-    pid_ = job;
+    access.job = pid_ = job;
     access.job_keeper = keeper;
     return;
   }
@@ -59,6 +61,7 @@ std::optional<json> job_process::await_server(pid_t server, duration patience) {
 }
 
 std::string job_process::end() {
+  access_.job = 0;
   ::shutdown(connection_.get(), SHUT_WR);
   const std::optional<json> frame = connection_.receive();
   access_.job_keeper = 0;

@@ -13,6 +13,7 @@ struct fork_access {
   descriptor lifeline;  // Of the worker's own keeper, if it has one.
   std::atomic<pid_t> awaited_server = 0;
   std::atomic<pid_t> job_keeper = 0;
+  std::atomic<pid_t> job = 0;
 
   /// Any thread may call this.
   std::vector<pid_t> processes() const;

@@ -15,7 +15,7 @@ namespace troupe {
 namespace {
 
 /// It is part of each key, so a file in another format is only not compared.
-constexpr int digest_format = 1;
+constexpr int digest_format = 2;
 /// The file is a ring of so many.
 constexpr step_number digests_kept = 1 << 18;
 

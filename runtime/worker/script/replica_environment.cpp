@@ -40,14 +40,14 @@ std::string interface_with(const std::string& address) {
 
 endpoint find_store(const job_setup& setup) {
   if (setup.place.rank == 0) return {own_address(setup), 0};
-  const rendezvous::bytes text = setup.meeting->await(store_key);
+  const rendezvous::bytes text = setup.meeting->await(store_key + setup.stand_in, setup.gives_up);
   return endpoint::parse({text.begin(), text.end()}, "the replicas' store");
 }
 
 void announce_store(const job_setup& setup, int port) {
   if (setup.crew.empty() || !setup.meeting) return;
   const std::string text = endpoint{own_address(setup), port}.text();
-  setup.meeting->publish(store_key, {text.begin(), text.end()});
+  setup.meeting->publish(store_key + setup.stand_in, {text.begin(), text.end()});
 }
 
 std::vector<replica_seat> seats_here(const job_setup& setup) {

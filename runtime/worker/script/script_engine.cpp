@@ -77,7 +77,8 @@ task_inspected script_engine::inspect(const trial_config& config, const inspecti
                   declared.objective,
                   declared.threads,
                   declared.snapshot_bytes,
-                  declared.follower_bytes};
+                  declared.follower_bytes,
+                  declared.loader_workers};
   return found;
 }
 
@@ -94,6 +95,22 @@ std::unique_ptr<training_model> script_engine::make_training_model(const job_set
 
 std::unique_ptr<scoring_model> script_engine::make_scoring_model(const job_setup& setup) {
   return std::make_unique<script_scoring>(start(setup, false), setup.attempt.job);
+}
+
+/// Each follower says which step it holds, and the leader says which one counts. An empty one is none.
+void script_engine::agree_on_held(job_setup& setup) {
+  if (setup.crew.empty()) return;
+  const auto key = [](std::size_t rank) { return fmt::format("held by {}", rank); };
+  const std::string step = setup.held ? std::to_string(setup.held->position.step) : "";
+  const rendezvous::bytes own{step.begin(), step.end()};
+  if (setup.place.rank > 0) {
+    setup.meeting->publish(key(static_cast<std::size_t>(setup.place.rank)), own);
+    if (setup.held && setup.meeting->await(key(0)) != own) setup.held.reset();
+    return;
+  }
+  for (std::size_t rank = 1; setup.held && rank < setup.crew.size(); ++rank)
+    if (setup.meeting->await(key(rank)) != own) setup.held.reset();
+  setup.meeting->publish(key(0), setup.held ? own : rendezvous::bytes{});
 }
 
 child_vitals script_engine::child() const {

@@ -14,6 +14,10 @@ public:
   std::unique_ptr<training_model> make_training_model(const job_setup& setup, bool fresh) override;
   std::unique_ptr<scoring_model> make_scoring_model(const job_setup& setup) override;
   bool isolates_tasks() const override { return true; }
+  void agree_on_held(job_setup& setup) override;
+  std::vector<process_stack> stacks(const script_context& code, duration patience) const override {
+    return stacks_of(host_.forks.job, code, patience);
+  }
   child_vitals child() const override;
   std::vector<pid_t> processes() const override { return host_.forks.processes(); }
 

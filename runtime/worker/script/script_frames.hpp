@@ -18,9 +18,12 @@ enum class file_rights {
   once_restored,  // It has yet to learn which of them its checkpoint accounts for.
   new_files,
   once_scoring,
+  none,  // It only makes steps again.
 };
 
-constexpr auto names_of(file_rights /*tag*/) { return std::array{"all", "once_restored", "new_files", "once_scoring"}; }
+constexpr auto names_of(file_rights /*tag*/) {
+  return std::array{"all", "once_restored", "new_files", "once_scoring", "none"};
+}
 
 struct start {
   job_id job;
@@ -66,6 +69,14 @@ struct run {
   double rate_scale = 1;
   double alarm_above = 0;
   bool careful = false;
+};
+
+/// The next step is to be observed. Its report is followed by `examined`.
+struct examine {
+  bool is_last = false;
+  std::string batch_file;
+  std::string state_file;
+  bool debugs = false;
 };
 
 struct foresee {
@@ -137,6 +148,7 @@ struct ready {
   std::int64_t snapshot_bytes = 0;
   std::int64_t follower_bytes = 0;
   std::vector<std::string> never_finite;
+  std::optional<std::int64_t> loader_workers;
 };
 
 struct used {
@@ -153,12 +165,23 @@ struct steps {
   std::vector<batch_number> next_batches;
   std::map<std::string, std::vector<std::optional<double>>> logged;
   std::int64_t epoch = 0;
-  std::optional<double> learning_rate;
+  std::vector<double> learning_rates;
+  std::vector<std::uint32_t> digests;
   bool last = false;
   bool wants_checkpoint = false;
   std::optional<step_number> last_step;
   std::string non_finite;
   dwell_counts dwell;
+  double data_secs = 0;
+  std::optional<double> gpu_use;
+  std::optional<std::int64_t> gpu_bytes;
+};
+
+struct examined {
+  step_findings findings;
+  bool began_earlier = false;  // The state was not finite before the step.
+  bool is_final = false;
+  bool is_bad = false;  // On any replica.
 };
 
 enum class failure { error, misuse, lost_peer, needs_new_process, internal, device_is_full };

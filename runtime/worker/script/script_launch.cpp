@@ -11,7 +11,7 @@ namespace troupe {
 namespace {
 
 bool is_main(const job_setup& setup) {
-  return setup.attempt.job.trains() && setup.place.rank == 0 && !setup.script.run_id.empty();
+  return setup.attempt.job.trains() && setup.place.rank == 0 && !setup.script.run_id.empty() && setup.stand_in.empty();
 }
 
 std::string lasting_id(const job_setup& setup) {
@@ -59,7 +59,8 @@ script_role role_in_run(const job_setup& setup, bool fresh) {
   // What an evaler leaves there is kept, and a trainer clears its own.
   role.scratch = setup.run_directory / layout::scratch(trial) /
                  fmt::format("{}.{}", job, job.trains() ? setup.place.rank : attempt);
-  if (setup.script.run_id.empty()) return role;
+  if (!setup.stand_in.empty()) role.rights = file_rights::none;
+  if (setup.script.run_id.empty() || !setup.stand_in.empty()) return role;
   role.rights = !job.trains() ? file_rights::once_scoring : fresh ? file_rights::all : file_rights::once_restored;
   if (job.trains()) role.logs = setup.run_directory / layout::logs(trial);
   return role;

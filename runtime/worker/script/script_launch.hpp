@@ -1,6 +1,8 @@
 // What a script's job is started with.
 #pragma once
 
+#include <unistd.h>
+
 #include "runtime/platform/process/fork_frames.hpp"
 #include "runtime/worker/loops/engine.hpp"
 #include "runtime/worker/script/script_frames.hpp"
@@ -17,6 +19,7 @@ struct script_role {
   path own_folder;
   path scratch;
   path logs;  // The trial's, if it is to keep account of the trainer's files there.
+  int output = STDERR_FILENO;
 };
 
 script_role role_in_run(const job_setup& setup, bool fresh);

@@ -79,7 +79,7 @@ script_process::script_process(script_host& host, job_setup setup, script_role r
       host_.early = *failure.account().early_variables;
       host_.early_is_for = setup_.config.script().arguments;
       // A run's job has told others of its process, so its supervisor has to start it again.
-      if (!role_.inspecting && !setup_.script.run_id.empty()) throw;
+      if (!role_.inspecting && !setup_.script.run_id.empty() && setup_.stand_in.empty()) throw;
       start();
     }
   } catch (const std::exception&) {
@@ -108,6 +108,7 @@ void script_process::start() {
   const std::optional<endpoint> store =
       setup_.config.train.distributed ? std::optional{find_store(setup_)} : std::nullopt;
   log_start_ = ::lseek(STDERR_FILENO, 0, SEEK_END);
+  stacks_start_ = ::lseek(host_.control_memory.get(), 0, SEEK_END);
   auto [ours, theirs] = socket_pair();
   socket_ = frame_socket{std::move(ours)};
   if (role_.inspecting && !role_.logs.empty() && !output_) {
@@ -116,9 +117,10 @@ void script_process::start() {
   }
   process_.emplace(
       host_.forks, interpreter_for(setup_.config, host_.early), frames::fork{job_environment(setup_, store)},
-      std::vector{theirs.get(), host_.control_memory.get(), snapshot_->get(), output_ ? output_.get() : STDERR_FILENO},
+      std::vector{theirs.get(), host_.control_memory.get(), snapshot_->get(), output_ ? output_.get() : role_.output},
       from_seconds(setup_.config.recovery.hang_timeout_secs / 2));
   const pid_t pid = process_->pid();
+  const instant forked_at = std::chrono::steady_clock::now();
   theirs = descriptor{};
   // Its threads come later, and inherit this.
   if (!setup_.attempt.job.trains()) ::setpriority(PRIO_PROCESS, static_cast<id_t>(pid), scorer_niceness);
@@ -130,6 +132,7 @@ void script_process::start() {
   send(frame);
   if (store && setup_.place.rank == 0) announce_store(setup_, frames::read<frames::store>(await()).port);
   declared_ = frames::read<frames::ready>(await());
+  start_secs_ = to_seconds(std::chrono::steady_clock::now() - forked_at);
   check_declared();
   if (!role_.inspecting) watcher_.emplace(std::vector{socket_.get(), process_.value().socket()}, setup_.wake);
 }
@@ -199,8 +202,12 @@ std::string script_process::end() {
 }
 
 void script_process::report_death() {
+  const pid_t script = pid();
   const std::string how = end();
-  throw job_error{failure_kind::crash, "its process " + how + log_ending(log_start_)};
+  if (auto stacks = stack_at_crash(script, host_.control_memory.get(), stacks_start_, setup_.script); !stacks.empty())
+    setup_.report(job_stacks{setup_.attempt, std::move(stacks)});
+  const std::string trend = usage.trend_before_kill();
+  throw job_error{failure_kind::crash, "its process " + how + (trend.empty() ? log_ending(log_start_) : trend)};
 }
 
 std::optional<json> script_process::next(bool wait) {
@@ -209,7 +216,11 @@ std::optional<json> script_process::next(bool wait) {
     std::array watched{pollfd{.fd = socket_.get(), .events = POLLIN},
                        pollfd{.fd = process_.value().socket(), .events = POLLIN}};
     constexpr int output_interval_ms = 100;
-    const int ready = ::poll(watched.data(), watched.size(), !wait ? 0 : output_ ? output_interval_ms : -1);
+    const int ready = ::poll(watched.data(), watched.size(),
+                             !wait                        ? 0
+                             : output_ || setup_.gives_up ? output_interval_ms
+                                                          : -1);
+    if (setup_.gives_up && setup_.gives_up()) throw job_error{failure_kind::crash, "it was called off"};
     pass_on_output();
     if (ready == 0 && !wait) return std::nullopt;
     if (ready <= 0) continue;

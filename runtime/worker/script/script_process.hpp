@@ -1,11 +1,13 @@
 #pragma once
 
+#include "runtime/platform/process/python_stacks.hpp"
 #include "runtime/worker/loops/engine.hpp"
 #include "runtime/worker/script/job_process.hpp"
 #include "runtime/worker/script/script_frames.hpp"
 #include "runtime/worker/script/script_launch.hpp"
 #include "runtime/worker/script/shared_memory.hpp"
 #include "runtime/worker/script/socket_watcher.hpp"
+#include "runtime/worker/script/usage_meter.hpp"
 
 namespace troupe {
 
@@ -14,7 +16,7 @@ struct script_host {
   fork_access forks;
   variable_map early;  // What the script sets above `import torch`, which the server has to be started with.
   std::optional<std::vector<std::string>> early_is_for;  // The arguments with which that was found.
-  shared_memory control_memory{"troupe-control", sizeof(control_page)};
+  shared_memory control_memory{control_memory_name, sizeof(control_page)};
   shared_memory::mapping control_mapping = control_memory.map(sizeof(control_page)).value();
   std::atomic<bool> in_long_call = false;  // The script runs the user's code outside a step.
 
@@ -51,10 +53,15 @@ public:
   script_host& host() { return host_; }
   const std::shared_ptr<shared_memory>& snapshot_memory() const { return snapshot_; }
   bool alive() const { return process_.has_value(); }
+  pid_t pid() const { return process_ ? process_->pid() : 0; }
+  /// How long it took to reach its loop.
+  double start_secs() const { return start_secs_; }
+  /// Returns how it ended.
+  std::string end();
 
   template <class Frame>
-  void send(const Frame& command) const {
-    socket_.send(command);
+  void send(const Frame& command, std::span<const int> descriptors = {}) const {
+    socket_.send(command, descriptors);
   }
   /// The next answer. Warnings and statuses are passed on meanwhile.
   json await();
@@ -67,6 +74,7 @@ public:
 
   /// The step that the snapshot holds, for as long as the script stands at it.
   std::optional<step_number> captured_step;
+  usage_meter usage;
 
 private:
   void start();
@@ -75,7 +83,6 @@ private:
   void check_declared() const;
   std::optional<json> next(bool wait);
   [[noreturn]] void report_death();
-  std::string end();
 
   script_host& host_;
   job_setup setup_;
@@ -91,6 +98,8 @@ private:
   off_t output_shown_ = 0;
   std::vector<json> early_notes_;
   off_t log_start_ = 0;
+  off_t stacks_start_ = 0;
+  double start_secs_ = 0;
   int notes_ = 0;
 };
 

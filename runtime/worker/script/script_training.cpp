@@ -5,11 +5,10 @@
 #include "runtime/core/base/text.hpp"
 #include "runtime/worker/script/captured_state.hpp"
 #include "runtime/worker/script/script_scoring.hpp"
+#include "runtime/worker/script/step_report.hpp"
 
 namespace troupe {
 namespace {
-
-constexpr std::size_t most_logged = 4096;
 
 double secs_since(instant start) { return to_seconds(std::chrono::steady_clock::now() - start); }
 
@@ -66,6 +65,7 @@ void script_training::grant(step_number until) {
                   .alarm_above = until >= recovery.begin_steps ? recovery.loss_upper_bound : bounds::infinity,
                   .careful = step_ < setup.careful_through});
   jump_.reset();
+  process_->usage.look_at_memory(process_->pid(), step_);
 }
 
 step_result script_training::hear() {
@@ -81,6 +81,7 @@ step_result script_training::hear() {
     process_->setup().report(last_step_moved{process_->setup().attempt});
   if (report.next_batches.empty() && !report.last) refuse_frame("it made no step");
   if (report.next_batches.empty()) return data_ended{};
+  process_->usage.add(report, secs_since(granted_at_));
   pace_.on_steps(step_, std::ssize(report.next_batches), secs_since(granted_at_));
   return stepped{step_, report.next_batches.back(), report.last, report.wants_checkpoint, report.dwell};
 }
@@ -107,26 +108,9 @@ void script_training::give_result(const result_given& result) {
 }
 
 void script_training::take(const frames::steps& report) {
-  const std::size_t count = report.next_batches.size();
-  if (count == 0) return;
-  const auto fits = [&](const auto& column) { return column.second.size() == count && column.first.size() <= 512; };
-  if (report.first != step_ + 1 || step_ + std::ssize(report.next_batches) > granted_ ||
-      report.logged.size() > most_logged + 1 || !std::ranges::all_of(report.logged, fits))
-    refuse_frame("it reports steps that were not granted");
-  for (std::size_t index = 0; index < count; ++index) {
-    step_outcome& outcome = outcomes_.emplace_back(
-        step_outcome{++step_, report.next_batches[index], report.epoch, report.learning_rate.value_or(0)});
-    for (const auto& [name, values] : report.logged) {
-      if (!values[index]) continue;
-      if (name == "loss") {
-        outcome.loss = *values[index];
-        outcome.weight = 1;
-      } else {
-        outcome.logged[name] = *values[index];
-      }
-    }
-  }
-  outcomes_.back().non_finite = abridged(report.non_finite, 300);
+  std::vector<step_outcome> made = outcomes_in(report, step_, granted_.value_or(step_));
+  step_ += std::ssize(made);
+  std::ranges::move(made, std::back_inserter(outcomes_));
 }
 
 /// However the script has ended, a loss or a tensor that is not finite makes that a bad step.
@@ -154,10 +138,19 @@ void script_training::capture(snapshot& into) {
   into.own.memory = memory->owner;
 }
 
-// Replicas would all have to get their own workers back, and agree on a step that each of those holds.
 std::optional<step_number> script_training::hold_due() const {
-  const job_setup& setup = process_->setup();
-  return setup.config.checkpoint.in_memory && setup.crew.empty() ? std::optional{pace_.due()} : std::nullopt;
+  return process_->setup().config.checkpoint.in_memory ? std::optional{pace_.due()} : std::nullopt;
+}
+
+bool script_training::can_examine(step_number steps) const {
+  const double needed_secs =
+      process_->start_secs() + (static_cast<double>(std::max<step_number>(steps, 0)) * pace_.step_secs());
+  return process_->declared().why_only_watched.empty() && needed_secs < process_->setup().config.recovery.autopsy_secs;
+}
+
+void script_training::begin_autopsy(const examine_step& order, const held_slot& held, const checkpoint_opener& open) {
+  if (order.ends_trainer) process_->end();
+  autopsy_.emplace(process_->host(), process_->setup(), order, held, open);
 }
 
 held_copy script_training::hold() {
@@ -176,6 +169,7 @@ void script_training::restore_held(const held_state& from) {
 }
 
 void script_training::load(const checkpoint_reader& from, bool resumed) {
+  autopsy_.reset();
   await_resumed();
   process_->captured_step.reset();
   process_->send(frames::restore{from.file(), resumed});
@@ -206,6 +200,7 @@ std::unique_ptr<scoring_model> script_training::inline_scorer(const job_id& job)
 
 void script_training::begin_finishing(const finish_training& order, const checkpoint_reader& last,
                                       const checkpoint_reader* best) {
+  autopsy_.reset();
   await_resumed();
   step_ = last.position().step;
   process_->captured_step.reset();

@@ -4,6 +4,7 @@
 #include "runtime/worker/script/hold_pace.hpp"
 #include "runtime/worker/script/replay_check.hpp"
 #include "runtime/worker/script/script_process.hpp"
+#include "runtime/worker/script/step_replay.hpp"
 
 namespace troupe {
 
@@ -31,6 +32,10 @@ public:
   bool can_restore() const override { return process_->alive(); }
   std::optional<step_number> hold_due() const override;
   held_copy hold() override;
+  metric_map take_usage() override { return process_->usage.take(); }
+  bool uses_gpu() const override { return process_->usage.has_seen_gpu(); }
+  bool can_examine(step_number steps) const override;
+  void begin_autopsy(const examine_step& order, const held_slot& held, const checkpoint_opener& open) override;
   std::string replay_terms() const override { return replays_.terms(); }
   void try_step(step_number step) override;
   bool has_epochs() const override { return process_->declared().has_epochs; }
@@ -75,6 +80,7 @@ private:
   bool is_resuming_ = false;  // In place. The answer is awaited late, since replicas do that together.
   std::int64_t requests_ = 0;
   bool waits_for_result_ = false;
+  std::optional<autopsy> autopsy_;
 };
 
 }  // namespace troupe

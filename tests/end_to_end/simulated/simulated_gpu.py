@@ -76,6 +76,12 @@ class Module(types.ModuleType):
             target, values = self.pending.pop(0)
             target.copy_(values)
 
+    def memory_reserved(self):
+        return 3 << 20
+
+    def utilization(self):
+        return 25
+
     def empty_cache(self):
         MEMORY.give_back()
 

@@ -1,6 +1,6 @@
 // All that the reader has chosen is in the address, after the #, so a view can be reloaded and shared.
 
-/** Its keys: run, trial, pick (any number), x, log, smooth, from, to, find, sort, incident and decodes. */
+/** Its keys: run, trial, pick (any number), x, log, smooth, from, to, find, sort, rank, incident, decodes and wrong. */
 export const view = () => new URLSearchParams(location.hash.slice(1));
 
 const watchers = new EventTarget();
@@ -36,7 +36,7 @@ export function choose(changes) {
 }
 
 /** @type {Changes} */
-const forgotten = { trial: null, from: null, to: null, sort: null, incident: null, decodes: null };
+const forgotten = { trial: null, from: null, to: null, rank: null, incident: null, decodes: null, wrong: null };
 
 /**
  * Of a run in the folder, or with null, of the folder.
@@ -61,18 +61,20 @@ export function picks() {
 
 export const MOST_PICKS = 24;
 
-/** @param {string} pick */
+/**
+ * A whole run is ticked only in the folder's list, which also shows in place of a run that is gone.
+ * @param {string} pick
+ */
 export function togglePick(pick) {
   const all = view().getAll("pick");
-  choose({ pick: all.includes(pick) ? all.filter((each) => each !== pick) : [...all, pick] });
+  const pickedNow = all.includes(pick) ? all.filter((each) => each !== pick) : [...all, pick];
+  choose({ pick: pickedNow, ...(pick.startsWith(":") && { run: null }) });
 }
 
 /** The part of the view that the server's answer depends on. */
 export function question() {
-  const asked = new URLSearchParams(
-    [...view()].filter(([key]) => ["run", "x", "from", "to"].includes(key) || key in forgotten),
-  );
-  asked.delete("sort");
+  const keys = ["run", "trial", "x", "from", "to", "incident", "decodes"];
+  const asked = new URLSearchParams([...view()].filter(([key]) => keys.includes(key)));
   for (const pick of picks()) asked.append("pick", pick);
   return String(asked);
 }

@@ -2,7 +2,7 @@
 import { choose } from "./address.js";
 import { short, timeSpan, whole } from "./format.js";
 import { chartOptions, nearest, plan } from "./lines.js";
-import { colour, paintMarks, paintSpread } from "./painting.js";
+import { colour, faultMarks, paintMarks, paintSpread } from "./painting.js";
 import { swatch } from "./parts.js";
 import { h, render } from "./preact.js";
 import { TIME_STEPS } from "./scale.js";
@@ -121,6 +121,33 @@ class Chart {
     this.plot?.destroy();
     this.plot = new uPlot({ width, height, ...this.settings() }, data, this.element);
     this.plot.over.append(this.readout);
+    this.hearTouches(this.plot);
+  }
+
+  /**
+   * uPlot knows only the mouse. A finger that moves up or down still scrolls the page.
+   * @param {uPlot} plot
+   */
+  hearTouches(plot) {
+    const { over } = plot;
+    /** @type {(event: PointerEvent) => number} */
+    const place = ({ clientX }) => Math.min(over.clientWidth, Math.max(0, clientX - over.getBoundingClientRect().left));
+    /** @type {number | null} */
+    let start = null;
+    over.onpointerdown = (event) => {
+      start = event.pointerType === "touch" ? place(event) : null;
+    };
+    over.onpointermove = (event) => {
+      if (start === null) return;
+      const [left, width] = [Math.min(start, place(event)), Math.abs(place(event) - start)];
+      plot.setSelect({ left, width, top: 0, height: over.clientHeight }, false);
+    };
+    over.onpointerup = over.onpointercancel = (event) => {
+      if (start === null) return;
+      start = null;
+      if (event.type === "pointerup") this.onSelect(plot);
+      else plot.setSelect({ width: 0, height: 0 }, false);
+    };
   }
 
   settings() {
@@ -161,14 +188,13 @@ class Chart {
         ...this.plan.lines.map(({ tint, width, dots }) => ({
           stroke: colour(tint),
           width,
-          spanGaps: true,
           points: { show: dots, size: 2 * width + 1, fill: colour(tint) },
         })),
       ],
       /** @type {Record<string, PlotHook[]>} */
       hooks: {
         drawAxes: [(plot) => paintSpread(plot, this.plan)],
-        draw: [(plot) => paintMarks(plot, this.marks)],
+        draw: [(plot) => paintMarks(plot, [...faultMarks(this.plan, byTime), ...this.marks])],
         setCursor: [(plot) => this.showReadout(plot)],
         setSelect: [(plot) => this.onSelect(plot)],
       },
@@ -191,15 +217,15 @@ class Chart {
     const rows = this.plan.lines
       .filter(({ xs }) => xs[0] <= x && x <= xs.at(-1))
       .map((line) => ({ line, index: nearest(line.xs, x) }))
-      .sort((one, other) => other.line.raw[other.index] - one.line.raw[one.index]);
+      .sort((one, other) => other.line.values[other.index] - one.line.values[one.index]);
     /** @type {(row: { line: Line, index: number }) => Child} */
-    const row = ({ line: { tint, name, raw, lows, highs, stride, steps, xs }, index }) =>
+    const row = ({ line: { tint, name, values, faults, lows, highs, stride, steps, xs }, index }) =>
       h(
         "div",
         null,
         swatch(tint),
         h("span", null, name),
-        h("b", null, short(raw[index])),
+        h("b", null, short(values[index] ?? faults.find((fault) => fault.step === steps[index])?.value)),
         stride > 1 && h("small", null, `${short(lows[index])} to ${short(highs[index])}`),
         (this.options.byTime || xs[index] !== x) && h("small", null, `at ${whole(steps[index])}`),
       );

@@ -1,15 +1,14 @@
 // Which charts there are, for one trial or for several, and the controls that they share.
 import { choose, picks, view } from "./address.js";
 import { plot, zoomTo } from "./chart.js";
-import { counted, short, spoken } from "./format.js";
+import { counted, short } from "./format.js";
 import { chartOptions, nearest } from "./lines.js";
 import { card, seriesTint, swatch } from "./parts.js";
 import { h } from "./preact.js";
 
-const MOST_IN_LEGEND = 6;
 const MOST_DOTS = 60;
-/** @type {Pick<Curve, "points" | "secs">} */
-const NO_CURVE = { points: [[]], secs: [] };
+/** @type {Pick<Curve, "steps" | "secs">} */
+const NO_CURVE = { steps: [], secs: [] };
 
 /** @param {number} chartCount */
 function toolbar(chartCount) {
@@ -69,7 +68,7 @@ function chartCard({ title, series, marks }) {
     { key: title, class: "card" },
     h("header", null, h("h2", null, title)),
     plot(title, series, marks),
-    series.length <= MOST_IN_LEGEND && h("p", { class: "key muted" }, series.map(entry)),
+    h("p", { class: "key muted" }, series.map(entry)),
   );
 }
 
@@ -104,7 +103,7 @@ function chartGrid(charts, leftOut) {
  */
 function styled(series, metric) {
   const trains = series.name === "trainer";
-  const count = series.points[0].length;
+  const count = series.steps.length;
   return {
     ...series,
     width: trains ? 1.25 : 1.75,
@@ -118,27 +117,31 @@ function styled(series, metric) {
  * @param {Charts} charts
  * @param {string | undefined} objectiveMetric
  */
-function inOrder({ charts, speed }, objectiveMetric) {
+function inOrder({ logged, measured }, objectiveMetric) {
   /** @type {(chart: ChartData) => number} */
   const rank = ({ metric }) =>
     metric === "loss" ? 0 : metric === objectiveMetric ? 1 : metric === "learning rate" ? 3 : 2;
-  return [
-    ...charts.toSorted((one, other) => rank(one) - rank(other)),
-    ...speed.map((chart) => ({ ...chart, metric: spoken(chart.metric) })),
-  ];
+  return [...logged.toSorted((one, other) => rank(one) - rank(other)), ...measured];
 }
 
 /** @param {Shown} trial */
 function marksOf(trial) {
   const steps = trial.rolled_back_to.map((step) => ({ step, label: "rollback", tint: "warn" }));
   steps.push(...trial.phases_after.map((step, before) => ({ step, label: `phase ${before + 2}`, tint: "good" })));
+  steps.push(...trial.changed_after.map((step) => ({ step, label: "inputs changed", tint: "warn" })));
   if (trial.best) steps.unshift({ step: trial.best.step, label: "best", tint: "good" });
-  if (!chartOptions().byTime) return steps.map((mark) => ({ ...mark, at: mark.step }));
-  const {
-    points: [logged],
-    secs,
-  } = trial.speed[0]?.series[0] ?? NO_CURVE;
-  return steps.map((mark) => ({ ...mark, at: secs[nearest(logged, mark.step)] }));
+  if (trial.forked_at !== null) steps.unshift({ step: trial.forked_at, label: "fork", tint: "muted" });
+  return placed(steps, trial);
+}
+
+/**
+ * @param {{ step: number, label: string, tint: string }[]} marks
+ * @param {Charts} charts
+ * @returns {Mark[]}
+ */
+function placed(marks, { measured }) {
+  const { steps, secs } = measured[0]?.series[0] ?? NO_CURVE;
+  return marks.map((mark) => ({ ...mark, at: chartOptions().byTime ? secs[nearest(steps, mark.step)] : mark.step }));
 }
 
 /**
@@ -159,8 +162,16 @@ export function trialCharts(trial, objective, tintOf) {
 
 /** Most often two or three are ticked, so the first colours are those furthest apart. */
 const PICK_TINTS = [0, 4, 1, 3, 2, 6, 5, 7, 8, 9, 10, 11];
+/** @type {(string | null)[]} Who has each colour. One that is given up is taken by the next to be ticked. */
+let tinted = [];
+
 /** @param {string} pick */
-export const pickTint = (pick) => seriesTint(PICK_TINTS[Math.max(0, picks().indexOf(pick)) % PICK_TINTS.length]);
+export function pickTint(pick) {
+  const ticked = picks();
+  tinted = tinted.map((each) => (ticked.includes(each) ? each : null));
+  for (const each of ticked.filter((one) => !tinted.includes(one))) tinted[[...tinted, null].indexOf(null)] = each;
+  return seriesTint(PICK_TINTS[Math.max(0, tinted.indexOf(pick)) % PICK_TINTS.length]);
+}
 
 /** @param {Picked} picked */
 export function pickName({ dir, sweep, trial }) {
@@ -174,11 +185,14 @@ export function pickName({ dir, sweep, trial }) {
 export function overlaidCharts(overlay) {
   /** @type {Map<string, Card>} */
   const charts = new Map();
+  const marks = overlay.flatMap((picked) =>
+    placed(picked.forked ? [{ step: picked.forked.step, label: "fork", tint: pickTint(picked.pick) }] : [], picked),
+  );
   for (const picked of overlay)
     for (const { metric, series } of inOrder(picked, picked.objective?.split("/").slice(1).join("/")))
       for (const each of series) {
         const title = `${each.name}/${metric}`;
-        if (!charts.has(title)) charts.set(title, { title, series: [] });
+        if (!charts.has(title)) charts.set(title, { title, series: [], marks });
         charts.get(title).series.push({ ...styled(each, metric), name: pickName(picked), tint: pickTint(picked.pick) });
       }
   return chartGrid([...charts.values()], Math.max(...overlay.map((picked) => picked.metrics_left_out)));

@@ -1,6 +1,6 @@
 // A folder's runs, with the settings in which they differ.
 import { addressOfRun, view, visit } from "./address.js";
-import { counted, dayAndClock, percent, rounded, tally, whole } from "./format.js";
+import { brief, counted, dayAndClock, origin, percent, tally, whole } from "./format.js";
 import { overlayView } from "./overlay.js";
 import { card, pill } from "./parts.js";
 import { h } from "./preact.js";
@@ -8,11 +8,8 @@ import { choiceTable } from "./table.js";
 
 const MOST_SETTINGS = 12;
 
-/**
- * A value that a sweep has drawn has 17 digits.
- * @param {string} text
- */
-const brief = (text) => (/^-?\d+\.\d{8,}(e[-+]?\d+)?$/.test(text) ? rounded(Number(text)) : text);
+/** @param {RunRow} run */
+const verdictOf = (run) => (run.is_read ? run.verdict : "reading");
 
 /**
  * Those that tell the most runs apart.
@@ -40,23 +37,25 @@ export function folderView(page) {
   const objectives = new Set(runs.map((run) => run.objective).filter(Boolean));
   const table = choiceTable({
     id: "runs",
+    sortKey: "sort",
     rows: runs,
     columns: [
       {
         name: "run",
         value: (run) => run.dir,
         cell: (run) => [
-          h("b", null, run.dir),
+          h("b", { title: run.dir }, run.dir),
           run.sweep && h("span", { class: "muted" }, ` ${counted(run.trials, "trial")}`),
         ],
       },
-      { name: "outcome", value: (run) => run.verdict, cell: (run) => pill(run.verdict, { title: run.reason }) },
+      { name: "outcome", value: verdictOf, cell: (run) => pill(verdictOf(run), { title: run.reason }) },
       { name: "best", value: (run) => run.best?.value },
       ...(objectives.size > 1 ? [{ name: "by", value: (/** @type {RunRow} */ run) => run.objective }] : []),
       { name: "step", value: (run) => run.step, cell: (run) => (run.moved ? whole(run.step) : "–") },
       { name: "incidents", value: (run) => run.incidents || null },
       { name: "goodput", value: (run) => run.goodput, cell: (run) => percent(run.goodput) },
       { name: "last moved", value: (run) => run.moved, cell: (run) => (run.moved ? dayAndClock(run.moved) : "–") },
+      ...(runs.some(origin) ? [{ name: "forked from", value: origin }] : []),
       ...settingColumns(runs),
     ],
     pickOf: (run) => `:${run.dir}`,
@@ -69,8 +68,8 @@ export function folderView(page) {
     card(
       "runs-card",
       [counted(runs.length, "run"), objectives.size === 1 && `, by ${[...objectives][0]}`],
-      tally(runs.map((run) => run.verdict)),
-      table,
+      tally(runs.map(verdictOf)),
+      runs.length > 0 ? table : h("p", { class: "muted" }, "There is no run here yet. One that starts will show."),
     ),
     overlayView(page),
   ];

@@ -48,6 +48,16 @@ export function short(value) {
   return Number.isSafeInteger(value) ? String(value) : rounded(value);
 }
 
+/**
+ * A setting's text. A value that a sweep has drawn has 17 digits.
+ * @param {string} text
+ */
+export const brief = (text) => (/^-?\d+\.\d{8,}(e[-+]?\d+)?$/.test(text) ? rounded(Number(text)) : text);
+
+/** @param {RunRow} run */
+export const origin = ({ forked }) =>
+  forked ? `${forked.parent.split("/").filter(Boolean).at(-1)} at step ${whole(forked.step)}` : null;
+
 /** @param {number} seconds */
 export function timeSpan(seconds) {
   if (seconds < 59.5) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;

@@ -1,7 +1,7 @@
 // What went wrong, in words. Each incident opens into its traceback and its log.
 import { choose, view } from "./address.js";
 import { capital, counted, dayAndClock, timeSpan, whole } from "./format.js";
-import { card, cells, plainTable } from "./parts.js";
+import { card, cells, logBox, plainTable, withCode, withoutColours } from "./parts.js";
 import { h } from "./preact.js";
 
 const MILD = ["rolled_back", "run_ended", "not_exact", "node_lost", "kernels_relaxed", "moved_inline"];
@@ -17,37 +17,42 @@ export function openIncident(id) {
   button?.focus();
 }
 
-/** @param {string} text */
-// biome-ignore lint/suspicious/noControlCharactersInRegex: a terminal's codes start with one
-const withoutColours = (text) => text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "");
 /** @param {number} seconds */
 const cost = (seconds) => (seconds < 0.05 ? "" : ` · ${timeSpan(seconds)} of training lost`);
 /** @param {number | null} step */
 const atStep = (step) => (step === null ? "" : ` at step ${whole(step)}`);
 
 /** @param {Incident} incident */
-function logOf({ log, count }) {
-  if (log === undefined) return h("p", { class: "muted" }, "Waiting for the server, which has the log.");
+function logOf({ details: shown, count }) {
+  if (shown === null) return h("p", { class: "muted" }, "Waiting for the server, which has the log.");
+  const { log } = shown;
   if (log === null) return h("p", { class: "muted" }, "It concerns no one job, so there is no log to show.");
-  const when = log.is_of_then ? `as it ended ${count > 1 ? "the last time" : "then"}` : "as it ends now";
-  return [
-    h("h3", null, `${log.file}, ${when}`),
-    log.lines.length > 0
-      ? h("pre", { class: "log", key: "log", tabindex: 0 }, h("span", null, withoutColours(log.lines.join("\n"))))
-      : h("p", { class: "muted" }, "It is empty."),
-  ];
+  return logBox(log, log.is_of_then ? `as it ended ${count > 1 ? "the last time" : "then"}` : "as it ends now");
 }
 
 /** @param {Incident} incident */
 function details(incident) {
-  const { reason, gist, occurrences, count } = incident;
+  const { reason, gist, findings, occurrences, count } = incident;
+  const stacks = incident.details?.stacks;
   /** @type {(each: Occurrence) => Child} */
   const row = ({ time, step, action, lost_secs }) =>
     h("tr", null, cells(dayAndClock(time), step ?? "–", action, timeSpan(lost_secs)));
   return h(
     "div",
     { class: "details" },
-    reason !== gist && h("pre", { class: "traceback", tabindex: 0 }, withoutColours(reason)),
+    findings.length > 0 &&
+      h(
+        "ul",
+        { class: "findings" },
+        findings.map((line) => h("li", null, withCode(capital(line)))),
+      ),
+    incident.details &&
+      !gist.startsWith(reason) &&
+      h("pre", { class: "traceback", tabindex: 0 }, withoutColours(reason)),
+    stacks && [
+      h("h3", { key: "stacks" }, "Where each process stood"),
+      h("pre", { class: "stacks", tabindex: 0 }, stacks),
+    ],
     logOf(incident),
     count > 1 && [
       h(
@@ -83,8 +88,8 @@ function entry(incident, number, sweep) {
         count > 1 && h("span", { class: "pill" }, `${whole(count)} times, until ${dayAndClock(last.time)}`),
       ),
       h("time", { class: "muted" }, dayAndClock(incident.time)),
-      h("span", { class: "cause" }, gist),
-      h("span", { class: "action muted" }, capital(last.action), cost(lost_secs)),
+      h("span", { class: "cause" }, withCode(gist)),
+      h("span", { class: "action muted" }, withCode(capital(last.action)), cost(lost_secs)),
     ),
     isOpen && details(incident),
   );

@@ -48,25 +48,22 @@ export function nearest(sorted, wanted) {
  */
 export function plan(series, { byTime, log, smooth, zoom }) {
   const lines = series.map((each) => {
-    const [steps, raw] = each.points;
     const isSmoothed = smooth > 0 && each.noisy;
     return {
       ...each,
-      steps,
-      raw,
       isSmoothed,
-      xs: byTime ? each.secs : steps,
-      ys: isSmoothed ? smoothed(raw, smooth) : raw,
+      xs: byTime ? each.secs : each.steps,
+      ys: isSmoothed ? smoothed(each.values, smooth) : each.values,
     };
   });
   const ends = lines.flatMap(({ xs }) => (xs.length > 0 ? [xs[0], xs.at(-1)] : []));
   const [first, last] = ends.length > 0 ? [Math.min(...ends), Math.max(...ends)] : [0, 1];
   const range = zoom ?? (first < last ? [first, last] : [Math.max(0, first - 1), last + 1]);
-  const inView = lines.flatMap(({ xs, raw, ys, lows, highs }) => {
+  const inView = lines.flatMap(({ xs, values, ys, lows, highs }) => {
     // A line that only passes through is held by the points at either side.
     /** @type {(value: number, index: number) => boolean} */
     const shows = (_, index) => (xs[index + 1] ?? xs[index]) >= range[0] && (xs[index - 1] ?? xs[index]) <= range[1];
-    return [raw, ys, lows, highs].flatMap((values) => values.filter(shows));
+    return [values, ys, lows, highs].flatMap((numbers) => numbers.filter(shows));
   });
   return { lines, range, scale: scaleFor(inView, log) };
 }

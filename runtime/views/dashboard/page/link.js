@@ -25,7 +25,11 @@ export function keepAsking(onNews) {
     try {
       const response = await fetch(`state?${asked}&page=${PAGE}&seen=${asked === answered ? link.page.version : ""}`);
       const body = await response.text();
-      if (response.status === 200) [link.page, answered] = [JSON.parse(body), asked];
+      if (response.status === 200) {
+        /** @type {State} */
+        const state = JSON.parse(body);
+        [link.page, answered] = [{ ...state, ...state.run }, asked];
+      }
       Object.assign(link, { silentSince: null, error: response.ok ? "" : body });
       heard = Date.now();
     } catch {

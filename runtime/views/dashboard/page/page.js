@@ -14,7 +14,7 @@ function draw() {
   const verdict = page?.started > 0 ? verdictOf(page, silentSince) : null;
   const isInFolder = page && page.folder !== null && !page.runs;
   const name = isInFolder ? page.name.slice(page.folder.length).replace(/^\//, "") : (page?.folder ?? page?.name ?? "");
-  const problem = error || page?.problem;
+  const problem = error || (page?.problem !== verdict?.reason && page?.problem);
   document.title = [verdict && spoken(verdict.word), name, "troupe"].filter(Boolean).join(" · ");
   const focused = document.activeElement;
   render(
@@ -24,7 +24,7 @@ function draw() {
         { id: "top" },
         h("span", { class: "brand" }, "troupe"),
         isInFolder && h("a", { id: "folder", href: addressOfRun(null) }, page.folder),
-        h("h1", { id: "name" }, name),
+        h("h1", { id: "name", tabindex: -1 }, name),
         verdict && pill(verdict.word, { id: "outcome" }),
         h(
           "span",
@@ -41,9 +41,9 @@ function draw() {
     ],
     document.body,
   );
-  // A row that has moved in its table has lost the focus.
-  if (focused instanceof HTMLElement && focused.isConnected && document.activeElement === document.body)
-    focused.focus({ preventScroll: true });
+  // A row that has moved in its table has lost the focus, and so has one that has opened its run.
+  if (focused instanceof HTMLElement && focused !== document.body && document.activeElement === document.body)
+    (focused.isConnected ? focused : document.getElementById("name")).focus({ preventScroll: true });
   dropUnusedCharts();
 }
 

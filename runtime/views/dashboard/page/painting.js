@@ -23,7 +23,7 @@ function clipped({ ctx, bbox }, paint) {
  */
 export function paintSpread(plot, { lines, scale }) {
   clipped(plot, (ctx) => {
-    for (const { xs, raw, lows, highs, stride, isSmoothed, tint } of lines) {
+    for (const { xs, values: raw, lows, highs, stride, isSmoothed, tint } of lines) {
       if (stride === 1 && !isSmoothed) continue;
       /** @type {(values: number[]) => number[][]} */
       const corners = (values) =>
@@ -43,6 +43,17 @@ export function paintSpread(plot, { lines, scale }) {
     }
   });
 }
+
+/**
+ * A mark for each value that is not finite, where the line has a gap.
+ * @param {Plan} plan
+ * @param {boolean} byTime
+ * @returns {Mark[]}
+ */
+export const faultMarks = ({ lines }, byTime) =>
+  lines.flatMap(({ faults }) =>
+    faults.map(({ step, secs, value }) => ({ at: byTime ? secs : step, label: value, tint: "bad" })),
+  );
 
 /**
  * Dashed uprights, each with its label where that covers no other.

@@ -55,5 +55,27 @@ export const plainTable = (label, headings, rows) =>
     ),
   );
 
+/**
+ * troupe's own sentences put names and commands in backticks.
+ * @param {string} text
+ */
+export const withCode = (text) =>
+  text.split(/`([^`\n]*)`/).map((part, index) => (index % 2 ? h("code", null, part) : part));
+
+/** @param {string} text */
+// biome-ignore lint/suspicious/noControlCharactersInRegex: a terminal's codes start with one
+export const withoutColours = (text) => text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "");
+
+/**
+ * @param {LogExcerpt} log
+ * @param {string} when
+ */
+export const logBox = ({ file, lines }, when) => [
+  h("h3", null, `${file}, ${when}`),
+  lines.length > 0
+    ? h("pre", { class: "log", key: "log", tabindex: 0 }, h("span", null, withoutColours(lines.join("\n"))))
+    : h("p", { class: "muted" }, "It is empty."),
+];
+
 /** @param {...Child} texts */
 export const cells = (...texts) => texts.map((text) => h("td", null, text));

@@ -6,22 +6,32 @@ import { figures, whereTimeWent } from "./figures.js";
 import { short, whole } from "./format.js";
 import { incidentList } from "./incidents.js";
 import { overlayView } from "./overlay.js";
-import { card, cells, pill, plainTable, seriesTint } from "./parts.js";
+import { card, cells, pill, plainTable, seriesTint, withCode } from "./parts.js";
 import { h } from "./preact.js";
 import { choiceTable } from "./table.js";
 import { timeline } from "./timeline.js";
 import { verdictBanner } from "./verdict.js";
 
+/** @param {TrialRow} trial */
+const counts = (trial) => trial.best !== null && !["failed", "diverged"].includes(trial.outcome);
+
 /** @param {Page} page */
 function trialTable(page) {
   const swept = new Set(page.trials.flatMap((trial) => Object.keys(trial.params)));
   const chosen = page.trials.find((trial) => String(trial.trial) === view().get("trial")) ?? page.shown;
+  const ranks = new Map(page.trials.map((trial, rank) => [trial, rank]));
+  const mark = page.outcome === "completed" ? "winner" : "leading";
   const table = choiceTable({
     id: "trials",
+    sortKey: "rank",
     rows: page.trials,
     columns: [
       { name: "trial", value: (trial) => trial.trial },
-      { name: "best", value: (trial) => trial.best?.value },
+      {
+        name: "best",
+        value: (trial) => (counts(trial) ? ranks.get(trial) : null),
+        cell: (trial) => [short(trial.best?.value), trial.trial === page.leader && counts(trial) && [" ", pill(mark)]],
+      },
       { name: "outcome", value: (trial) => trial.outcome, cell: (trial) => pill(trial.outcome) },
       { name: "steps", value: (trial) => trial.step, cell: (trial) => whole(trial.step) },
       ...[...swept].map((name) => ({ name, value: (/** @type {TrialRow} */ trial) => trial.params[name] })),
@@ -43,7 +53,7 @@ function groupTable(groups) {
   if (groups.length === 0) return false;
   const swept = Object.keys(groups[0].params);
   /** @type {(group: Group, index: number) => Child} */
-  const row = ({ params, trials, mean, std, clean }, index) =>
+  const row = ({ params, trials, mean, std, note }, index) =>
     h(
       "tr",
       { key: trials[0] },
@@ -51,7 +61,7 @@ function groupTable(groups) {
         index + 1,
         short(mean),
         short(std),
-        trials.join(", ") + (clean ? "" : " (some went bad)"),
+        trials.join(", ") + (note && ` (${note})`),
         ...swept.map((name) => short(params[name])),
       ),
     );
@@ -110,7 +120,13 @@ export function runView(page, verdict) {
     h("div", { id: "sweep", key: "sweep" }, page.objective && rivalsChart(page), trialTable(page)),
     groupTable(page.groups),
     overlay,
-    h("h2", { id: "shown" }, `Trial ${trial.trial} `, pill(trial.outcome), h("span", { class: "muted" }, trial.why)),
+    h(
+      "h2",
+      { id: "shown" },
+      `Trial ${trial.trial} `,
+      pill(trial.outcome),
+      h("span", { class: "muted" }, withCode(trial.why)),
+    ),
     numbers,
     !overlay && trialCharts(trial, page.objective, tintOf),
     lanes,

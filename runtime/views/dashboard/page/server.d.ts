@@ -1,4 +1,4 @@
-// What the server sends: page_data.cpp and page_source.cpp. A test checks real answers against this.
+// What the server sends: page_types.hpp. A test checks real answers against this.
 
 /** A number that is not finite comes as text. */
 type Value = number | string;
@@ -7,36 +7,48 @@ type Params = Record<string, unknown>;
 type Score = { step: number; value: number };
 type Objective = { name: string; metric: string };
 type Verdict = { word: string; reason: string; advice: string; command?: string };
+type LogExcerpt = { file: string; lines: string[]; is_of_then: boolean };
 
-/** Either of a run, or with `runs` of a folder. */
-interface Page {
+/** It has either a `run` or the `runs` of a folder. */
+interface State {
   version: string;
   problem: string;
   folder: string | null;
   overlay: Picked[];
-  runs?: RunRow[];
-  name?: string;
-  outcome?: string;
-  verdict?: Verdict;
-  gist?: string;
-  started?: number;
-  moved?: number;
-  sweep?: boolean;
-  planned_trials?: number;
-  started_trials?: number;
-  objective?: Objective | null;
-  time?: Times;
-  incident_count?: number;
-  incidents?: Incident[];
-  trials?: TrialRow[];
-  nodes?: NodeRow[];
-  shown?: Shown;
-  groups?: Group[];
-  rivals?: Rival[];
+  run: Run | null;
+  runs: RunRow[] | null;
 }
 
-interface Digest {
+interface Run {
+  name: string;
+  outcome: string;
+  verdict: Verdict;
+  gist: string;
+  notes: string[];
+  last_log: LogExcerpt | null;
+  started: number;
+  moved: number;
+  moved_text: string;
+  sweep: boolean;
+  planned_trials: number;
+  started_trials: number;
+  leader: number | null;
+  objective: Objective | null;
+  time: Times;
+  incident_count: number;
+  incidents: Incident[];
+  /** By rank. */
+  trials: TrialRow[];
+  nodes: NodeRow[];
+  shown: Shown | null;
+  groups: Group[];
+  rivals: Rival[];
+}
+
+/** Until it `is_read`, it has only its name. */
+interface RunRow {
   dir: string;
+  is_read: boolean;
   verdict: string;
   outcome: string;
   reason: string;
@@ -53,13 +65,11 @@ interface Digest {
   changes: string[];
   goodput: number | null;
   job: { id: string; reason: string } | null;
+  forked: { parent: string; trial: number; step: number } | null;
   settings: Record<string, string>;
 }
 
-/** One that is still being read has only a name and a verdict. */
-type RunRow = Pick<Digest, "dir" | "verdict"> & Partial<Digest>;
-
-interface Picked extends Digest, Charts {
+interface Picked extends RunRow, Charts {
   pick: string;
   code: string | null;
 }
@@ -82,24 +92,39 @@ interface Shown extends TrialRow, Charts {
   steps_per_sec: number;
   rolled_back_to: number[];
   phases_after: number[];
+  changed_after: number[];
+  forked_at: number | null;
   time: Times;
   lanes: Lane[];
   decodes: Decodes[];
 }
 
-type Group = { params: Params; trials: number[]; mean: Value | null; std: Value | null; clean: boolean };
+interface Group {
+  params: Params;
+  trials: number[];
+  mean: Value | null;
+  std: Value | null;
+  clean: boolean;
+  counted: number;
+  note: string;
+}
+
 type NodeRow = { name: string; labels: string[]; slots: number; state: string };
 
-type Charts = { charts: ChartData[]; speed: ChartData[]; metrics_left_out: number };
+/** The first of those that troupe has `measured` is the speed. */
+type Charts = { logged: ChartData[]; measured: ChartData[]; metrics_left_out: number };
 type ChartData = { metric: string; series: Series[] };
 
 /** With a `stride` above 1, each point is the mean of so many, which lay between its low and its high. */
 interface Curve {
-  points: number[][];
+  steps: number[];
   secs: number[];
+  /** Null where there is a fault. */
+  values: number[];
   lows: number[];
   highs: number[];
   stride: number;
+  faults: { step: number; secs: number; value: string }[];
   latest: Value | null;
 }
 type Series = Curve & { name: string };
@@ -113,15 +138,16 @@ interface Incident extends Occurrence {
   title: string;
   gist: string;
   reason: string;
+  findings: string[];
   trial: number | null;
   job: string | null;
   count: number;
   occurrences: Occurrence[];
   /** Only for the one that is open. */
-  log?: { file: string; lines: string[]; is_of_then: boolean } | null;
+  details: { log: LogExcerpt | null; stacks: string } | null;
 }
 
-type Span = { start: number; end: number; kind: string; text: string; share?: number };
+type Span = { start: number; end: number; kind: string; text: string; share: number };
 type LaneMark = { time: number; kind: string; text: string; incident: number | null };
 type Lane = { job: string; spans: Span[]; marks: LaneMark[] };
 
@@ -130,16 +156,23 @@ interface Decodes {
   step: number;
   steps: number[];
   metrics: Record<string, Value>;
+  stamp: string;
+  exists: boolean;
+  columns: string[];
+  answer: string;
   regresses: boolean;
-  rows: DecodedRow[];
+  first_rows: DecodedRow[];
+  first_wrong_rows: DecodedRow[];
+  rows: number;
+  judged: number;
+  wrong: number;
+  is_whole: boolean;
 }
 
 interface DecodedRow {
   row: number;
-  reference: string;
-  prediction: string;
-  rest: string;
-  matches: boolean | null;
+  offset: number;
+  cells: Record<string, { kind: string; text: string }>;
+  is_right: boolean | null;
   error: Value | null;
-  is_fractional: boolean;
 }

@@ -1,4 +1,5 @@
-// A table whose rows can be sorted, opened and ticked. Its rows are one stop for the Tab key, and arrows move among them.
+// A table whose rows can be sorted, opened and ticked. Its rows are one stop for the Tab key, as its headings are, and
+// arrows move among them.
 import { choose, MOST_PICKS, picks, redraw, togglePick, view } from "./address.js";
 import { pickTint } from "./charts.js";
 import { short } from "./format.js";
@@ -20,12 +21,13 @@ function compare(one, other) {
 }
 
 /**
- * The address has "+NAME" or "-NAME".
+ * The address has "+NAME" or "-NAME" under that key.
  * @template Row
  * @param {Column<Row>[]} columns
+ * @param {string} key
  */
-function sortOrder(columns) {
-  const sort = view().get("sort") ?? "";
+function sortOrder(columns, key) {
+  const sort = view().get(key) ?? "";
   return { column: columns.find(({ name }) => name === sort.slice(1)), sign: sort.startsWith("-") ? -1 : 1 };
 }
 
@@ -47,14 +49,23 @@ function onRowKey(event, open, tick) {
   act();
 }
 
+/** @param {KeyboardEvent} event */
+function onHeadingKey(event) {
+  const heading = /** @type {HTMLElement} */ (event.currentTarget);
+  const next = { ArrowLeft: heading.previousElementSibling, ArrowRight: heading.nextElementSibling }[event.key];
+  if (!next) return;
+  event.preventDefault();
+  next.querySelector("button").focus();
+}
+
 /**
  * `pickOf` tells rows apart.
  * @template Row
- * @param {{ id: string, columns: Column<Row>[], rows: Row[], pickOf: (row: Row) => string,
+ * @param {{ id: string, sortKey: string, columns: Column<Row>[], rows: Row[], pickOf: (row: Row) => string,
  *   isChosen?: (row: Row) => boolean, open: (row: Row) => void }} table
  */
-export function choiceTable({ id, columns, rows, pickOf, isChosen = () => false, open }) {
-  const { column, sign } = sortOrder(columns);
+export function choiceTable({ id, sortKey, columns, rows, pickOf, isChosen = () => false, open }) {
+  const { column, sign } = sortOrder(columns, sortKey);
   /** @type {(row: Row) => number} */
   const isAbsent = (row) => Number((column.value(row) ?? null) === null);
   const sorted = column
@@ -72,9 +83,10 @@ export function choiceTable({ id, columns, rows, pickOf, isChosen = () => false,
       {
         key: each.name,
         "aria-sort": each !== column ? null : sign > 0 ? "ascending" : "descending",
-        onclick: () => choose({ sort: `${each === column && sign > 0 ? "-" : "+"}${each.name}` }),
+        onclick: () => choose({ [sortKey]: `${each === column && sign > 0 ? "-" : "+"}${each.name}` }),
+        onkeydown: onHeadingKey,
       },
-      h("button", null, each.name),
+      h("button", { tabindex: each === (column ?? columns[0]) ? 0 : -1 }, each.name),
     );
 
   /** @type {(row: Row) => Child} */

@@ -71,7 +71,7 @@ function lane({ job, spans, marks }, { tint, share, width, incidents }) {
         isFirst,
         time: mark.time,
         at: width * share(mark.time),
-        words: `${clock(mark.time)} ${incident.gist}`,
+        words: `${clock(mark.time)} ${incident.gist.replaceAll("`", "")}`,
       },
     ];
   });
@@ -96,7 +96,7 @@ function lane({ job, spans, marks }, { tint, share, width, incidents }) {
       words && h("span", { class: "words" }, words),
     );
   /** @type {(span: Span) => Child} */
-  const span = ({ kind, text, start, end, share: busy = 1 }) =>
+  const span = ({ kind, text, start, end, share: busy }) =>
     h("i", {
       class: kind,
       title: `${clock(start)} ${text}: ${timeSpan(end - start)}`,
@@ -179,6 +179,7 @@ export function timeline(lanes, incidents, tintOf) {
       key("working", "working"),
       key("loading", "loading"),
       key("waiting", "waiting"),
+      key("hung", "hung"),
       key("restart", "restart"),
     ),
   );

@@ -12,7 +12,7 @@ declare class uPlot {
   readonly select: { left: number; width: number };
   setData(data: number[][]): void;
   setCursor(place: { left: number; top: number }): void;
-  setSelect(size: { width: number; height: number }, tellsHooks: boolean): void;
+  setSelect(box: { left?: number; top?: number; width: number; height: number }, tellsHooks: boolean): void;
   redraw(paths: boolean, axes: boolean): void;
   posToVal(position: number, scale: string): number;
   valToPos(value: number, scale: string, onCanvas?: boolean): number;

@@ -2,6 +2,7 @@
 
 import { capital, counted, dayAndClock, spoken, tally, whole } from "./format.js";
 import { openIncident } from "./incidents.js";
+import { logBox, withCode } from "./parts.js";
 import { h } from "./preact.js";
 
 /**
@@ -17,12 +18,6 @@ export function verdictOf(page, silentSince) {
     advice: "`troupe status` tells whether the run is still going",
   };
 }
-
-/**
- * troupe's own sentences put commands in backticks.
- * @param {string} text
- */
-const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", null, part) : part));
 
 /**
  * A sweep's incidents are far down its page.
@@ -50,6 +45,8 @@ export function verdictBanner(page, { word, reason, advice, command }) {
     ? `, with ${whole(page.started_trials)} of ${counted(page.planned_trials, "trial")} started`
     : trial && ` at step ${whole(trial.step)}${trial.last_step > trial.step ? ` of ${whole(trial.last_step)}` : ""}`;
   const isLong = reason.includes("\n");
+  // The server's clock may be in another time zone than the reader's.
+  const why = (isLong ? page.gist : reason).replace(page.moved_text, dayAndClock(page.moved));
   return h(
     "section",
     { id: "verdict", class: `card ${word}` },
@@ -60,9 +57,11 @@ export function verdictBanner(page, { word, reason, advice, command }) {
       h("div", { class: "aside" }, `started ${dayAndClock(page.started)} · last moved ${dayAndClock(page.moved)}`),
     ),
     page.sweep && sweepSummary(page),
-    reason && h("p", { key: "reason" }, h("b", null, "Why: "), isLong ? page.gist : reason),
+    reason && h("p", { key: "reason" }, h("b", null, "Why: "), withCode(why)),
     isLong && h("details", null, h("summary", null, "In full"), h("pre", { tabindex: 0 }, reason)),
     advice && h("p", { key: "advice", class: "muted" }, withCode(capital(advice)), command ? ". For example:" : "."),
     command && h("pre", { class: "command" }, command),
+    page.notes.map((note) => h("p", { class: "note" }, withCode(capital(note)), ".")),
+    page.last_log && h("div", null, logBox(page.last_log, "as it ends")),
   );
 }

@@ -17,6 +17,10 @@ TEST_CASE("a point is ranked by its mean, not by its luckiest seed, and one that
   CHECK(first.mean == 4);
   CHECK(first.spread == std::sqrt(2.0));
   CHECK(!ranked_groups(ends, false, 1).front().spread);
+  ends.at(4).best = score{1, 100};
+  const trial_group spoilt = ranked_groups(ends, false, 2).back();
+  CHECK(spoilt.mean == 0.5);
+  CHECK(spoilt.counted == 1);
 }
 
 }  // namespace

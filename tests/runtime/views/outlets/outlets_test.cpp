@@ -87,7 +87,7 @@ TEST_CASE("a tracker gets each step once, and none that a rollback or an early s
       state.apply(fact);
       if (!fact.trial) return;
       curves.apply(fact);
-      shown.apply(fact, 0);
+      shown.apply(fact, 0, std::nullopt);
       const trial_state& trial = state.trials.at(0);
       const step_number through = trial.ended ? 1000 : settled_through(trial, config, nullptr);
       if (trial.ended) sent_early = sent.size();

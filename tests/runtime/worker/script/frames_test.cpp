@@ -33,7 +33,8 @@ TEST_CASE("each frame has exactly the fields of its sample, which Python's types
                        frames::finish, frames::result, frames::refused, frames::store, frames::ready, frames::steps,
                        frames::foreseen, frames::captured, frames::restored, frames::held, frames::rows, frames::scored,
                        frames::inexact, frames::finished, frames::warning, frames::status, frames::used,
-                       frames::want_result, frames::want_optimizers, frames::failed>(json::parse(text));
+                       frames::want_result, frames::want_optimizers, frames::failed, frames::examine, frames::examined>(
+          json::parse(text));
   CHECK(nlohmann::json::diff(nlohmann::json::parse(text), written).dump() == "[]");
 }
 

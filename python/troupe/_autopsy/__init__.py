@@ -1,0 +1,1 @@
+"""Looks into one step, in a process that only makes steps again."""
