@@ -76,6 +76,8 @@ class Recorded(Generic[Batch]):
         self._waited_secs = 0.0
         # It gets each batch, with the indices of its rows.
         self.sink: Callable[[Any, Any], None] | None = None
+        # For data that hands out something more with each batch.
+        self.batch_in: Callable[[Any], Any] = lambda item: item
 
     def __iter__(self) -> "Recorded[Batch]":
         self._open()
@@ -91,11 +93,9 @@ class Recorded(Generic[Batch]):
             self._skip()
         # An epoch keeps its length, so one that has lost batches to a rollback takes more from a new pass.
         asked_at = perf_counter()
-        batch = self._fetch(wraps=self._is_short and self.given < (self.length or 0))
+        wraps = self._is_short and self.given < (self.length or 0)
+        batch = self._fetch(wraps) if self.sink is None else self._fetch_and_show(wraps, self.sink)
         self._waited_secs += perf_counter() - asked_at
-        if self.sink is not None:
-            opened, task = self._reading.opened, self._reading.taken - 1
-            self.sink(batch, opened[0].rows.get(task) if len(opened) == 1 else None)
         self.given, self.behind = self.given + 1, self.behind + 1
         self._reading.last_digest = digest_of(batch)
         self._digest = (31 * self._digest + self._reading.last_digest) & 0xFFFFFFFF
@@ -196,6 +196,14 @@ class Recorded(Generic[Batch]):
         reading.before_latest.append(states)
         if len(reading.before_latest) > _STATES_KEPT + sum(one.ahead for one in reading.opened[:1]):
             reading.before_latest.popleft()
+        return batch
+
+    def _fetch_and_show(self, wraps: bool, sink: Callable[[Any, Any], None]) -> Batch:
+        with self._loading():
+            batch = self._fetch(wraps)
+        assert self._reading is not None
+        opened, task = self._reading.opened, self._reading.taken - 1
+        sink(self.batch_in(batch), opened[0].rows.get(task) if len(opened) == 1 else None)
         return batch
 
     def _skip(self) -> None:

@@ -127,6 +127,8 @@ class Fit:
             trainer, batches = self._trainer, _Batches(fetcher, plain, self._plain_fetch)
             apart = [trainer, trainer.lightning_module, *trainer.optimizers]
             self._data = recorded(batches, parts=list(fetcher.combined_loader.flattened), apart=apart)
+            # The batch comes with its index and its loader's.
+            self._data.batch_in = lambda item: item[0]
         iter(self._data)
         return fetcher
 

@@ -150,7 +150,7 @@ class RecordedTraining(Training):
 
     def repeat(self, tree: Any, source: TensorSource, batches: list[Any]) -> bool:
         assert self.framework.backward is not None
-        self.state.restore_modules(tree, self.state.loader_for(tree, source))
+        self.state.restore(tree, self.state.loader_for(tree, source))
         for parameter in self.state.parameters():
             parameter.grad = None
         seed_all(self._seed)

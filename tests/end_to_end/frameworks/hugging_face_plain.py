@@ -12,7 +12,7 @@ def counting(rows):
 def disturb(module, arguments, options, output):
     if module.training:
         maybe_die(trainer.state.global_step + 1)
-        if "nan" in does and torch.equal(options["input_ids"][0], bad_row) and trainer.state.epoch < 1:
+        if "nan" in does and torch.equal(options["input_ids"][0], bad_row) and trainer.state.global_step <= 3:
             output.loss = output.loss * float("nan")
 
 
