@@ -1,6 +1,7 @@
 """Runs the benchmarks, and prints each figure as the median of its rounds, with the lowest and the highest."""
 
 import argparse
+import os
 import statistics
 import tempfile
 from collections import defaultdict
@@ -12,6 +13,7 @@ from bench import (
     frameworks,
     kills,
     overhead,
+    released,
     replicas,
     runs,
     scale,
@@ -25,11 +27,17 @@ from bench import (
 from bench.measuring import Benchmark
 
 BENCHMARKS: dict[str, Benchmark] = {
+    "calm": kills.calm,
+    "kills": partial(kills.killed, 1),
+    "replica-kills": partial(kills.killed, 2),
+    "lightning-kill": partial(kills.framework, "lightning_mlp.py", 400),
+    "hugging-face-kill": partial(kills.framework, "hugging_face_gpt.py", 150),
+    "busy": kills.busy,
+    "released": released.built_in,
     "script-mlp": partial(script_peers.whole_run, "mlp", 5000),
     "script-cnn": partial(script_peers.whole_run, "cnn", 2000),
     "script-gpt": script_peers.gpt,
     "script-sweep": script_peers.sweep,
-    "kills": kills.kept,
     "lightning": partial(frameworks.undisturbed, "lightning_mlp.py"),
     "hugging-face": partial(frameworks.undisturbed, "hugging_face_gpt.py"),
     "store": store.cost,
@@ -71,6 +79,8 @@ def main() -> None:
     parser.add_argument("names", nargs="*", choices=list(BENCHMARKS), help="default: all")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    # troupe gives its jobs these, so the peers get them too.
+    os.environ.update(MALLOC_MMAP_THRESHOLD_=str(32 << 20), MALLOC_TRIM_THRESHOLD_=str(1 << 30))
     for name in options.names or BENCHMARKS:
         figures = defaultdict(list)
         for _ in range(options.rounds):

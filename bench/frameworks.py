@@ -6,16 +6,17 @@ import subprocess
 from pathlib import Path
 
 from bench.measuring import LONGEST_RUN_SECS, WORKLOADS, Figures
+from bench.side_by_side import peer_python
 
 
 def undisturbed(script: str, folder: Path) -> Figures:
     """Each side has one core, which on troupe's side the worker and the coordinator share with the script."""
-    python = os.environ["FRAMEWORKS_PYTHON"]
+    python = peer_python(modules="lightning, transformers.trainer")
     commands = {"python": [python, script], "troupe": ["troupe", "run", script, f"--set=task.python={python}"]}
     cores, sides = sorted(os.sched_getaffinity(0)), []
     for core, (side, command) in zip(cores, commands.items(), strict=False):
         (place := folder / side).mkdir()
-        for name in (script, "stopwatch.py"):
+        for name in (script, "stopwatch.py", "news.py"):
             shutil.copy(WORKLOADS / name, place)
         variables = {"STOPWATCH_FOLDER": str(folder), "STOPWATCH_SIDE": side, "OMP_NUM_THREADS": "1"}
         with (folder / f"{side}.log").open("w") as log:

@@ -1,123 +1,201 @@
-"""What is left of training when a script is killed every ten seconds, under troupe and under torchrun.
+"""How many steps a script gains a second, in calm and when it is killed, under troupe and without.
 
-A step's own time drifts by more than the kills cost. So each rate is taken as a yield: the steps gained a second, times
-what a step took meanwhile.
+The machine's speed drifts. So where one core is enough, both sides run at once, each on a core of its own. On troupe's
+side the worker and the coordinator share that core.
 """
 
 import contextlib
 import math
 import os
+import shutil
 import signal
 import statistics
-import struct
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.measuring import ROOT, WITH_LOOPBACK_ALONE, Figures, figures_from, plainly, run_command
+from bench.measuring import ROOT, WITH_LOOPBACK_ALONE, WORKLOADS, Figures, figures_from, plainly, run_command
 from bench.script_peers import CLASSIFY, same_ground
 from bench.side_by_side import peer_python
+from bench.workloads.news import LAYOUT
 
-SECS_BETWEEN_KILLS, SECS_BETWEEN_CHECKPOINTS, CALM_SECS, PATIENCE_SECS = 10, 60, 10, 60
-_NEWS = struct.Struct("qdqqd")
+SECS_BETWEEN_KILLS, PERIODS, CALM_SECS, PATIENCE_SECS = 10, 3, 8, 120
+# Under troupe a checkpoint is a minute or more apart, so all that it keeps comes from its copies in memory.
+_RARELY = "--every=40000"
 
 
 class News(NamedTuple):
     pid: int
     first_step_at: float
     step: int
-    steps_made: int  # By this process,
-    busy_secs: float  # in this time.
 
 
 class Trainer:
     """The script, as its file of news shows it, whoever runs it."""
 
-    def __init__(self, file: Path) -> None:
-        self._file = file
+    def __init__(self, file: Path, command: subprocess.Popen[bytes]) -> None:
+        self._file, self._command = file, command
 
     def news(self) -> News:
-        return News(*_NEWS.unpack(self._file.read_bytes()))
+        return News(*LAYOUT.unpack(self._file.read_bytes()))
 
-    def await_other_than(self, pid: int) -> News:
+    def await_step(self, step: int = 0, but_for: int = 0) -> News:
         deadline = time.monotonic() + PATIENCE_SECS
-        while self.news().pid == pid:
-            if time.monotonic() > deadline:
+        while (news := self.news()).pid == but_for or news.step < step:
+            if time.monotonic() > deadline or self._command.poll() is not None:
                 raise RuntimeError("the script makes no step")
             time.sleep(0.05)
-        return self.news()
+        return news
 
-    def calm(self) -> tuple[float, float]:
-        """Its yield, and its steps a second."""
+    def calm_rate(self) -> float:
         before = self.news()
         time.sleep(CALM_SECS)
-        after = self.news()
-        return (after.busy_secs - before.busy_secs) / CALM_SECS, (after.step - before.step) / CALM_SECS
+        return (self.news().step - before.step) / CALM_SECS
 
-    def suffer(self, periods: int) -> tuple[float, float]:
-        """Its yield from the first kill to the last, and the median time from a kill to a step."""
-        start, victims, gaps = time.time(), [], []
-        for period in range(periods + 1):
+    def kill(self) -> tuple[News, float]:
+        victim, killed_at = self.news(), time.time()
+        os.kill(victim.pid, signal.SIGKILL)
+        return victim, killed_at
+
+    def secs_to_step_after_kill(self) -> float:
+        victim, killed_at = self.kill()
+        return self.await_step(but_for=victim.pid).first_step_at - killed_at
+
+    def suffer(self) -> tuple[float, float]:
+        """The steps gained a second from the first kill to the last, and the median time from a kill to a step."""
+        start, steps, gaps = time.time(), [], []
+        for period in range(PERIODS + 1):
             time.sleep(max(0, start + period * SECS_BETWEEN_KILLS - time.time()))
-            victim, killed_at = self.news(), time.time()
-            os.kill(victim.pid, signal.SIGKILL)
-            victims.append(victim)
-            gaps.append(self.await_other_than(victim.pid).first_step_at - killed_at)
-        step_secs = sum(one.busy_secs for one in victims[1:]) / sum(one.steps_made for one in victims[1:])
-        gained = victims[-1].step - victims[0].step
-        return gained * step_secs / (periods * SECS_BETWEEN_KILLS), statistics.median(gaps)
+            steps.append(self.news().step)
+            if period < PERIODS:
+                gaps.append(self.secs_to_step_after_kill())
+        return (steps[-1] - steps[0]) / (PERIODS * SECS_BETWEEN_KILLS), statistics.median(gaps)
 
 
 @contextlib.contextmanager
-def _training(folder: Path, *command: str) -> Iterator[Trainer]:
-    (file := folder / "news").write_bytes(bytes(_NEWS.size))
-    quietly = subprocess.DEVNULL
-    with subprocess.Popen([*command, f"--news={file}"], cwd=ROOT, stdout=quietly, stderr=quietly) as process:
+def _training(file: Path, command: list[str], core: int | None = None, place: Path = ROOT) -> Iterator[Trainer]:
+    if not file.exists():
+        file.write_bytes(bytes(LAYOUT.size))
+    pinned = [] if core is None else ["taskset", "--cpu-list", str(sorted(os.sched_getaffinity(0))[core])]
+    variables, quietly = os.environ | {"NEWS_FILE": str(file)}, subprocess.DEVNULL
+    with subprocess.Popen([*pinned, *command], cwd=place, env=variables, stdout=quietly, stderr=quietly) as process:
         try:
-            Trainer(file).await_other_than(0)
-            yield Trainer(file)
+            yield Trainer(file, process)
         finally:
             process.terminate()
 
 
-def _under_troupe(directory: Path, *arguments: str) -> contextlib.AbstractContextManager[Trainer]:
-    return _training(directory.parent, *run_command(CLASSIFY, directory, "--set=train.threads=1", "--", *arguments))
+def _under_troupe(directory: Path, ranks: int = 1) -> list[str]:
+    sets = ["--set=train.threads=1", f"--set=train.replicas={ranks}", f"--slots={ranks}"]
+    return run_command(CLASSIFY, directory, *sets, "--", _RARELY)
 
 
-def _under_torchrun(folder: Path, save_every: int) -> contextlib.AbstractContextManager[Trainer]:
+def _under_torchrun(folder: Path, save_every: int, ranks: int) -> list[str]:
     plain = plainly(1, f"PLAIN_FOLDER={folder}", f"PLAIN_SAVE_EVERY={save_every}")
     torchrun = [peer_python(), "-m", "torch.distributed.run", "--max-restarts=100", "--monitor-interval=0.01"]
-    return _training(folder, *WITH_LOOPBACK_ALONE, *plain, *torchrun, "--master-addr=127.0.0.1", str(CLASSIFY))
+    options = ["--master-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
+    return [*WITH_LOOPBACK_ALONE, *plain, *torchrun, *options, str(CLASSIFY)]
 
 
-def _best_interval(folder: Path, steps_per_second: float) -> int:
-    """In steps, by Young's rule: the square root of twice a save's cost times the time between failures."""
+def _secs_of_a_save(folder: Path) -> float:
     (own := folder / "saving").mkdir()
-    saving = plainly(1, f"PLAIN_FOLDER={own}", "PLAIN_SAVE_EVERY=1")
-    rate = figures_from(*saving, peer_python(), CLASSIFY, "--steps=200")["steps_per_second"]
-    return round(steps_per_second * math.sqrt(2 * (1 / rate - 1 / steps_per_second) * SECS_BETWEEN_KILLS))
+    rates = [
+        figures_from(*plainly(1, f"PLAIN_FOLDER={own}", f"PLAIN_SAVE_EVERY={every}"), peer_python(), CLASSIFY, steps)
+        for every, steps in ((1, "--steps=200"), (10**9, "--steps=1200"))
+    ]
+    return 1 / rates[0]["steps_per_second"] - 1 / rates[1]["steps_per_second"]
 
 
-def kept(folder: Path) -> Figures:
+def _at_once[Result](ours: Trainer, theirs: Trainer, act: Callable[[Trainer], Result]) -> list[Result]:
+    for side in (ours, theirs):
+        side.await_step(1000)
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(act, (ours, theirs)))
+
+
+def calm(folder: Path) -> Figures:
+    """The sides change cores halfway."""
+    rates = []
     with same_ground(folder):
-        with _under_troupe(folder / "calm") as trainer:
-            our_calm, our_rate = trainer.calm()
-        with _under_troupe(folder / "killed", f"--every={round(our_rate * SECS_BETWEEN_CHECKPOINTS)}") as trainer:
-            our_yield, our_gap = trainer.suffer(periods=6)
-        with _under_torchrun(folder, save_every=10**9) as trainer:
-            their_calm, their_rate = trainer.calm()
-        interval = _best_interval(folder, their_rate)
-        with _under_torchrun(folder, interval) as trainer:
-            their_yield, their_gap = trainer.suffer(periods=3)
+        for core in (0, 1):
+            with (
+                _training(folder / f"ours-{core}", _under_troupe(folder / f"run-{core}"), core) as ours,
+                _training(folder / f"plain-{core}", [*plainly(1), peer_python(), str(CLASSIFY)], 1 - core) as plain,
+            ):
+                rates.append(_at_once(ours, plain, Trainer.calm_rate))
+    our_rate, plain_rate = map(statistics.mean, zip(*rates, strict=True))
+    return {"troupe, steps/s": our_rate, "the loop alone, steps/s": plain_rate, "as a share": our_rate / plain_rate}
+
+
+def busy(folder: Path) -> Figures:
+    """With a thread for each core, and as many other processes that never rest."""
+    cores, rates = len(os.sched_getaffinity(0)), {}
+    commands = {
+        "troupe": run_command(CLASSIFY, folder / "run", f"--set=train.threads={cores}", "--", _RARELY),
+        "the loop alone": [*plainly(cores), peer_python(), str(CLASSIFY)],
+    }
+    with same_ground(folder):
+        for name, command in commands.items():
+            with _training(folder / name, command) as trainer, contextlib.ExitStack() as others:
+                trainer.await_step(200)
+                for _ in range(cores):
+                    others.enter_context(_training(folder / "other", ["sh", "-c", "while :; do :; done"]))
+                rates[f"{name}, steps/s"] = trainer.calm_rate()
+    return rates
+
+
+def killed(ranks: int, folder: Path) -> Figures:
+    """torchrun saves as Young's rule says: every square root of twice a save's cost times the time between kills."""
+    with same_ground(folder), contextlib.ExitStack() as running:
+        between_saves = math.sqrt(2 * _secs_of_a_save(folder) * SECS_BETWEEN_KILLS)
+        with _training(folder / "calm", _under_torchrun(folder, 10**9, ranks)) as trainer:
+            trainer.await_step(200)
+            interval = round(trainer.calm_rate() * between_saves)
+        commands = {"ours": _under_troupe(folder / "run", ranks), "theirs": _under_torchrun(folder, interval, ranks)}
+        found = []
+        if ranks == 1:
+            sides = (_training(folder / name, commands[name], core) for core, name in enumerate(commands))
+            found = _at_once(*map(running.enter_context, sides), act=Trainer.suffer)  # type: ignore[misc]
+        for name in [] if found else commands:
+            with _training(folder / name, commands[name]) as trainer:
+                trainer.await_step(1000)
+                found.append(trainer.suffer())
+    (our_rate, our_gap), (their_rate, their_gap) = found
     return {
-        "SIGKILL to the next step, troupe, s": our_gap,
-        "SIGKILL to the next step, torchrun, s": their_gap,
-        "times as fast as torchrun": their_gap / our_gap,
-        "calm, troupe, steps/s": our_rate,
-        "calm and never saving, torchrun, steps/s": their_rate,
-        "share of the calm rate kept, troupe": our_yield / our_calm,
-        "share of the calm rate kept, torchrun": their_yield / their_calm,
-        "torchrun saves every, s": interval / their_rate,
+        "steps gained a second, troupe": our_rate,
+        "steps gained a second, torchrun": their_rate,
+        "times as many": our_rate / their_rate,
+        "torchrun saves every, s": between_saves,
+        **_gaps("torchrun", our_gap, their_gap),
+    }
+
+
+def framework(script: str, first_save: int, folder: Path) -> Figures:
+    """Each side is killed a little after the framework's first checkpoint, and its own resume is started at once."""
+    python, news = peer_python(modules="lightning, transformers.trainer"), folder / "news"
+    for side in ("troupe", "python"):
+        shutil.copytree(WORKLOADS, folder / side)
+    command = ["troupe", "run", script, f"--set=task.python={python}", "--set=train.threads=1"]
+    with _training(folder / "our-news", command, place=folder / "troupe") as trainer:
+        trainer.await_step(first_save + 20)
+        our_gap = trainer.secs_to_step_after_kill()
+    command = ["env", "OMP_NUM_THREADS=1", python, script]
+    with _training(news, command, place=folder / "python") as trainer:
+        trainer.await_step(first_save + 20)
+        victim, killed_at = trainer.kill()
+    with _training(news, [*command, "--resume"], place=folder / "python") as trainer:
+        again = trainer.await_step(but_for=victim.pid)
+    if again.step <= first_save:
+        raise RuntimeError(f"{script} has not gone on from its checkpoint")
+    return _gaps("its own resume", our_gap, again.first_step_at - killed_at)
+
+
+def _gaps(peer: str, ours: float, theirs: float) -> Figures:
+    return {
+        "kill to next step, troupe, s": ours,
+        f"kill to next step, {peer}, s": theirs,
+        "times as fast": theirs / ours,
     }

@@ -19,7 +19,7 @@ from tools.browser import LOCAL, Browser
 
 
 def lengthen(directory: Path, events: int) -> None:
-    """Replaces a run's journal by one in which its first 250 steps repeat, with their checkpoint and result."""
+    """Makes the first 250 steps of a run's journal repeat, with their checkpoint and result, until the run's end."""
     xxh3 = ctypes.CDLL(str(Path(sys.prefix) / "lib" / "libxxhash.so.0")).XXH3_64bits
     xxh3.restype, xxh3.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_size_t]
     file = directory / "events.jsonl"
@@ -32,8 +32,9 @@ def lengthen(directory: Path, events: int) -> None:
         for turn in itertools.count()
         for event in period
     )
+    ending = [{**event, "time": event["time"] + events} for event in real if event["event"].endswith("_ended")]
     with file.open("wb") as out:
-        for seq, event in enumerate(itertools.islice(itertools.chain(opening, turns), events), start=1):
+        for seq, event in enumerate(itertools.chain(opening, itertools.islice(turns, events), ending), start=1):
             fields = {key: value for key, value in {**event, "seq": seq}.items() if key != "check"}
             covered = json.dumps(fields, separators=(",", ":")).encode()[:-1]
             out.write(b'%s,"check":"%08x"}\n' % (covered, xxh3(covered, len(covered)) >> 32))
@@ -70,11 +71,12 @@ def long_journal(folder: Path) -> Figures:
 
 
 def many_long_runs(folder: Path) -> Figures:
-    """The runs' journals are links to one file, which spares the disk. troupe reads each of them."""
+    """The runs' files are links to those of one, which spares the disk. Its command is repeated, for its digest."""
     original = long_run(folder / "original")
+    run(WORKLOADS / "mlp.toml", original, "--set=train.max_steps=1250")
     for number in range(200):
         (copy := folder / "runs" / str(number)).mkdir(parents=True)
-        for name in ("config.toml", "events.jsonl"):
+        for name in ("config.toml", "events.jsonl", "digest.json"):
             (copy / name).hardlink_to(original / name)
     command = ["env", f"XDG_CACHE_HOME={folder / 'cache'}", "troupe", "list", folder / "runs"]
     return {

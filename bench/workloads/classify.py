@@ -1,15 +1,13 @@
 """The mlp and cnn workloads as a script."""
 
 import argparse
-import mmap
 import os
-import struct
-import time
 
 import torch
 from torch import nn
 
 import troupe
+from bench.workloads import news
 from bench.workloads.images import Images
 from bench.workloads.models import make_model
 
@@ -18,14 +16,15 @@ parser.add_argument("--model", default="mlp")
 parser.add_argument("--steps", type=int, default=10**9)
 parser.add_argument("--every", type=int, default=10**9)
 parser.add_argument("--rate", type=float, default=1e-3)
-parser.add_argument("--news", help="a file in which to keep the News of bench/kills.py")
 options = parser.parse_args()
 torch.manual_seed(0)
 training, test = Images(training=True), Images(training=False)
 model = make_model(options.model)
+if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+    torch.distributed.init_process_group("gloo")
+    model = nn.parallel.DistributedDataParallel(model)
+    torch.manual_seed(torch.distributed.get_rank())
 optimizer = torch.optim.Adam(model.parameters(), lr=options.rate, fused=True)
-news = mmap.mmap(os.open(options.news, os.O_RDWR), 0) if options.news else None
-began, made, busy_secs = 0.0, 0, 0.0
 
 
 @troupe.evaler
@@ -36,13 +35,9 @@ def valid() -> dict[str, float]:
 
 state = {"model": model, "optimizer": optimizer}
 for step, (x, y) in troupe.steps(training, state=state, max_steps=options.steps, checkpoint_every=options.every):
-    start = time.time()
     loss = nn.functional.cross_entropy(model(x), y)
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()
     step.log(loss=loss)
-    if news:
-        now = time.time()
-        began, made, busy_secs = began or now, made + 1, busy_secs + now - start
-        news[:] = struct.pack("qdqqd", os.getpid(), began, step.number, made, busy_secs)
+    news.note(step.number)

@@ -1,10 +1,13 @@
 """A GPT-2 of two layers under the Trainer's defaults, with an evaluation and a checkpoint after each epoch."""
 
+import sys
 from typing import Any
 
-import stopwatch
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments, set_seed
+
+# isort: split
+import stopwatch
 
 EPOCHS, BATCHES = 3, 150
 
@@ -23,4 +26,4 @@ config = GPT2Config(vocab_size=256, n_positions=64, n_embd=64, n_layer=2, n_head
 often = {"eval_strategy": "epoch", "save_strategy": "epoch"}
 arguments = TrainingArguments("out", num_train_epochs=EPOCHS, report_to="none", use_cpu=True, **often)
 data = {"train_dataset": rows(BATCHES), "eval_dataset": rows(15)}
-Trainer(GPT2LMHeadModel(config), arguments, callbacks=[Timing()], **data).train()
+Trainer(GPT2LMHeadModel(config), arguments, callbacks=[Timing()], **data).train("--resume" in sys.argv)

@@ -1,13 +1,17 @@
 """784-256-128-10 under Lightning's defaults, with a validation and a checkpoint after each epoch."""
 
+import sys
+from pathlib import Path
 from typing import Any
 
 import lightning
-import stopwatch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
+
+# isort: split
+import stopwatch
 
 EPOCHS, BATCHES = 6, 400
 
@@ -36,4 +40,6 @@ def rows(batches: int, shuffle: bool) -> DataLoader[Any]:
 
 
 lightning.seed_everything(0)
-lightning.Trainer(max_epochs=EPOCHS, accelerator="cpu").fit(Classifier(), rows(BATCHES, True), rows(40, False))
+saved = max(Path().rglob("*.ckpt")) if "--resume" in sys.argv else None
+trainer = lightning.Trainer(max_epochs=EPOCHS, accelerator="cpu")
+trainer.fit(Classifier(), rows(BATCHES, True), rows(40, False), ckpt_path=saved)

@@ -41,7 +41,7 @@ def copy() -> float:
     return time.perf_counter() - started
 
 
-buffers = [torch.ones(tensor.shape, pin_memory=is_gpu) for tensor in tensors()]
+buffers = troupe.ignore([torch.ones(tensor.shape, pin_memory=is_gpu) for tensor in tensors()])
 copies, starts, ends = [], [], []
 for step, _ in troupe.steps(state={"model": model, "optimizer": optimizer}, max_steps=8, checkpoint_every=1):
     starts.append(time.perf_counter())

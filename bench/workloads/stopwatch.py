@@ -4,12 +4,17 @@ import os
 import time
 from pathlib import Path
 
+import news
+
 _FIRST_STEP = 20
-_folder, _side = Path(os.environ["STOPWATCH_FOLDER"]), os.environ["STOPWATCH_SIDE"]
+_folder, _side = Path(os.environ.get("STOPWATCH_FOLDER", "")), os.environ.get("STOPWATCH_SIDE")
 _starts: list[float] = []
 
 
 def note(step: int, last: int) -> None:
+    news.note(step)
+    if _side is None:
+        return
     if step == _FIRST_STEP:
         _await_own_core()
         _meet("ready", "")

@@ -65,7 +65,7 @@ def _restore(state: dict[str, Any]) -> int:
 
 
 def _save(state: dict[str, Any], number: int) -> None:
-    if _FILE is not None:
+    if _FILE is not None and os.environ.get("RANK", "0") == "0":
         torch.save([number, {name: one.state_dict() for name, one in state.items()}], _FILE.with_suffix(".new"))
         _FILE.with_suffix(".new").replace(_FILE)
 

@@ -1,4 +1,4 @@
-"""Keeps the garbage collector away from what is imported."""
+"""Keeps the garbage collector away from work that makes many objects and no garbage."""
 
 import contextlib
 import gc
@@ -14,3 +14,15 @@ def keeping_for_good() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Or it would go through all that the script holds while training waits."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

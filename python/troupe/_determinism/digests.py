@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from typing import Any
 from zlib import crc32
 
-import torch
 from torch import Tensor
 
 from .generators import numpy
 
 # Reading all of a large batch would cost more than a step can spare, and its loss depends on the rest.
-_SAMPLED_BYTES, _SUMMED_BYTES, _SAMPLED_ITEMS, _DEEPEST = 1024, 64 << 10, 16, 4
+_WHOLE_BYTES, _FEWEST_WORDS, _MOST_WORDS, _SAMPLED_ITEMS, _DEEPEST = 8192, 256, 8192, 16, 4
 _PLAIN = frozenset({bool, int, float, str, bytes})
 _SEQUENCES = (list, tuple)
-_Sample = ctypes.c_char * _SAMPLED_BYTES
+# Long enough for any tensor. Reading its memory directly takes a tenth of the time that PyTorch's operations do.
+_Words = ctypes.c_uint64 * (1 << 40)
 
 
 def digest_of(batch: Any, digest: int = 1, depth: int = 0) -> int:
@@ -31,11 +31,11 @@ def digest_of(batch: Any, digest: int = 1, depth: int = 0) -> int:
         except RuntimeError:
             # It is sparse or nested.
             return digest
-        if size <= _SAMPLED_BYTES:
+        if size <= _WHOLE_BYTES:
             return crc32(ctypes.string_at(start, size), digest) if size else digest
-        # From the middle, since an image's edge and a text's padding are often all alike. A sum knows no order.
-        digest = crc32(_Sample.from_address(start + (size - _SAMPLED_BYTES) // 2), digest)
-        return (digest + _sum_of_rows(batch, size)) & 0xFFFFFFFF
+        # A few words of every row. An odd stride moves them about, since an image's edge is often all alike.
+        stride = size // 8 // min(max(4 * batch.shape[0], _FEWEST_WORDS), _MOST_WORDS) | 1
+        return crc32(memoryview(_Words.from_address(start))[: size // 8 : stride].tobytes(), digest)
     if batch is None or depth > _DEEPEST:
         return digest
     if isinstance(batch, _SEQUENCES):
@@ -43,23 +43,9 @@ def digest_of(batch: Any, digest: int = 1, depth: int = 0) -> int:
             digest = digest_of(item, digest, depth + 1)
         return digest
     if kind in _PLAIN:
-        return crc32(ascii(batch[:_SAMPLED_BYTES] if kind in (str, bytes) else batch).encode(), digest)
+        return crc32(ascii(batch[:_WHOLE_BYTES] if kind in (str, bytes) else batch).encode(), digest)
     if isinstance(batch, Mapping):
         return digest_of(list(itertools.islice(batch.values(), _SAMPLED_ITEMS)), digest, depth)
     if numpy and isinstance(batch, numpy.ndarray | numpy.generic) and batch.dtype.kind in "biuf":
         return crc32(batch.flat[batch.size // 2 : batch.size // 2 + _SAMPLED_ITEMS].tobytes(), digest)
     return digest
-
-
-def _sum_of_rows(batch: Tensor, size: int) -> int:
-    """Of its bits as whole numbers, which add up alike in any order. Each row of a large one has its share."""
-    if batch.is_quantized or batch.is_conj() or batch.is_neg():
-        return 0
-    rows, kind = len(batch), torch.int64
-    if (size // rows | batch.storage_offset() * batch.element_size()) % kind.itemsize:
-        kind = torch.uint8
-    words, share = batch.detach().view(rows, -1).view(kind), max(1, _SUMMED_BYTES // rows // kind.itemsize)
-    if (width := words.shape[1]) > share:
-        words = words.narrow(1, (width - share) // 2, share)
-    total = int(words.sum())
-    return total ^ (total >> 32)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from .._base import collector
 from .._base.errors import Misuse, NeedsNewProcess
 from .._checkpoint_io.reader import CheckpointFiles
 from .._checkpoint_io.snapshot import Snapshot
@@ -146,7 +147,8 @@ class Saving:
         return True
 
     def _save(self, is_durable: bool) -> Saved:
-        saved = self._training.save(is_checkpoint=is_durable)
+        with collector.paused():
+            saved = self._training.save(is_checkpoint=is_durable)
         if lengths := self._files.lengths(is_durable):
             saved.tree["files"] = lengths
         if self.results:

@@ -14,6 +14,8 @@ Cuts = list[int | None]
 
 
 def is_sharded(tensor: object) -> bool:
+    if type(tensor) is Tensor or type(tensor) is nn.Parameter:
+        return False
     # A script that has not imported the class has no such tensor.
     return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
 

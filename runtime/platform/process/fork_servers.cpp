@@ -12,6 +12,7 @@
 #include "runtime/core/base/fail_fast.hpp"
 #include "runtime/platform/process/descendants.hpp"
 #include "runtime/platform/process/installation.hpp"
+#include "runtime/platform/process/worker_process.hpp"
 
 namespace troupe {
 namespace {
@@ -32,10 +33,10 @@ std::map<std::string, std::string> server_environment(std::map<std::string, std:
   if (const char* seed = std::getenv("PYTHONHASHSEED");
       seed == nullptr || std::isdigit(static_cast<unsigned char>(*seed)) == 0)
     environment.try_emplace("PYTHONHASHSEED", "0");
-  // As `keep_freed_memory` and `limit_spinning` do for LibTorch's worker.
+  // As `keep_freed_memory` does for LibTorch's worker.
   unless_set("MALLOC_MMAP_THRESHOLD_", std::to_string(32 << 20));
   unless_set("MALLOC_TRIM_THRESHOLD_", std::to_string(1 << 30));
-  if (std::getenv("OMP_WAIT_POLICY") == nullptr) unless_set("KMP_BLOCKTIME", "1");
+  for (const auto& [name, value] : spinning_limits()) unless_set(name.c_str(), value);
   // Or importing pyarrow, as transformers does, would start a thread that no fork has.
   unless_set("JE_ARROW_MALLOC_CONF", "background_thread:false");
   return environment;

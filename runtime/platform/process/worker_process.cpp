@@ -87,8 +87,14 @@ void keep_freed_memory() {
   ::mallopt(M_MXFAST, 0);  // Freeing a tensor would merge these bins again, many times a step.
 }
 
+std::map<std::string, std::string> spinning_limits() {
+  if (std::getenv("OMP_WAIT_POLICY") != nullptr) return {};
+  // A thread that yields while it spins loses its core for a whole time slice.
+  return {{"KMP_BLOCKTIME", "40us"}, {"KMP_USE_YIELD", "0"}, {"GOMP_SPINCOUNT", "1000"}};
+}
+
 void limit_spinning() {
-  if (std::getenv("OMP_WAIT_POLICY") == nullptr) ::setenv("KMP_BLOCKTIME", "1", 0);
+  for (const auto& [name, value] : spinning_limits()) ::setenv(name.c_str(), value.c_str(), 0);
 }
 
 void log_to(const path& file) {

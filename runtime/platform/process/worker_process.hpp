@@ -18,9 +18,10 @@ descriptor bind_to_coordinator(int coordinator_pid);
 /// With glibc's defaults, every step would pay page faults for its activations.
 void keep_freed_memory();
 
-/// An idle OpenMP thread spins for 1 ms rather than 200, unless the user has said otherwise. That spans the gaps within
-/// a step, and frees the core when the thread that it waits for has lost its own to a scorer. Call before LibTorch
-/// runs.
+/// The variables that make an idle OpenMP thread spin for microseconds, unless the user has a policy of their own. On a
+/// busy machine a longer spin holds the very core that the awaited thread needs, and training is ten times as slow.
+std::map<std::string, std::string> spinning_limits();
+/// Call before LibTorch runs.
 void limit_spinning();
 
 /// Appends standard output and standard error to `file` from now on.

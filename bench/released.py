@@ -1,0 +1,38 @@
+"""The built-in models, against the same in the last release."""
+
+import os
+import time
+from pathlib import Path
+
+from bench.measuring import ROOT, WORKLOADS, Figures, output_of
+
+RELEASE = "ea4ea20"
+
+
+def _released_troupe() -> Path:
+    """It is built once, in an environment of its own, unless RELEASED_TROUPE names it."""
+    source = ROOT / ".deps/released"
+    troupe = Path(os.environ.get("RELEASED_TROUPE", source / "build/bin/troupe"))
+    if not troupe.exists():
+        source.mkdir(exist_ok=True)
+        output_of("git", "archive", f"--output={source}/source.tar", RELEASE)
+        output_of("tar", "-xf", source / "source.tar", "-C", source)
+        clean = ["env", "-i", *(f"{name}={os.environ[name]}" for name in os.environ if name.lower().endswith("proxy"))]
+        output_of(
+            *clean, f"HOME={Path.home()}", f"PATH={os.defpath}", source / "dev", "build", "troupe", "troupe-worker"
+        )
+    return troupe
+
+
+def built_in(folder: Path) -> Figures:
+    """The release runs before and after, so that a drift of the machine's speed counts for neither."""
+    released, figures = _released_troupe(), {}
+    for model in ("mlp", "cnn"):
+        secs = []
+        for turn, troupe in enumerate((released, "troupe", "troupe", released)):
+            start = time.perf_counter()
+            output_of(troupe, "run", WORKLOADS / f"{model}.toml", "--dir", folder / f"{model}-{turn}")
+            secs.append(time.perf_counter() - start)
+        then, now = (secs[0] + secs[3]) / 2, (secs[1] + secs[2]) / 2
+        figures |= {f"{model}, s": now, f"{model} at {RELEASE}, s": then, f"{model}, times as long": now / then}
+    return figures
