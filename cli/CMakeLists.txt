@@ -1,4 +1,4 @@
-add_executable(troupe check.cpp compare.cpp coordinator.cpp dashboard.cpp detaching.cpp init.cpp
+add_executable(troupe check.cpp compare.cpp coordinator.cpp dashboard.cpp detaching.cpp init.cpp keys.cpp
                       list.cpp main.cpp node.cpp outlets.cpp pull.cpp queue.cpp replay.cpp run.cpp slurm_job.cpp
                       stacks.cpp status.cpp stop.cpp submit_kubernetes.cpp submit_slurm.cpp verify.cpp)
 troupe_target(troupe)

@@ -41,6 +41,7 @@ int queue_command(bool as_json);
 int stop_command(const std::string& directory);
 int node_command(const node_arguments& arguments);
 int init_command(const std::string& directory, bool as_module);
+int keys_command(const std::string& word, bool of_libtorch, bool wants_json);
 int replay_command(const std::string& place, const replay_options& options);
 int stacks_command(const std::string& directory);
 int verify_command(const config_arguments& arguments, int steps);

@@ -17,11 +17,11 @@ namespace troupe {
 namespace {
 
 constexpr const char* examples = R"(Examples:
-  troupe run train.py -- --lr 0.1
+  troupe run train.py
   troupe init demo && troupe run demo/config.toml
-  troupe run net.toml --set optimizer.learning_rate=3e-4 --dir runs/slow
+  troupe run train.py --dir runs/slow -- --lr 0.001
   troupe status runs/slow
-  troupe compare runs/net runs/slow
+  troupe compare runs/train runs/slow
 
 Exit status: 0 finished, 1 failed or diverged, 2 bad usage, config or data, 3 not exact, 4 the store is behind,
 5 another machine has taken the run up, 130 and 143 interrupted.)";
@@ -47,7 +47,7 @@ void add_lasting_options(CLI::App& command, run_request& run) {
           "--store", [&run](const std::string& url) { run.config.assignments.push_back("store=" + toml_value(url)); },
           "Keep the run there too, and go on from there on any machine")
       ->type_name("URL");
-  command.add_flag("--trust-network", run.trust_network, "Let replicas span nodes; their gradients are not encrypted");
+  command.add_flag("--trust-network", run.trust_network, "Let ranks span nodes; their gradients are not encrypted");
   command.add_flag_callback(
       "--as-it-was", [&run] { run.if_changed = on_changes::as_it_was; },
       "If the run's code or files have been edited, go on from its own copies");
@@ -174,7 +174,6 @@ int dispatch(int count, char** arguments) {
   if (count > 1 && std::string_view{arguments[1]} == "selftest") hand_to_selftest({arguments + 2, arguments + count});
   if (const auto status = count == 3 ? run_in_batch_job(arguments[1], arguments[2]) : std::nullopt) return *status;
   CLI::App app{"Trains PyTorch models with evaluation beside training, rollback, and exact continuation.", "troupe"};
-  app.footer(examples);
   app.require_subcommand(0, 1);
   bool version = false;
   app.add_flag("--version", version, "Name this troupe and its LibTorch");
@@ -294,6 +293,16 @@ int dispatch(int count, char** arguments) {
   init_app->add_flag("--script", "A script with a loop of its own, which is the default");
   init_app->add_flag("--module", as_module, "A module, which troupe's own loop trains")->excludes("--script");
 
+  std::string word;
+  bool of_libtorch = false;
+  CLI::App* keys_app = app.add_subcommand("keys", "Explain the keys that --set and a config take");
+  keys_app->add_option("WORD", word, "Only those that mention it");
+  keys_app->add_flag("--libtorch", of_libtorch, "Those of modules, plugins and built-in tasks");
+  keys_app->add_flag("--json", as_json, "For scripts");
+  keys_app->footer("Example:\n  troupe keys rollback");
+
+  // Only now, or the subcommands would inherit it.
+  app.footer(examples);
   try {
     app.parse(count, arguments);
   } catch (const CLI::ParseError& error) {
@@ -323,6 +332,7 @@ int dispatch(int count, char** arguments) {
   if (stop_app->parsed()) return stop_command(run.directory);
   if (replay_app->parsed()) return replay_command(run.directory, replay);
   if (stacks_app->parsed()) return stacks_command(run.directory);
+  if (keys_app->parsed()) return keys_command(word, of_libtorch, as_json);
   if (node_app->parsed()) return node_command(node);
   if (init_app->parsed()) return init_command(run.directory, as_module);
   print_line(app.help());

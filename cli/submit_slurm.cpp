@@ -38,7 +38,7 @@ void check_wishes(const submit_arguments& arguments, const run_config& config, c
   if (arguments.gpus > 0 && slots > arguments.gpus * (arguments.run.trust_network ? arguments.nodes : 1))
     throw input_error{
         "--gpus", fmt::format("a trainer needs {}, and a machine has {}", counted(slots, "GPU"), arguments.gpus),
-        "raise it; or let replicas span machines with --nodes and --trust-network, which does not encrypt them"};
+        "raise it; or let ranks span machines with --nodes and --trust-network, which does not encrypt them"};
 }
 
 /// The part that all of a run's jobs have. Later options win over earlier ones.

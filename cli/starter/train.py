@@ -33,7 +33,7 @@ def valid() -> dict[str, torch.Tensor]:
     return {"loss": nn.functional.cross_entropy(logits, truth), "accuracy": (logits.argmax(1) == truth).float().mean()}
 
 
-# Whatever one step hands to the next goes in here.
+# troupe finds and saves whatever else the steps change.
 state = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
 for step, (x, y) in troupe.steps(loader, state=state, max_epochs=args.epochs, checkpoint_every=250):
     loss = nn.functional.cross_entropy(model(x), y)

@@ -57,14 +57,14 @@ TEST_CASE_METHOD(crewed_run, "the loss is the replicas' mean, and a bad step on 
   CHECK(last<events::progress>().loss == 1);
   const auto rollback = last<events::rolled_back>();
   CHECK(std::tuple{rollback.from_step, rollback.to_step, rollback.next_batch} == std::tuple{14, 10, 14});
-  CHECK(rollback.reason == "the loss is nan on replica 2");
+  CHECK(rollback.reason == "the loss is nan on rank 2");
   CHECK(all<events::job_started>().size() == 4);
 }
 
 TEST_CASE_METHOD(crewed_run, "a weight that goes bad in one replica alone is never published") {
   lines.poisons = [](const step_plan& plan) { return plan.first_batch == 14; };
   CHECK(finish() == run_outcome::completed);
-  CHECK(last<events::rolled_back>().reason == "level on replica 1 is not finite");
+  CHECK(last<events::rolled_back>().reason == "level on rank 1 is not finite");
   CHECK(last<events::rolled_back>().to_step == 10);
 }
 
@@ -76,7 +76,7 @@ TEST_CASE_METHOD(crewed_run, "an error in one replica is named, and the workers 
     return 0.1;
   };
   CHECK(finish() == run_outcome::completed);
-  CHECK(last<events::job_lost>().reason == fmt::format("replica {}: oops", rank));
+  CHECK(last<events::job_lost>().reason == fmt::format("rank {}: oops", rank));
   CHECK(run->processes_started() == 4);
   CHECK(weights() == calm);
 }
@@ -87,7 +87,7 @@ TEST_CASE_METHOD(crewed_run, "a replica whose worker has stopped is named, thoug
   run_to<events::checkpoint_saved>(10);
   run->freeze("trainer", 0, rank);
   CHECK(run->run() == run_outcome::completed);
-  CHECK_THAT(last<events::job_lost>().reason, ContainsSubstring(fmt::format("; replica {} does not respond", rank)));
+  CHECK_THAT(last<events::job_lost>().reason, ContainsSubstring(fmt::format("; rank {} does not respond", rank)));
   CHECK(weights() == undisturbed_weights());
 }
 
@@ -98,7 +98,7 @@ TEST_CASE_METHOD(crewed_run, "asking for saves does not hide a replica that has 
   run->freeze("trainer", 0, 1);
   run->hold_writes(false, 1);
   CHECK(run->run() == run_outcome::completed);
-  CHECK_THAT(last<events::job_lost>().reason, ContainsSubstring("; replica 1 does not respond"));
+  CHECK_THAT(last<events::job_lost>().reason, ContainsSubstring("; rank 1 does not respond"));
 }
 
 TEST_CASE_METHOD(crewed_run, "replicas that wait for an evaler are not hung") {

@@ -33,7 +33,7 @@ def test_a_node_has_a_slot_for_each_gpu_that_the_driver_lists(project):
 def test_replicas_that_would_share_a_gpu_are_refused_first(project, device, replicas, ranks):
     run = project.run(f"train.device={device}", f"train.replicas={replicas}")
     done = run.finish("--slots=4", status=2, env=os.environ | with_gpus(*["A10"] * 3))
-    assert f"train.replicas: replicas {ranks} would share a GPU" in done.stderr
+    assert f"train.replicas: ranks {ranks} would share a GPU" in done.stderr
     assert not run.directory.exists()
 
 

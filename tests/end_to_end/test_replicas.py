@@ -31,7 +31,7 @@ def test_killing_one_replica_or_stopping_them_all_leaves_the_final_bytes_unchang
     run = project.python_task(NORMED, *sets)
     run.start(*run.hold(4)).next("checkpoint_saved", step=150)
     os.kill(run.events("job_started", rank=1)[-1]["pid"], signal.SIGKILL)
-    assert "replica 1: its process was killed" in run.next("job_lost")["reason"]
+    assert "rank 1: its process was killed" in run.next("job_lost")["reason"]
     run.next("job_status", job="trainer", text="training")
     run.ever("checkpoint_saved", step=450)
     run.process.terminate()

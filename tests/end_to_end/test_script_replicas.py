@@ -122,7 +122,7 @@ def kill_replica(run, gate, rank, process="pid"):
     pid = replica(run, rank)[process]
     run.seen = len(run.events())
     os.kill(pid, signal.SIGKILL)
-    assert f"replica {rank}: its process was killed" in run.next("job_lost", job="trainer")["reason"]
+    assert f"rank {rank}: its process was killed" in run.next("job_lost", job="trainer")["reason"]
 
 
 def listening_addresses():
@@ -146,7 +146,7 @@ def test_the_exports_are_the_whole_weights_and_load_strictly_into_plain_models(c
 
 def test_a_nan_on_one_rank_alone_takes_all_back_whether_or_not_it_raises(calm):
     found = [(e["from_step"], e["to_step"], e["next_batch"], e["reason"]) for e in calm.events("rolled_back")]
-    assert found == [(8, 5, 16, "the loss is nan on replica 1"), (29, 25, 60, "the loss is nan on replica 2")]
+    assert found == [(8, 5, 16, "the loss is nan on rank 1"), (29, 25, 60, "the loss is nan on rank 2")]
     assert not calm.events("job_lost")
     assert {event["metrics"]["rank"] for event in calm.events("progress")} == {1}
 
@@ -257,9 +257,9 @@ for step, _ in troupe.steps(state=toy.state):
 
 def test_a_slow_rank_is_reported_and_a_hang_names_the_rank_that_is_behind(scripts):
     run = scripts.write(LAGGARD).run("train.replicas=3", "recovery={hang_timeout_secs=8, max_restarts=0}")
-    assert run.start("--slots=3").next("job_warned")["text"].startswith("replica 1 is steadily slower than the others")
+    assert run.start("--slots=3").next("job_warned")["text"].startswith("rank 1 is steadily slower than the others")
     run.set_gates("hang").wait(1)
-    assert run.events("job_lost")[0]["reason"].endswith("; replica 2 is behind, and the others are waiting")
+    assert run.events("job_lost")[0]["reason"].endswith("; rank 2 is behind, and the others are waiting")
 
 
 def test_replicas_with_different_lengths_of_data_are_refused_before_anything_is_written(scripts):
@@ -268,5 +268,5 @@ def test_replicas_with_different_lengths_of_data_are_refused_before_anything_is_
         for step, batch in troupe.steps(toy.batches[troupe.job.rank :], state=toy.state, max_epochs=1):
             step.log(loss=toy.train(*batch))
     """).run("train.replicas=2")
-    assert "replica 0 has 6 batches in its data, and replica 1 has 5" in run.finish("--slots=2", status=2).stderr
+    assert "rank 0 has 6 batches in its data, and rank 1 has 5" in run.finish("--slots=2", status=2).stderr
     assert not run.directory.exists()

@@ -50,9 +50,7 @@ def test_a_fault_is_found_and_named(scripts, said):
     assert "\n  fix: " in done.stdout
 
 
-@pytest.mark.parametrize(
-    ("rate", "status", "said"), [("1", 0, "on 2 replicas"), ("1 + rank", 1, "replica 1 has other")]
-)
+@pytest.mark.parametrize(("rate", "status", "said"), [("1", 0, "on 2 ranks"), ("1 + rank", 1, "rank 1 has other")])
 def test_it_runs_the_replicas(scripts, rate, status, said):
     scripts.write(f"""
         torch.distributed.init_process_group("gloo")

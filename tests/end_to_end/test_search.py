@@ -63,7 +63,7 @@ def test_without_optuna_the_search_says_how_to_install_it(project):
 
 def test_points_are_ranked_by_their_mean_over_seeds(project):
     run = project.run(*SHORT, "seed=5", 'sweep={repeats=3, space={"optimizer.learning_rate"=[0.001, 0.03]}}')
-    assert "each point over its 3 seeds" in run.finish().stdout
+    assert "each configuration over its 3 seeds" in run.finish().stdout
     status = json.loads(troupe("status", run.directory, "--json").stdout)
     trials = trials_of(run)
     assert [trials[trial][0]["seed"] for trial in range(6)] == [5, 6, 7] * 2

@@ -267,4 +267,4 @@ def test_the_self_test_spans_the_nodes_of_its_job(cluster, scripts):
     cluster.call(
         "sbatch", *options, "--wrap", command, cwd=scripts.folder, env=scripts.environment | {"TMPDIR": scripts.folder}
     )
-    assert (scripts.folder / "said").read_text().count("passed    after 2 kills, with 2 replicas on 2 nodes") == 2
+    assert (scripts.folder / "said").read_text().count("passed    after 2 kills, with 2 ranks on 2 nodes") == 2

@@ -43,7 +43,8 @@ class Checks:
             if (scheduler := self._forgotten_scheduler(optimizer, reached)) is not None:
                 what = f"the scheduler {name_of(scheduler, f'of type {type(scheduler).__name__}')} is not in state"
                 raise Misuse(
-                    f"{what}, though it sets the rate of the optimizer {name}", 'add it: "scheduler": scheduler'
+                    f"{what}, though it sets the learning rate of the optimizer {name}",
+                    'add it: "scheduler": scheduler',
                 )
         self.optimizers[id(optimizer)] = optimizer
 

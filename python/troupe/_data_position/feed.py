@@ -259,7 +259,7 @@ class Feed:
             if expected is None:
                 return
             if (drawn := expected.get("drawn")) and source.drawn_through(drawn[0]) not in (None, drawn):
-                self._lose("the sampler has drawn other indices for this pass than it did before")
+                self._lose("the sampler has drawn other indices for this epoch than it did before")
             if catch_up is not None:
                 catch_up()
             if expected["behind"] == self.behind and not expected["is_over"]:
@@ -289,7 +289,7 @@ class Feed:
         self._lose("the data has gone on with another batch than it did before")
 
     def _lose(self, text: str) -> None:
-        fix = "let a pass depend only on its epoch, the seeds, and what the data held when the pass began"
+        fix = "let the order depend only on the epoch, the seeds, and what the data held when the epoch began"
         self._host.report_loss(self._host.control[STEP], Loss("data_order", "the data", text, fix))
 
     def _end_sized_pass(self) -> None:
@@ -315,7 +315,7 @@ class Feed:
     def _warn_of_length(self, what: str) -> None:
         if not self._has_warned:
             self._has_warned = True
-            self._host.warn(f"len() of the data is {self.length} batches, but a pass {what}; epochs go by len()")
+            self._host.warn(f"len() of the data is {self.length} batches, but reading it {what}; epochs go by len()")
 
     @contextlib.contextmanager
     def _loading(self, up_to: int) -> Iterator[None]:

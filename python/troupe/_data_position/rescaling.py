@@ -26,7 +26,7 @@ def rescaled(
     data.update({"first_length": feed.first_length, "ahead": 0, "next_digest": None, "drawn": None})
     starts_again = data["mark"] is not None
     if starts_again:
-        warn("the data's own state is that of other replicas, so it starts its present pass again")
+        warn("the data's own state is that of other ranks, so it starts its present epoch again")
         data.update({"mark": feed.first_mark, "epoch": data["epoch"] + data["is_over"], "offset": 0, "is_over": False})
     if feed.length is None or data["length"] is None:
         data["offset"] = data["offset"] * were // are

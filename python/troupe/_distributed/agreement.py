@@ -18,7 +18,7 @@ def differing_weights(state: State, replicas: Replicas) -> list[Loss]:
             sums = (checksum(one).to_bytes(4, "little") for one in parameters)
             first, *others = replicas.gather(functools.reduce(lambda total, one: zlib.crc32(one, total), sums, 0))
             if rank := next((rank for rank, other in enumerate(others, 1) if other != first), None):
-                text = f"replica {rank} has other weights in `{name}` than replica 0, though DDP should keep them alike"
-                fix = "let every replica step its optimizer at the same times, and with the same rate"
+                text = f"rank {rank} has other weights in `{name}` than rank 0, though DDP should keep them alike"
+                fix = "let every rank step its optimizer at the same times, and with the same learning rate"
                 losses.append(Loss("replicas_differ", name, text, fix))
     return losses

@@ -70,7 +70,7 @@ class HandedOut:
         if name not in self._forms:
             return self._own.read(name, into)
         if len(set(self._replicas.gather(zlib.crc32(name.encode())))) > 1:
-            raise NeedsNewProcess("the replicas restore their tensors in different orders")
+            raise NeedsNewProcess("the ranks restore their tensors in different orders")
         spelling, shape = self._forms[name]
         copy = torch.empty(shape, dtype=DTYPES[spelling], device="cpu")
         self._replicas.hand_out(copy if self._replicas.rank else self._own.read(name, copy))

@@ -71,7 +71,7 @@ class Replicas:
         try:
             self._group.broadcast([tensor.view(-1).view(torch.uint8)]).wait()
         except RuntimeError as error:
-            raise LostPeer(f"it lost touch with another replica: {error}") from None
+            raise LostPeer(f"it lost touch with another rank: {error}") from None
 
     def least(self, number: int) -> int:
         return min(self.gather(number))
@@ -98,7 +98,7 @@ class Replicas:
         try:
             self._group.allreduce([numbers]).wait()
         except RuntimeError as error:
-            raise LostPeer(f"it lost touch with another replica: {error}") from None
+            raise LostPeer(f"it lost touch with another rank: {error}") from None
         self._is_meeting = False
         return numbers
 

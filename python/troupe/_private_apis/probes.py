@@ -33,11 +33,11 @@ class Feature(enum.Enum):
     """troupe cannot do without the first two. It turns the others off."""
 
     TRAINING = "training"
-    REPLICAS = "training with replicas"
+    REPLICAS = "training on several ranks"
     LIVENESS = "leaving out of checkpoints the variables that no later step reads"
     SEEDED_SET_UP = "seeding the NumPy generators that are made with no seed"
     EARLY_BREAK = "noticing a `break` at once"
-    SLOW_REPLICA = "naming the replica that holds the others up"
+    SLOW_REPLICA = "naming the rank that holds the others up"
     KERNEL_NAMES = "insisting on deterministic kernels"
     SPINNING = "noticing a wait that spins"
     GRAPH_SHAPES = "noticing that torch.compile has made a graph for all shapes"

@@ -57,7 +57,7 @@ def on_replicas(runs: Runs, found: Machine, replicas: int | None, listen: str) -
             continue
         calm, killed = (trials[f"fp32+{name.lower()}{end}"] for end in ("", "+killed"))
         nodes = {event["node"] for event in calm.events("job_started") if event["job"] == "trainer"}
-        where = f", with {count} replicas" + (f" on {len(nodes)} nodes" if len(nodes) > 1 else "")
+        where = f", with {count} ranks" + (f" on {len(nodes)} nodes" if len(nodes) > 1 else "")
         yield _same_bytes(f"same bytes, {name}", calm, killed, where)
 
 

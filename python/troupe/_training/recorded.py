@@ -219,7 +219,7 @@ class RecordedTraining(Training):
 
     def _restore_data(self, tree: Any, position: Any, loader: Loader, is_fork: bool) -> None:
         if position["replicas"] != self._count_replicas():
-            what = f"{self.framework.name} cannot go on with {self._count_replicas()} replicas from a checkpoint of"
+            what = f"{self.framework.name} cannot go on with {self._count_replicas()} ranks from a checkpoint of"
             raise Misuse(f"{what} {position['replicas']}", "keep the number, or start a new run from the weights")
         self.note, self.results = position["note"], {}
         self._recent = collections.deque(position["recent_losses"], maxlen=_LOSSES_AVERAGED)

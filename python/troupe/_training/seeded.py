@@ -264,7 +264,7 @@ class SeededTraining(Training):
             first, *others = (one or "an unknown number of" for one in replicas.gather(number or 0))
             for rank, other in enumerate(others, 1):
                 if other != first:
-                    raise Misuse(f"replica 0 has {first} {what}, and replica {rank} has {other}", fix)
+                    raise Misuse(f"rank 0 has {first} {what}, and rank {rank} has {other}", fix)
 
     def _look_ahead(self, most: int) -> int:
         if self.feed.length is not None:

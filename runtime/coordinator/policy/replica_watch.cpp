@@ -26,7 +26,7 @@ std::string replica_watch::named(const std::vector<int>& ranks) const {
   std::vector<std::string> names;
   for (std::size_t index = 0; index < std::min(most, ranks.size()); ++index) {
     const std::string& node = crew_.at(static_cast<std::size_t>(ranks[index])).node;
-    names.push_back(fmt::format("replica {}{}", ranks[index], node == local_node ? "" : " on " + node));
+    names.push_back(fmt::format("rank {}{}", ranks[index], node == local_node ? "" : " on " + node));
   }
   return joined(names) + (ranks.size() > most ? fmt::format(" and {} more", ranks.size() - most) : "");
 }
@@ -44,7 +44,7 @@ std::string replica_watch::who_is_behind(instant silent_before) const {
   const auto position = [](const replica& each) { return each.latest.position; };
   const std::int64_t least = position(*std::ranges::min_element(replicas_, {}, position));
   const std::vector<int> behind = ranks_where([&](const replica& each) { return position(each) == least; });
-  if (behind.size() == replicas_.size()) return "all replicas stand at the same place";
+  if (behind.size() == replicas_.size()) return "all ranks stand at the same place";
   return named(behind) + (behind.size() == 1 ? " is" : " are") + " behind, and the others are waiting";
 }
 

@@ -52,7 +52,7 @@ void pool_control::on(const process_exited& exited) {
   crew& owner = crews_.at(*job);
   const auto member = std::ranges::find(owner.members, exited.worker, &worker_roster::assignment::worker);
   ensure(member != owner.members.end(), "a worker is in the crew of its job");
-  const std::string which = owner.request.slots > 1 ? "replica " + std::to_string(member->place.rank) + ": " : "";
+  const std::string which = owner.request.slots > 1 ? "rank " + std::to_string(member->place.rank) + ": " : "";
   owner.members.erase(member);
   if (!owner.loss) kill_workers(owner, {owner.request.attempt, which + exited.reason, exited.with_its_node});
   if (owner.members.empty()) dismiss(*job);

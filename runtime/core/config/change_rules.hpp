@@ -13,7 +13,7 @@ struct change_rule {
   const char* why_no_fork = nullptr;
 
   constexpr change_rule but_in_no_fork(const char* why) const { return {on_continuing, why}; }
-  /// As docs/config.md has it.
+  /// As the manual has it.
   std::string text() const;
 };
 

@@ -17,7 +17,7 @@ void check_schedule(const optimizer_config& optimizer, step_number last, idle_li
   if (schedule.warmup_steps > last)
     idle.push_back(
         {"optimizer.schedule.warmup_steps",
-         fmt::format("the run ends at step {}, before the rate has risen to learning_rate; lower it", last)});
+         fmt::format("the run ends at step {}, before the warm-up has reached learning_rate; lower it", last)});
   // The rate after the last step is never used.
   if (!schedule.milestones.empty() && std::ranges::max(schedule.milestones) >= last)
     idle.push_back({"optimizer.schedule.milestones",
@@ -35,7 +35,7 @@ void check_schedule(const optimizer_config& optimizer, step_number last, idle_li
 
 void check_optimizer(const optimizer_config& optimizer, idle_list& idle) {
   if (optimizer.learning_rate == 0 && optimizer.schedule.end_rate == 0)
-    idle.push_back({"optimizer.learning_rate", "at a rate of 0 nothing is learned; raise it"});
+    idle.push_back({"optimizer.learning_rate", "at a learning rate of 0 nothing is learned; raise it"});
   const auto penalises = [](const update_rule& rule) { return rule.l1 > 0 || rule.l2 > 0; };
   const update_rule& rule = optimizer.rule;
   if (rule.decouple_regularization && !penalises(rule) &&

@@ -31,7 +31,7 @@ inline constexpr bounds below_one{.low = 0, .high = 1, .low_allowed = true};
 // Far beyond any real run, and low enough that steps times batches cannot overflow.
 inline constexpr bounds step_count = between(1, 1e12);
 
-/// One row of docs/config.md.
+/// What the parser knows of a key.
 struct key_description {
   std::string type;
   std::string fallback;  // Empty if there is no fixed default.

@@ -40,7 +40,7 @@ std::int64_t read_batch_size(const section& table, std::int64_t replicas) {
                                  .value<std::int64_t>({"batch_size", may_change::never_for_the_data}, 64, batch_rows);
   if (per_device) return *per_device * replicas;
   if (total % replicas != 0)
-    table.refuse("batch_size", fmt::format("{} rows cannot be shared evenly among {} replicas", total, replicas),
+    table.refuse("batch_size", fmt::format("{} rows cannot be shared evenly among {} ranks", total, replicas),
                  fmt::format("use a multiple of {}, or `batch_size_per_device`", replicas));
   return total;
 }

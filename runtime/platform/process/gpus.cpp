@@ -81,8 +81,8 @@ void check_own_gpus(const std::vector<std::string>& id_by_rank) {
   for (std::size_t rank = 0; rank < id_by_rank.size(); ++rank)
     if (const auto [first, is_new] = users.emplace(id_by_rank[rank], rank); !is_new)
       throw input_error{config_key{"train.replicas"},
-                        fmt::format("replicas {} and {} would share a GPU, which NCCL refuses", first->second, rank),
-                        "use `device = \"cuda\"`, and no more replicas or --slots on a machine than it has GPUs"};
+                        fmt::format("ranks {} and {} would share a GPU, which NCCL refuses", first->second, rank),
+                        "use `device = \"cuda\"`, and no more ranks or --slots on a machine than it has GPUs"};
 }
 
 }  // namespace troupe

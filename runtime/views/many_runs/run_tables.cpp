@@ -105,7 +105,7 @@ void add_input_rows(const input_differences& inputs, std::vector<text_row>& rows
 }  // namespace
 
 std::string list_text(const digested_runs& runs) {
-  std::vector<text_row> rows{{"run", "outcome", "step", "best", "by", "incidents", "last moved"}};
+  std::vector<text_row> rows{{"run", "outcome", "step", "best", "by", "incidents", "last updated"}};
   const bool names_parents = has_fork(runs);
   if (names_parents) rows[0].emplace_back("forked from");
   std::string problems;

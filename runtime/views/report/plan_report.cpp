@@ -68,7 +68,7 @@ std::string length_text(const trial_plan& trial) {
 
 void add_script_rows(const trial_plan& trial, const task_inspected& found, report_rows& rows) {
   const script_facts& script = found.script.value();
-  if (script.data_length) rows.push_back({"data", fmt::format("{} batches to a pass", *script.data_length)});
+  if (script.data_length) rows.push_back({"data", fmt::format("{} batches in an epoch", *script.data_length)});
   rows.push_back({"state", joined(keys_of(script.state)) + "; " + counted(found.parameters, "parameter")});
   rows.push_back({"steps", length_text(trial)});
 }

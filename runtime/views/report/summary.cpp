@@ -85,7 +85,9 @@ std::string groups_text(const run_overview& run, std::size_t most) {
           {std::to_string(rows.size()), shown(group.mean), shown(group.spread),
            fmt::format("{}{}", fmt::join(group.trials, " "), group.clean ? "" : " (" + why_last(group) + ")"),
            params_text(json_text{to_text(run.params_of(group))})});
-  return rows.size() == 1 ? "" : fmt::format("each point over its {} seeds:\n{}", run.state.repeats, table_text(rows));
+  return rows.size() == 1
+             ? ""
+             : fmt::format("each configuration over its {} seeds:\n{}", run.state.repeats, table_text(rows));
 }
 
 std::string sweep_text(const run_overview& run, std::size_t most_trials) {
@@ -165,7 +167,7 @@ std::string table_text(const table_rows& rows, std::string_view indent) {
 }
 
 std::string why_last(const trial_group& group) {
-  return fmt::format("{} of {} count; a point with a failed or diverged trial ranks last", group.counted,
+  return fmt::format("{} of {} count; a configuration with a failed or diverged trial ranks last", group.counted,
                      group.trials.size());
 }
 

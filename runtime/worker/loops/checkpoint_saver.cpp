@@ -42,7 +42,7 @@ std::optional<snapshot_released> checkpoint_saver::finish_if_whole() {
   for (const auto& [rank, each] : std::exchange(shares_, {})) {
     // What the others have staged goes when the attempt ends.
     if (!each.non_finite_tensor.empty())
-      return snapshot_released{fmt::format("{} on replica {}", each.non_finite_tensor, rank)};
+      return snapshot_released{fmt::format("{} on rank {}", each.non_finite_tensor, rank)};
     for (const std::string& name : each.non_finite_at_start)
       if (std::ranges::count(exempt, name) == 0) exempt.push_back(name);
     for (const std::string& hash : each.share.staged) written.staged.push_back({rank, hash});

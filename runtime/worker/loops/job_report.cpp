@@ -6,7 +6,7 @@ namespace troupe {
 
 bool sign_report(job_report& report, int rank, bool in_crew) {
   if (auto* failure = std::get_if<job_failed>(&report); failure != nullptr && in_crew && rank > 0)
-    failure->text = fmt::format("replica {}: {}", rank, failure->text);
+    failure->text = fmt::format("rank {}: {}", rank, failure->text);
   return std::visit(
       [&]<class Report>(Report& message) {
         if constexpr (requires { message.rank; }) {

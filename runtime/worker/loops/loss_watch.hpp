@@ -21,7 +21,7 @@ public:
   void check(const step_outcome& outcome, std::vector<score>& recent) {
     if (const std::optional<std::string> reason = why_bad(outcome, recovery_)) {
       bad_ = {attempt_, outcome.step, outcome.next_batch,
-              *reason + (outcome.replica ? fmt::format(" on replica {}", *outcome.replica) : "")};
+              *reason + (outcome.replica ? fmt::format(" on rank {}", *outcome.replica) : "")};
     } else if (outcome.weight > 0) {
       lead_up_.push_back({outcome.step, outcome.loss});
       if (lead_up_.size() > lead_up_steps) lead_up_.pop_front();

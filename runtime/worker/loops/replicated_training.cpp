@@ -221,15 +221,15 @@ private:
       if (kind != failure_kind::lost_peer && outcome.step >= step) outcomes_.push_back(outcome);
     }
     throw failure_at_step{kind == failure_kind::lost_peer ? failure_kind::crash : kind,
-                          fmt::format("replica {}: {}", rank, text), step};
+                          fmt::format("rank {}: {}", rank, text), step};
   }
 
   step_result pool_steps() {
     const replica_answer& own = crew_.own();
     for (const replica_answer& answer : crew_.answers())
       if (answer.made.has_value() != own.made.has_value() || answer.outcomes.size() != own.outcomes.size())
-        throw job_error{failure_kind::misuse, fmt::format("replica {} has made other steps than replica 0\n  fix: give "
-                                                          "every replica the same loop, with as many batches",
+        throw job_error{failure_kind::misuse, fmt::format("rank {} has made other steps than rank 0\n  fix: give "
+                                                          "every rank the same loop, with as many batches",
                                                           answer.rank)};
     if (!own.made) return data_ended{};
     stepped all = *own.made;
@@ -251,7 +251,7 @@ private:
     const std::string& node = setup_.crew.at(static_cast<std::size_t>(rank)).node;
     setup_.report(job_warning{
         setup_.attempt,
-        fmt::format("replica {}{} is steadily slower than the others, which wait for it about {:.0f}0% of the time\n  "
+        fmt::format("rank {}{} is steadily slower than the others, which wait for it about {:.0f}0% of the time\n  "
                     "fix: look at its data, its device and what else runs on its machine",
                     rank, node == local_node ? "" : " on " + node, 10 * std::min(share, 0.9))});
   }

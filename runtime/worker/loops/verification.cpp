@@ -164,7 +164,7 @@ private:
     if (!made || !compares) return made;
     crew.capture();
     for (int rank = 0; rank < crew.size(); ++rank) {
-      const std::string where = rank == 0 ? "" : fmt::format(" on replica {}", rank);
+      const std::string where = rank == 0 ? "" : fmt::format(" on rank {}", rank);
       for (const auto& [name, value] : by_rank[static_cast<std::size_t>(rank)]) made->found[name + where] = value;
       for (const tensor_entry& tensor : crew.captured(rank).own.index.tensors)
         if (is_compared(tensor))
@@ -286,7 +286,7 @@ private:
     std::string text = fmt::format("exact: {} agree after a rollback and after a restart{} {}{}{}\n",
                                    counted(std::ssize(straight_), "step"),
                                    places_.size() == 1 ? " at step" : " at each of the steps", fmt::join(places_, ", "),
-                                   setup_.crew.empty() ? "" : fmt::format(", on {} replicas", setup_.crew.size()),
+                                   setup_.crew.empty() ? "" : fmt::format(", on {} ranks", setup_.crew.size()),
                                    setup_.config.scorers.empty() ? "" : ", and so do the results");
     if (!leaks.empty())
       text += "note: these have changed in the loop, and are not in the module: " + joined(leaks) + "\n";
@@ -295,7 +295,7 @@ private:
                           has_logged_loss_ ? "the second epoch" : "the first step that logs a loss");
     if (const std::int64_t run_as = std::max<std::int64_t>(1, std::ssize(setup_.crew));
         run_as < setup_.config.train.replicas)
-      text += fmt::format("note: it was run as {}\n", counted(run_as, "replica"));
+      text += fmt::format("note: it was run as {}\n", counted(run_as, "rank"));
     return {true, text};
   }
 

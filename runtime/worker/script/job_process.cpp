@@ -67,7 +67,7 @@ std::string job_process::end() {
   access_.job_keeper = 0;
   if (!frame) {
     ::kill(-pid_, SIGKILL);
-    return "ended with its keeper";
+    return "ended with the process that watched over it";
   }
   const int code = frames::read<frames::exited>(*frame).code;
   return code < 0 ? killed_by(-code) : fmt::format("exited with status {}", code);

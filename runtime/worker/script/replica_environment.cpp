@@ -41,7 +41,7 @@ std::string interface_with(const std::string& address) {
 endpoint find_store(const job_setup& setup) {
   if (setup.place.rank == 0) return {own_address(setup), 0};
   const rendezvous::bytes text = setup.meeting->await(store_key + setup.stand_in, setup.gives_up);
-  return endpoint::parse({text.begin(), text.end()}, "the replicas' store");
+  return endpoint::parse({text.begin(), text.end()}, "the ranks' store");
 }
 
 void announce_store(const job_setup& setup, int port) {

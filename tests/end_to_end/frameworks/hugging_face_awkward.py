@@ -84,7 +84,7 @@ trainer = Balancing(
     train_dataset=Stream(rows) if "stream" in does else rows,
     eval_dataset=Rows(16, 1, is_noisy=True),
     compute_metrics=lambda found: {"margin": float(found.predictions[:, 1].mean() - found.predictions[:, 0].mean())},
-    callbacks=[Curriculum(), EarlyStoppingCallback(3, 9.0)],
+    callbacks=[Curriculum(), EarlyStoppingCallback(args.epochs if "patient" in does else 3, 9.0)],
 )
 trainer.train(
     resume_from_checkpoint=get_last_checkpoint(training.output_dir) if os.path.isdir(training.output_dir) else None

@@ -77,6 +77,7 @@ class Model(pl.LightningModule):
 
 pl.seed_everything(2, workers=True)
 model, average = Model(), Average()
+patience = args.epochs if "patient" in does else 2
 best = pl.callbacks.ModelCheckpoint("kept", monitor="val/loss", save_top_k=1, save_last=True)
 trainer = pl.Trainer(
     max_epochs=args.epochs + 1,
@@ -89,7 +90,7 @@ trainer = pl.Trainer(
     limit_val_batches=2,
     log_every_n_steps=1,
     logger=pl.loggers.CSVLogger("logs", flush_logs_every_n_steps=2),
-    callbacks=[average, best, pl.callbacks.EarlyStopping("val/loss", min_delta=9, patience=2)],
+    callbacks=[average, best, pl.callbacks.EarlyStopping("val/loss", min_delta=9, patience=patience)],
 )
 trainer.fit(model, datamodule=Data(), ckpt_path="last")
 kept = torch.load(best.best_model_path, weights_only=False)["state_dict"]

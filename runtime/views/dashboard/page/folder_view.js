@@ -54,7 +54,7 @@ export function folderView(page) {
       { name: "step", value: (run) => run.step, cell: (run) => (run.moved ? whole(run.step) : "–") },
       { name: "incidents", value: (run) => run.incidents || null },
       { name: "goodput", value: (run) => run.goodput, cell: (run) => percent(run.goodput) },
-      { name: "last moved", value: (run) => run.moved, cell: (run) => (run.moved ? dayAndClock(run.moved) : "–") },
+      { name: "last updated", value: (run) => run.moved, cell: (run) => (run.moved ? dayAndClock(run.moved) : "–") },
       ...(runs.some(origin) ? [{ name: "forked from", value: origin }] : []),
       ...settingColumns(runs),
     ],

@@ -67,9 +67,9 @@ function groupTable(groups) {
     );
   return card(
     "groups",
-    "Points",
+    "Configurations",
     "ranked by their mean over seeds",
-    plainTable("Points", ["rank", "mean", "std", "trials", ...swept], groups.map(row)),
+    plainTable("Configurations", ["rank", "mean", "std", "trials", ...swept], groups.map(row)),
   );
 }
 

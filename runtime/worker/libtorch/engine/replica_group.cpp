@@ -75,7 +75,7 @@ auto with_peers(Call call) {
   try {
     return call();
   } catch (const std::exception& error) {
-    throw link_error{"it lost touch with another replica: " + whole_text(error)};
+    throw link_error{"it lost touch with another rank: " + whole_text(error)};
   }
 }
 

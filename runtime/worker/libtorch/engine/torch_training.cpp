@@ -154,7 +154,7 @@ void torch_training::catch_up(bool with_state) {
   if (with_state) {
     const model_state first = from_first_replica(replicas_.value(), setup_.place.rank == 0, whole_state(), device_);
     if (setup_.place.rank == 0) return;
-    stored_tensors tensors{"the first replica"};
+    stored_tensors tensors{"the first rank"};
     tensors.add(first.tensors);
     restore(tensors, first.description);
   } else if (module_ != nullptr ? module_->has_step_callback() : task_->has_callbacks()) {
@@ -222,7 +222,7 @@ void torch_training::follow_the_module() {
   has_other_layers_ = true;
   setup_.report(job_warning{
       setup_.attempt,
-      fmt::format("the module has changed its layers at {}; an evaler, a replica, a restart and a rollback build it "
+      fmt::format("the module has changed its layers at {}; an evaler, a rank, a restart and a rollback build it "
                   "anew, without that change, so build every layer in __init__ and switch with a flag",
                   abridged(joined(changes.other_layers), 200))});
 }
@@ -277,8 +277,8 @@ void torch_training::warn_of_unshared_state(const model_state& now) {
   if (const std::string name = saved.first_changed_tensor(*first_saved_); !name.empty())
     setup_.report(job_warning{
         setup_.attempt,
-        fmt::format("{} changes in training, and a checkpoint holds only the first replica's, so a restart is exact "
-                    "only if all replicas have the same; a persistent buffer is kept the same for them",
+        fmt::format("{} changes in training, and a checkpoint holds only the first rank's, so a restart is exact "
+                    "only if all ranks have the same; a persistent buffer is kept the same for them",
                     name)});
 }
 

@@ -30,14 +30,14 @@ TEST_CASE_METHOD(watched_crew, "a job is sound while one replica moves, or while
 
 TEST_CASE_METHOD(watched_crew, "a hang is laid to the replica that is behind, and not to those that wait for it") {
   for (const int rank : {0, 1, 2}) beat(rank, liveness::blocked, 10, 7);
-  CHECK(watch.who_is_behind(at(5)) == "all replicas stand at the same place");
+  CHECK(watch.who_is_behind(at(5)) == "all ranks stand at the same place");
   beat(0, liveness::blocked, 11, 8);
-  CHECK(watch.who_is_behind(at(5)) == "replica 1 on far, replica 2 on far are behind, and the others are waiting");
+  CHECK(watch.who_is_behind(at(5)) == "rank 1 on far, rank 2 on far are behind, and the others are waiting");
   beat(2, liveness::blocked, 11, 8);
-  CHECK(watch.who_is_behind(at(5)) == "replica 1 on far is behind, and the others are waiting");
-  CHECK(watch.who_is_behind(at(11)) == "replica 1 on far does not respond");
+  CHECK(watch.who_is_behind(at(5)) == "rank 1 on far is behind, and the others are waiting");
+  CHECK(watch.who_is_behind(at(11)) == "rank 1 on far does not respond");
   beat(0, liveness::frozen, 12, 8);
-  CHECK(watch.who_is_behind(at(5)) == "replica 0 does not respond");
+  CHECK(watch.who_is_behind(at(5)) == "rank 0 does not respond");
 }
 
 }  // namespace

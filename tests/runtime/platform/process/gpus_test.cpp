@@ -25,7 +25,7 @@ TEST_CASE("a list of GPUs is read as CUDA reads it") {
 TEST_CASE("two replicas on one GPU are refused by rank") {
   CHECK(input_error_of([] { check_own_gpus({"a", "b", "c"}); }).empty());
   CHECK_THAT(input_error_of([] { check_own_gpus({"a", "b", "c", "b"}); }),
-             Catch::Matchers::StartsWith("train.replicas: replicas 1 and 3 would share a GPU"));
+             Catch::Matchers::StartsWith("train.replicas: ranks 1 and 3 would share a GPU"));
 }
 
 }  // namespace
