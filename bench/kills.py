@@ -117,16 +117,13 @@ def _at_once[Result](ours: Trainer, theirs: Trainer, act: Callable[[Trainer], Re
 
 
 def calm(folder: Path) -> Figures:
-    """The sides change cores halfway."""
-    rates = []
-    with same_ground(folder):
-        for core in (0, 1):
-            with (
-                _training(folder / f"ours-{core}", _under_troupe(folder / f"run-{core}"), core) as ours,
-                _training(folder / f"plain-{core}", [*plainly(1), peer_python(), str(CLASSIFY)], 1 - core) as plain,
-            ):
-                rates.append(_at_once(ours, plain, Trainer.calm_rate))
-    our_rate, plain_rate = map(statistics.mean, zip(*rates, strict=True))
+    """Both sides share one core, so whatever slows the machine slows them alike."""
+    with (
+        same_ground(folder),
+        _training(folder / "ours", _under_troupe(folder / "run"), core=0) as ours,
+        _training(folder / "plain", [*plainly(1), peer_python(), str(CLASSIFY)], core=0) as plain,
+    ):
+        our_rate, plain_rate = _at_once(ours, plain, Trainer.calm_rate)
     return {"troupe, steps/s": our_rate, "the loop alone, steps/s": plain_rate, "as a share": our_rate / plain_rate}
 
 

@@ -58,6 +58,8 @@ def project(shared_scripts):
 @pytest.fixture(scope="module")
 def night(project):
     run = project.run(*SETS)
+    # As by default. Outside the project, a new file would be taken for a temporary one and let through.
+    run.directory = project.source / "night"
     run.said = run.finish().stderr
     return run
 
@@ -99,13 +101,13 @@ def contents(run):
     return {name: file.read_bytes() for name, file in run.files().items()}
 
 
-def test_replay_takes_the_latest_incident_and_leaves_the_run_untouched(project, night, tmp_path):
+def test_replay_takes_the_latest_incident_and_leaves_the_run_untouched(project, night):
     import torch
 
     before = contents(night)
-    done = project.troupe("replay", night.directory, "--save", tmp_path / "step.pt")
+    done = project.troupe("replay", night.directory, "--save", "step.pt")
     assert "the step is fine without row 200" in done.stdout
-    saved = torch.load(tmp_path / "step.pt")
+    saved = torch.load(project.source / "step.pt")
     assert 200 in saved["rows"][0]
     assert set(saved["state"]) == {"model", "optimizer"}
     assert contents(night) == before

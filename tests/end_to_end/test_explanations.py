@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -97,3 +98,21 @@ def test_a_kill_for_memory_gives_the_trend(scripts):
     reason = run.next("job_lost")["reason"]
     assert "for lack of memory" in reason
     assert "its memory went from " in reason
+
+
+def test_a_run_that_has_ended_leaves_a_digest_that_spares_a_list_its_journal(yesterday, tmp_path):
+    run = shutil.copytree(yesterday.directory, tmp_path / "runs/copy")
+    listed = json.loads(troupe("list", run.parent, "--json", env={"XDG_CACHE_HOME": str(tmp_path / "one")}).stdout)
+    journal = (run / "events.jsonl").read_bytes()
+    spoilt = journal.replace(b'"progress"', b'"progreSS"', 1)
+    before = (run / "events.jsonl").stat()
+    (run / "events.jsonl").write_bytes(spoilt)
+    os.utime(run / "events.jsonl", ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    def outcome(cache):
+        done = troupe("list", run.parent, "--json", env={"XDG_CACHE_HOME": str(tmp_path / cache)})
+        return json.loads(done.stdout)["runs"][0]["outcome"]
+
+    assert outcome("two") == listed["runs"][0]["outcome"] == "completed"
+    (run / "digest.json").unlink()
+    assert outcome("three") == "unreadable"

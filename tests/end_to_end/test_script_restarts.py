@@ -102,3 +102,29 @@ def test_an_evaler_gives_way_to_the_trainer(scripts):
     """).run()
     run.finish()
     assert run.events("eval_done")[0]["metrics"]["nice"] > run.events("progress")[0]["metrics"]["nice"]
+
+
+def test_ranks_go_on_from_their_copies_in_memory_and_end_with_the_same_bytes(scripts):
+    scripts.write("""
+        import time
+        torch.distributed.init_process_group("gloo")
+        model = nn.parallel.DistributedDataParallel(nn.Linear(4, 1))
+        optimizer = torch.optim.Adam(model.parameters())
+        for step, _ in troupe.steps(state={"model": model, "optimizer": optimizer}, max_steps=60):
+            if "dies" in sys.argv:
+                # Not a wait: copies are made by the time that training has taken.
+                time.sleep(0.03)
+                if step.number == 55 and troupe.job.rank == 1:
+                    puppet.die_once("died")
+            loss = model(torch.randn(8, 4)).square().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            step.log(loss=loss)
+        """)
+    killed, calm = scripts.run("train.replicas=2", args=["dies"]), scripts.run("train.replicas=2")
+    for run in (killed, calm):
+        run.finish("--slots=2")
+    (resumed,) = set(killed.steps("job_started", job="trainer")) - {0}
+    assert resumed not in killed.steps("checkpoint_saved")
+    assert killed.weights() == calm.weights()

@@ -128,7 +128,7 @@ def _saving(plain: Plain, option: str) -> Any:
     @functools.wraps(plain)
     def save(*arguments: Any, **options: Any) -> Any:
         file = arguments[1] if len(arguments) > 1 else options.get(option)
-        if _job is not None and _is_path(file):
+        if _job is not None and not direct.depth and _is_path(file):
             file = _job.place_to_open(file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
             if len(arguments) > 1:
                 arguments = (arguments[0], file, *arguments[2:])

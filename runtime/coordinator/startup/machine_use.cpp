@@ -1,5 +1,7 @@
 #include "runtime/coordinator/startup/machine_use.hpp"
 
+#include <fmt/ranges.h>
+
 #include "runtime/coordinator/scheduling/worker_roster.hpp"
 #include "runtime/core/base/text.hpp"
 

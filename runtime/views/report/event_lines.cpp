@@ -118,7 +118,7 @@ std::string event_lines::routine(const event& fact) {
           [&](const events::progress& e) {
             if (fact.time - last_progress_at_ < progress_interval_secs && e.step != e.last_step) return std::string{};
             last_progress_at_ = fact.time;
-            return fmt::format("step {}{}  epoch {}  loss {:.4g}  {}rate {:.3g}  {:.0f} steps/s", e.step,
+            return fmt::format("step {}{}  epoch {}  loss {:.4g}  {}lr {:.3g}  {:.0f} steps/s", e.step,
                                e.last_step ? fmt::format("/{}", *e.last_step) : "", e.epoch, e.loss,
                                e.metrics.empty() ? "" : first_metrics_text(e.metrics) + "  ", e.learning_rate,
                                e.steps_per_sec);

@@ -54,7 +54,7 @@ export function verdictBanner(page, { word, reason, advice, command }) {
       "header",
       null,
       h("h2", null, capital(spoken(word)), extent),
-      h("div", { class: "aside" }, `started ${dayAndClock(page.started)} · last moved ${dayAndClock(page.moved)}`),
+      h("div", { class: "aside" }, `started ${dayAndClock(page.started)} · last updated ${dayAndClock(page.moved)}`),
     ),
     page.sweep && sweepSummary(page),
     reason && h("p", { key: "reason" }, h("b", null, "Why: "), withCode(why)),
