@@ -1,6 +1,7 @@
 """The built-in models, against the same in the last release."""
 
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -17,10 +18,9 @@ def _released_troupe() -> Path:
         source.mkdir(exist_ok=True)
         output_of("git", "archive", f"--output={source}/source.tar", RELEASE)
         output_of("tar", "-xf", source / "source.tar", "-C", source)
-        clean = ["env", "-i", *(f"{name}={os.environ[name]}" for name in os.environ if name.lower().endswith("proxy"))]
-        output_of(
-            *clean, f"HOME={Path.home()}", f"PATH={os.defpath}", source / "dev", "build", "troupe", "troupe-worker"
-        )
+        path = os.pathsep.join(one for one in os.get_exec_path() if not one.startswith(str(ROOT)))
+        outside = {name: value for name, value in os.environ.items() if str(ROOT) not in value} | {"PATH": path}
+        subprocess.run([source / "dev", "build", "troupe", "troupe-worker"], env=outside, check=True)
     return troupe
 
 

@@ -1,4 +1,4 @@
-// The facts that the journal holds. Struct and field names are the stored format: see docs/run-directory.md.
+// The facts that the journal holds. Struct and field names are the stored format: see docs/reference/run-directory.md.
 #pragma once
 
 #include <optional>

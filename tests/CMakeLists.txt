@@ -78,7 +78,7 @@ include(ProcessorCount)
 ProcessorCount(cores)
 # One more than the cores, since some tests mostly wait.
 math(EXPR runners "${cores} + 1")
-add_pytest(end_to_end -m "not (quick or alone or cuda)" --numprocesses=${runners} --dist=loadfile)
+add_pytest(end_to_end -m "not (quick or alone or cuda or soak)" --numprocesses=${runners} --dist=loadfile)
 add_pytest(end_to_end.alone -m alone)
 add_pytest(end_to_end.cuda -m cuda)
 set_tests_properties(end_to_end PROPERTIES PROCESSORS ${cores})

@@ -1,4 +1,4 @@
-"""A framework of one page, which gives its loop to troupe. docs/other-frameworks.md explains it."""
+"""A framework of one page, which gives its loop to troupe. docs/guides/other-frameworks.md explains it."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The worker's side of docs/script-protocol.md, as far as tests need it."""
+"""The worker's side of docs/development/script-protocol.md, as far as tests need it."""
 
 import contextlib
 import itertools

@@ -1,4 +1,4 @@
-"""Kills a run's processes at random moments, for soak.py."""
+"""Kills a run's processes at random moments, for test_soak.py."""
 
 import collections
 import contextlib

@@ -7,12 +7,14 @@ import os
 import queue
 import sqlite3
 import subprocess
+import sys
 import threading
 
 import pytest
-from bucket import until
+from bucket import client_variables, until
 from environments import environment, installs
 from harness import PATIENCE_SECS, troupe
+from manual import follow, typed
 
 pytestmark = installs()
 READ_BACK = """if True:
@@ -153,3 +155,11 @@ def test_trackers_hold_the_runs_own_curves_after_a_kill_and_a_rollback(project, 
         assert (about, sorted(points)) == (["FINISHED", seed], wanted)
         *about, points = found["wandb"][f"{run.directory.name}-trial-{trial}"]
         assert (about, sorted(points)) == ([seed], wanted)
+
+
+def test_the_guides_example_tells_of_its_end(inbox, tmp_path):
+    packages = client_variables(0)["PYTHONPATH"]
+    variables = {**os.environ, "TROUPE_PYTHON": sys.executable, "PYTHONPATH": packages, "CHAT_URL": inbox.url}
+    follow("notifications.md", tmp_path, lambda commands: typed(commands, tmp_path, variables))
+    (notice,) = inbox.taken()
+    assert "completed" in notice["title"] + notice["message"]

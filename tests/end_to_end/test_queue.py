@@ -52,6 +52,7 @@ def waits(run):
     return found
 
 
+@pytest.mark.soak
 def test_twenty_runs_take_turns_at_two_slots_through_kills(project):
     kinds = [[], [], ["sweep.space.seed=[1, 2, 3]"], ["train.replicas=2"]]
     runs = [project.run("train.max_steps=300", "checkpoint.every_steps=100", *kinds[n % 4]) for n in range(20)]

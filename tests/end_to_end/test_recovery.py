@@ -1,4 +1,4 @@
-"""The rules of docs/recovery.md that need real processes. The rest are in tests/actors."""
+"""The rules of docs/concepts/recovery.md that need real processes. The rest are in tests/actors."""
 
 import json
 import os

@@ -78,6 +78,7 @@ def test_a_built_in_task_trains_on_at_the_lower_rate_as_plain_pytorch_would(proj
     assert run.events("progress")[-1]["learning_rate"] == 0.005
 
 
+@pytest.mark.soak
 def test_the_transformer_whose_rate_is_too_high_diverges_alone_and_is_rescued(scripts, cmudict):
     shutil.copytree(SOURCE / "examples/rescue", scripts.source, dirs_exist_ok=True)
     quiet = "train.log_every=50"

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE_SECS, SOURCE, TROUPE, Watch, living_descendants, troupe
+from harness import PATIENCE_SECS, SOURCE, TROUPE, Run, Watch, living_descendants, troupe
+from manual import follow
 from safetensors.numpy import load_file
 
 CANNOT_START = 77
@@ -261,6 +262,7 @@ def test_a_save_that_takes_too_long_does_not_cost_the_requeue(cluster, project, 
     cluster.call("scancel", job.id)
 
 
+@pytest.mark.soak
 def test_the_self_test_spans_the_nodes_of_its_job(cluster, scripts):
     command = "troupe selftest --only=replicas --replicas=2 --listen=0.0.0.0:0"
     options = ["--wait", "--nodes=2", "--exclusive", "--mem=0", "--output=said"]
@@ -268,3 +270,11 @@ def test_the_self_test_spans_the_nodes_of_its_job(cluster, scripts):
         "sbatch", *options, "--wrap", command, cwd=scripts.folder, env=scripts.environment | {"TMPDIR": scripts.folder}
     )
     assert (scripts.folder / "said").read_text().count("passed    after 2 kills, with 2 ranks on 2 nodes") == 2
+
+
+def test_the_guides_example_trains_to_its_end(cluster, scripts):
+    place = {"cwd": scripts.source, "env": scripts.environment}
+    follow("slurm.md", scripts.source, lambda commands: cluster.call("bash", "-ec", commands, **place))
+    run = Run(None, scripts.source / "runs/train")
+    run.process = cluster.process
+    assert run.ever("run_ended")["outcome"] == "completed"

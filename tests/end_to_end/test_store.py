@@ -16,6 +16,7 @@ from bucket import SECRET, Bucket, Relay, until
 from environments import installs
 from harness import PATIENCE_SECS, SOURCE, TROUPE, Run, Watch, troupe
 from kubernetes_cluster import Cluster
+from manual import follow, typed
 
 pytestmark = installs()
 SCRIPT = """
@@ -332,3 +333,7 @@ def test_kubernetes_replaces_a_pod_that_then_goes_on_and_does_not_retry_a_failed
 
         words += ["--", "--api-key=abcdefgh"]
         assert "holds a credential" in troupe(*words, cwd=stored_scripts.source, env=variables, status=2).stderr
+
+
+def test_the_guides_example_fetches_the_run(url, tmp_path):
+    assert "fetched the run" in follow("spot-machines.md", tmp_path, lambda text: typed(text, tmp_path, os.environ))

@@ -226,6 +226,11 @@ def test_pip_builds_it_from_the_last_commit(tmp_path):
     assert completed(tmp_path / "run")
 
 
+def test_the_self_test_runs_from_the_wheel(installed, tmp_path):
+    assert json.loads(installed.run("troupe", "selftest", "--json", "--only=replicas", cwd=tmp_path).stdout)["passed"]
+
+
+@pytest.mark.soak
 def test_the_self_test_passes_on_a_cpu(installed, tmp_path):
     report = json.loads(installed.run("troupe", "selftest", "--json", cwd=tmp_path).stdout)
     skipped = {row["name"] for row in report["rows"] if row["outcome"] == "skipped"}

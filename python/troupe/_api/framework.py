@@ -94,10 +94,9 @@ class Session:
     def boundary(self, note: Any = None, *, epoch: int = 1, is_last: bool = False) -> Turn:
         """Ends the step under way and begins the next. Checkpoints are taken and restored in here.
 
-        Args:
-            note: Plain values that say where the loop stands. A restore hands back the saved ones.
-            epoch: That of the step which ends, from 1.
-            is_last: Whether the loop has no more steps to make.
+        `note` is plain values that say where the loop stands, `epoch` is that of the step which ends, and `is_last`
+        says that no step is left. In the result, `restored` says whether the state is now a checkpoint's, `note` is
+        the place to go on from, and `is_over` says whether to leave the loop.
         """
         if self._training is None:
             self._training = self._session.begin(self._request, cpython.caller_frame(1), self._framework)

@@ -25,7 +25,7 @@ class Job:
 
     @property
     def rank(self) -> int:
-        """Which of the trainer's replicas this is, from 0."""
+        """The rank of this process among the trainer's, from 0."""
         return current().job.rank
 
     @property

@@ -65,7 +65,7 @@ def steps(
             whatever else the steps change by itself, so anything more is needed here only if it is very large.
         max_steps: With `max_epochs` too, the lower holds. With neither, the loop runs until `step.stop()`.
         max_epochs: It may be a fraction if the data has a length.
-        update_frequency: Makes `batch` that many batches, to accumulate gradients over.
+        update_frequency: The number of gradient accumulation steps. `batch` is then that many batches.
         checkpoint_every: A number of steps, or "epoch". The default is 1000.
         exact: False accepts that a restart or a rollback changes the result, as with a simulator that cannot be saved.
     """
@@ -87,7 +87,7 @@ def _steps(request: Request, caller: FrameType) -> Iterator[tuple[Step, Any]]:
 
 
 def cycle(data: Iterable[Batch]) -> Iterator[Batch]:
-    """Gives the batches of a second loader without end, in a new order for each pass. Its position is restored.
+    """Gives the batches of a second loader without end, in a new order each time round. Its position is restored.
 
     Call it above the loop, and take batches with `next` inside it.
     """

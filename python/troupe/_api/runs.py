@@ -13,7 +13,10 @@ Rows = list[dict[str, Any]]
 
 
 class Run:
-    """A run as it was when it was opened. Each table is a list of flat dicts, which `pandas.DataFrame` takes."""
+    """A run as it was when it was opened. Each table is a list of flat dicts, which `pandas.DataFrame` takes.
+
+    Besides the tables, it has `dir`, `outcome`, `reason`, `objective`, `best_trial`, `goodput` and `time`.
+    """
 
     def __init__(self, directory: Path | str, status: dict[str, Any]) -> None:
         self._status = status
@@ -30,7 +33,7 @@ class Run:
 
     @functools.cached_property
     def trials(self) -> Rows:
-        """By rank: `trial`, `outcome`, `reason`, `step`, `best`, `best_step`, `goodput`, each swept key, and each
+        """Best first: `trial`, `outcome`, `reason`, `step`, `best`, `best_step`, `goodput`, each swept key, and each
         result at the best step as `JOB/METRIC`."""
         return [
             {
@@ -50,7 +53,7 @@ class Run:
 
     @functools.cached_property
     def groups(self) -> Rows:
-        """With `sweep.repeats`, each point by rank: `mean`, `std`, `trials`, and each swept key."""
+        """With `sweep.repeats`, each configuration, best first: `mean`, `std`, `trials`, and each swept key."""
         return [
             {**{key: one[key] for key in ("mean", "std", "trials")}, **one["params"]} for one in self._status["groups"]
         ]
@@ -62,7 +65,10 @@ class Run:
 
     @functools.cached_property
     def results(self) -> Rows:
-        """What each evaler and decoder gave for each checkpoint: `trial`, `job`, `step`, and a column a metric."""
+        """What each evaler and decoder gave for each checkpoint: `trial`, `job`, `step`, and each metric.
+
+        A metric that has one of the first three names gets `metric.` before it.
+        """
         own = ("trial", "job", "step")
         rows: dict[tuple[Any, ...], dict[str, Any]] = {}
         for point in _points([curve for curve in self._status["curves"] if curve["job"] != "trainer"]):

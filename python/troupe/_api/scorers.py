@@ -13,7 +13,7 @@ def evaler(function: Function, /) -> Function: ...
 @overload
 def evaler(*, optimizers: bool = False) -> Callable[[Function], Function]: ...
 def evaler(function: Any = None, /, *, optimizers: bool = False) -> Any:
-    """Makes a function the job `evaler.NAME`, which scores each checkpoint beside training.
+    """Makes a function the job `evaler.NAME`, which evaluates each checkpoint beside training.
 
     It is called under `no_grad`, with the checkpoint in `state` and the modules in eval mode. It may take a
     `Checkpoint`, and returns a dict of numbers for the whole set. `optimizers=True` loads the optimizers' state too.

@@ -1,4 +1,4 @@
-"""Every frame that Python sends or receives. docs/script-protocol.md says what each means.
+"""Every frame that Python sends or receives. docs/development/script-protocol.md says what each means.
 
 The C++ has a struct for each, and tests/frames.json holds the two together.
 A `float` that is not finite travels as text.

@@ -59,7 +59,7 @@ class Step:
 
     @property
     def shared_generator(self) -> "torch.Generator":
-        """One on the CPU that is seeded anew for each step, and alike on all replicas, for draws that must agree."""
+        """A `torch.Generator` on the CPU that is seeded anew for each step, and alike on all ranks."""
         return self._training.shared_generator()
 
     @property
@@ -71,7 +71,7 @@ class Step:
         """Records numbers or one-element tensors, without waiting for a GPU. Several of one name give their mean.
 
         A step in which an optimizer steps has to log `loss`. A value that is not finite, under a name that ends in
-        `loss`, makes it a bad step.
+        `loss`, makes it a bad step. `learning_rate` is read from the first optimizer, unless you log it.
         """
         self._training.log(values)
 

@@ -1,4 +1,4 @@
-// What a store holds. Field names are the stored format: see docs/run-directory.md.
+// What a store holds. Field names are the stored format: see docs/reference/run-directory.md.
 #pragma once
 
 #include "runtime/coordinator/store/object_store.hpp"

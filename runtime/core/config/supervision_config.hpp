@@ -1,4 +1,4 @@
-// The part of a trial's config that means the same under every engine. docs/config.md describes the keys.
+// The part of a trial's config that means the same under every engine. key_meanings.cpp explains the keys.
 #pragma once
 
 #include "runtime/core/config/reader.hpp"

@@ -1,4 +1,4 @@
-// One trial's config, checked and with every default filled in. docs/config.md describes the keys.
+// One trial's config, checked and with every default filled in. key_meanings.cpp explains the keys.
 #pragma once
 
 #include <variant>

@@ -1,5 +1,5 @@
 // A checkpoint: tensors `model.NAME` and `optimizer.…`, with the rest of the trainer's state in the metadata. It is the
-// step's own file, and the parts that this lists. See docs/run-directory.md.
+// step's own file, and the parts that this lists. See docs/reference/run-directory.md.
 #pragma once
 
 #include "runtime/core/storage/snapshot.hpp"

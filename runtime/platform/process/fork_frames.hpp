@@ -1,4 +1,4 @@
-// The frames by which a worker gets a job's process: see docs/script-protocol.md.
+// The frames by which a worker gets a job's process: see docs/development/script-protocol.md.
 #pragma once
 
 #include "runtime/platform/process/frame_socket.hpp"

@@ -1,5 +1,5 @@
 // Frames of JSON, each behind its length, to and from a Python process. Each is a struct in `frames`, whose name is its
-// `type`. See docs/script-protocol.md.
+// `type`. See docs/development/script-protocol.md.
 #pragma once
 
 #include <span>

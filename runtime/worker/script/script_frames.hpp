@@ -1,4 +1,4 @@
-// What a worker and a script's process send each other: see docs/script-protocol.md. Python's side is
+// What a worker and a script's process send each other: see docs/development/script-protocol.md. Python's side is
 // python/troupe/_protocol/frames.py, and tests/frames.json holds the two together.
 #pragma once
 
@@ -12,7 +12,7 @@ namespace troupe::frames {
 
 // -- From the worker --------------------------------------------------------------------------------------------------
 
-/// What a process may do to the user's files: see docs/own-files.md.
+/// What a process may do to the user's files: see docs/concepts/own-files.md.
 enum class file_rights {
   all,
   once_restored,  // It has yet to learn which of them its checkpoint accounts for.
