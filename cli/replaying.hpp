@@ -43,8 +43,9 @@ inline bool check_against_record(const replay_request& request, const std::vecto
     }
     alike += was ? 1 : 0;
   }
-  print_result(alike > 0 ? fmt::format("the same as the record: {}\n", counted(alike, "step"))
-                         : "no step could be compared with the record\n");
+  print_result(alike > 0
+                   ? fmt::format("the batches and losses were the same as in the run, for {}\n", counted(alike, "step"))
+                   : "no step could be compared with the record\n");
   return true;
 }
 
@@ -113,7 +114,7 @@ inline int replay_in_worker(const script_host& host, const replay_request& reque
   const std::vector<step_findings> found = worth_telling(std::move(by_rank));
   if (const std::string cause = cause_in(found); !cause.empty()) print_result(cause + "\n");
   for (const std::string& line : autopsy_lines(found, request.order.step)) print_result("  " + line + "\n");
-  if (!failure.empty()) throw std::runtime_error{"the replay has ended early: " + failure};
+  if (!failure.empty()) throw std::runtime_error{"the script has failed in the replay: " + failure};
   if (!request.options.state_file.empty())
     print_result("the state before the step, and its batch, are in " + request.options.state_file + "\n");
   return is_exact ? exit_done : exit_not_exact;

@@ -9,6 +9,7 @@
 #include "runtime/coordinator/store/store_state.hpp"
 #include "runtime/core/base/text.hpp"
 #include "runtime/core/config/outlet_config.hpp"
+#include "runtime/core/journal/journal.hpp"
 #include "runtime/core/storage/run_lock.hpp"
 #include "runtime/platform/network/credentials.hpp"
 #include "runtime/platform/process/installation.hpp"

@@ -10,7 +10,9 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 set(TROUPE_HOT_LOOP_FLAGS "$<$<CONFIG:Release>:-O3>")
 # Small files spend most of their time on the same headers and templates, so they are compiled in batches.
 set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile several files as one")
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 10 CACHE STRING "How many files to compile as one; 0 for all of a target's")
+# Users build what CI builds. In other batches, a file may miss a header that a neighbour had included.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0 CACHE STRING "How many files to compile as one; 0 for all of a target's")
+set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON CACHE BOOL "They pay only with several batches")
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/troupe)

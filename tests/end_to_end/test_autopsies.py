@@ -125,7 +125,7 @@ def test_replay_checks_a_sound_step_and_stops_in_it_with_the_pinned_code(project
     assert done.returncode == 0, done.stderr
     assert f"train.py({line_of(project, 'first')})" in done.stdout + done.stderr
     assert "('number', 25)" in done.stdout + done.stderr
-    assert "the same as the record: 5 steps" in done.stdout
+    assert "the same as in the run, for 5 steps" in done.stdout
 
 
 def test_replay_refuses_a_step_that_the_run_has_not_made(project, night):
@@ -145,6 +145,29 @@ def test_an_autopsy_that_hangs_is_given_up_and_the_rollback_goes_on(scripts):
     (rollback,) = run.events("rolled_back")
     assert rollback["autopsy"][0]["failure"] == "it took longer than recovery.autopsy_secs = 2"
     assert not run.events("job_lost")
+
+
+def test_a_halt_for_a_corrupt_row_advises_mending_the_data(project):
+    run = project.run("recovery.max_trials=0")
+    run.finish(status=1)
+    (halt,) = run.events("halted")
+    assert "mend the data" in halt["reason"]
+    assert "rate_factor" not in halt["reason"]
+
+
+def test_the_replay_of_a_step_that_hangs_ends_and_names_its_line(scripts):
+    scripts.write("""
+        toy = Toy()
+        for step, batch in troupe.steps(toy.batches, state=toy.state, max_steps=5):
+            if step.number == 3:
+                os.read(os.pipe()[0], 1)  # stuck
+            step.log(loss=toy.train(*batch))
+        """)
+    run = scripts.run("recovery={hang_timeout_secs=3, max_restarts=0}")
+    run.finish(status=1)
+    said = scripts.troupe("replay", run.directory, status=1).stderr
+    assert "step 3 hung" in said
+    assert f"train.py:{line_of(scripts, 'stuck')}" in said
 
 
 REPLICAS = """

@@ -81,11 +81,14 @@ rate_scales rollback_rule::rates() const {
   return scales;
 }
 
-std::string rollback_rule::halt_reason(const loss_out_of_bounds& bad) const {
+std::string rollback_rule::halt_reason(const loss_out_of_bounds& bad, const std::vector<step_findings>& autopsy) const {
   std::string reason = fmt::format("at step {} {}, and recovery.max_trials = {} allows no {}rollback", bad.step,
                                    bad.reason, recovery_.max_trials, rollbacks_.empty() ? "" : "further ");
   if (!rollbacks_.empty() && rollbacks_.front()->to_step == rollbacks_.back()->to_step)
     reason += fmt::format("; all rollbacks went to the checkpoint at step {}", rollbacks_.back()->to_step);
+  // No learning rate helps against a corrupt row.
+  if (!autopsy.empty() && !autopsy.front().blamed.empty() && !autopsy.front().blamed.front().holds.empty())
+    return reason + "; mend the data, or go on with a higher recovery.max_trials, which leaves such batches out";
   return reason + "; what might have saved it, in [recovery]: " + advice(bad);
 }
 

@@ -16,7 +16,7 @@ public:
   step_number floor() const;
   /// None if the trial has to halt.
   std::optional<events::rolled_back> after(const loss_out_of_bounds& bad) const;
-  std::string halt_reason(const loss_out_of_bounds& bad) const;
+  std::string halt_reason(const loss_out_of_bounds& bad, const std::vector<step_findings>& autopsy = {}) const;
   rate_scales rates() const;
 
 private:

@@ -276,12 +276,11 @@ void trial_trainer::go_back(const loss_out_of_bounds& bad, std::vector<step_find
 void trial_trainer::halt(const loss_out_of_bounds& bad, std::vector<step_findings> autopsy, instant now) {
   // Having halted, the trainer runs only to repair a checkpoint. If that goes bad too, it never will be repaired.
   if (state().halt) life_.on_failed({bad.attempt, failure_kind::bad_input, bad.step, bad.reason}, now);
-  ledger_.record(events::halted{
-      bad.step,
+  std::string reason =
       ledger_.plan().is_only_watched()
           ? fmt::format("at step {} {}, and a script that is only watched cannot be rolled back", bad.step, bad.reason)
-          : ledger_.rollbacks().halt_reason(bad),
-      std::nullopt, std::move(autopsy)});
+          : ledger_.rollbacks().halt_reason(bad, autopsy);
+  ledger_.record(events::halted{bad.step, std::move(reason), std::nullopt, std::move(autopsy)});
   life_.stop(save::no, now);
 }
 

@@ -68,10 +68,11 @@ std::string layer_text(const layer_change& layer) {
                      layer.name, layer.gradient, layer.update);
 }
 
+bool is_in_rows(const step_findings& found) { return !found.blamed.empty() && !found.blamed.front().holds.empty(); }
+
 std::string cause_of_one(const step_findings& found) {
   std::vector<std::string> parts;
-  const bool is_in_rows = !found.blamed.empty() && !found.blamed.front().holds.empty();
-  if (found.origin && !is_in_rows) parts.push_back(origin_text(*found.origin));
+  if (found.origin && !is_in_rows(found)) parts.push_back(origin_text(*found.origin));
   if (!found.blamed.empty()) parts.push_back(blame_text(found.blamed));
   if (parts.empty() && !found.layers.empty()) parts.push_back(layer_text(found.layers.front()));
   return joined(parts, ", and ");
@@ -81,14 +82,14 @@ std::string outcome_text(const step_findings& found) {
   const auto shown = [](double value) { return std::isnan(value) ? "nan" : fmt::format("{:.6g}", value); };
   std::string text = fmt::format("made again, step {} ", found.step);
   text += found.loss ? "gave a loss of " + shown(*found.loss) : "logged no loss";
-  if (found.loss_before) text += ", after " + shown(*found.loss_before);
+  if (found.loss_before) text += ", where the step before gave " + shown(*found.loss_before);
   return found.spoilt.empty() ? text : fmt::format("{}, and left {} not finite", text, found.spoilt);
 }
 
 void add_lines(const step_findings& found, std::vector<std::string>& lines) {
   constexpr std::size_t rows_shown = 16;
   if (found.step > 0) lines.push_back(outcome_text(found));
-  if (found.origin && found.origin->place && found.origin->kind != origin_kind::input)
+  if (found.origin && found.origin->place && found.origin->kind != origin_kind::input && !is_in_rows(found))
     lines.push_back("it began at " + place_with_text(*found.origin->place));
   for (const layer_change& layer : found.layers) lines.push_back(layer_text(layer));
   if (!found.rows.empty()) {

@@ -70,7 +70,9 @@ std::string heading_of(const incident& one, bool sweep) {
 
 std::string action_of(const events::rolled_back& rollback) {
   if (!rollback.good_through)
-    return fmt::format("went back to step {}, and skipped the batches since", rollback.to_step);
+    return fmt::format(
+        "went back to step {}, and skipped the batches since{}", rollback.to_step,
+        rollback.widens ? "; this counts as one rollback with the one before, which was not enough" : "");
   return fmt::format("went back to step {}, made the good steps again, and left out the bad {}", rollback.to_step,
                      rollback.from_step - *rollback.good_through == 1 ? "batch" : "batches");
 }

@@ -211,7 +211,7 @@ std::string summary_text(const run_overview& run, std::size_t most) {
   if (!verdict.reason.empty() && verdict.word != condition::interrupted)
     text += (verdict.word == condition::stalled ? "stalled: " : "reason: ") + verdict.reason + "\n";
   if (!verdict.advice.empty()) text += verdict.advice + "\n";
-  if (!verdict.command.empty()) text += "  for example: " + verdict.command + "\n";
+  if (!verdict.command.empty()) text += "  a command for that: " + verdict.command + "\n";
   return text;
 }
 

@@ -2,7 +2,10 @@
 
 #include <fcntl.h>
 
+#include "runtime/core/base/text.hpp"
+#include "runtime/core/journal/findings_text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
+#include "runtime/platform/process/python_stacks.hpp"
 #include "runtime/worker/script/step_report.hpp"
 
 namespace troupe {
@@ -103,10 +106,31 @@ void step_replay::make_until(step_number until) {
   }
 }
 
+json step_replay::await_unless_hung() {
+  // An autopsy has a limit of its own, and a debugger waits for its user.
+  if (wishes_.saves_batch || wishes_.debugs) return process_->await();
+  const double patience = setup_.config.recovery.hang_timeout_secs;
+  const control_page& control = host_.control();
+  step_number seen = control.step;
+  // In short waits, since another rank's failure calls this one off.
+  for (instant moved = std::chrono::steady_clock::now(), now = moved; now - moved < from_seconds(patience);) {
+    if (std::optional<json> frame = process_->await_for(std::chrono::milliseconds{100})) return std::move(*frame);
+    now = std::chrono::steady_clock::now();
+    const bool is_busy = control.loading != 0 || control.doing == occupation::compiling;
+    const step_number step = control.step;
+    if (step != seen || is_busy) moved = now;
+    seen = step;
+  }
+  std::vector<process_stack> stacks = stacks_of(process_->pid(), setup_.script, std::chrono::seconds{4});
+  for (process_stack& stack : stacks) stack.rank = setup_.place.rank;
+  throw std::runtime_error{fmt::format("step {} hung, with no progress for {}\n  {}", seen, time_span(patience),
+                                       joined(stack_lines(stacks), "\n  "))};
+}
+
 /// Findings are kept as they come, since the script may not live to finish them.
 json step_replay::await_answer() {
   while (true) {
-    json frame = process_->await();
+    json frame = await_unless_hung();
     if (frames::is<frames::examined>(frame)) {
       const auto found = frames::read<frames::examined>(frame);
       findings_ = found.findings;

@@ -35,6 +35,7 @@ private:
   /// Observes the steps from `first_watched` on, up to the first that is bad. Returns whether that comes too late.
   bool make_steps(step_number first_watched);
   void make_until(step_number until);
+  json await_unless_hung();
   json await_answer();
   frames::examined examine_next();
 
