@@ -154,8 +154,11 @@ def killed(ranks: int, folder: Path) -> Figures:
         commands = {"ours": _under_troupe(folder / "run", ranks), "theirs": _under_torchrun(folder, interval, ranks)}
         found = []
         if ranks == 1:
-            sides = (_training(folder / name, commands[name], core) for core, name in enumerate(commands))
-            found = _at_once(*map(running.enter_context, sides), act=Trainer.suffer)  # type: ignore[misc]
+            ours, theirs = (
+                running.enter_context(_training(folder / name, commands[name], core))
+                for core, name in enumerate(commands)
+            )
+            found = _at_once(ours, theirs, Trainer.suffer)
         for name in [] if found else commands:
             with _training(folder / name, commands[name]) as trainer:
                 trainer.await_step(1000)

@@ -26,7 +26,8 @@ def _released_troupe() -> Path:
 
 def built_in(folder: Path) -> Figures:
     """The release runs before and after, so that a drift of the machine's speed counts for neither."""
-    released, figures = _released_troupe(), {}
+    released = _released_troupe()
+    figures: Figures = {}
     for model in ("mlp", "cnn"):
         secs = []
         for turn, troupe in enumerate((released, "troupe", "troupe", released)):
