@@ -1,6 +1,7 @@
 #include "cli/coordinator.hpp"
 
 #include <caf/send.hpp>
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <future>
@@ -76,7 +77,10 @@ void coordinator::host(const std::function<int(coordinator&)>& use) {
   };
   plant_fault_for_tests();
   std::set_terminate([] { fail_fast("coordinator"); });
-  coordinator self;
+  // Each further arena reserves 64 MiB, and under a tight `ulimit -v` none would be left to report an error with.
+  ::mallopt(M_ARENA_MAX, 1);
+  // It is never destroyed, since that would wait for actors that have no end.
+  static coordinator self;
   hear_stop_command();
   int status = exit_failed;
   try {

@@ -40,7 +40,7 @@ def test_each_incident_has_its_time_step_cause_and_cost(tmp_path):
         ("checkpoint_damaged", 0, None, 600, 1, 100 + 10),
     ]
     first = incidents[0]
-    assert (first["time"], first["reason"], first["action"]) == (MIDNIGHT + 160, TRACEBACK, "restarting it")
+    assert (first["time"], first["reason"], first["action"]) == (MIDNIGHT + 160, TRACEBACK, "restarted it")
     assert all(incident["reason"] and incident["action"] for incident in incidents)
     assert [each["lost_secs"] for each in incidents[3]["occurrences"]] == pytest.approx([20] * 3)
 
@@ -50,7 +50,7 @@ def test_status_tells_the_night_in_words(tmp_path):
     told = """11 incidents:
   2026-01-01 00:02:40 UTC  trainer failed at step 150
       torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB
-      restarting it; 1 min 5 s of training lost
+      restarted it; 1 min 5 s of training lost
 """
     assert told in text
     assert "trainer failed at step 410, and 2 more times until" in text

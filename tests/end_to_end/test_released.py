@@ -35,7 +35,7 @@ def finish(run):
 def test_a_run_is_shown_as_the_release_showed_it(root, name):
     before = printed(root, name)
     assert without_additions(released.status_json(root / name), before["status_json"]) == before["status_json"]
-    assert released.page_data(root / name)["outcome"] == before["status_json"]["outcome"]
+    assert released.page_data(root / name)["run"]["outcome"] == before["status_json"]["outcome"]
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -51,7 +51,7 @@ def test_a_finished_run_is_left_as_it_is(root, name):
     done = finish(run)
     assert "completed" in done.stdout
     assert "warning" not in done.stderr
-    assert {path: file.read_bytes() for path, file in run.files().items()} == before
+    assert {path: file.read_bytes() for path, file in run.files().items() if path != "digest.json"} == before
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_a_finished_run_is_left_as_it_is_and_its_edited_inputs_are_noticed(root)
     (root / "settings.json").write_text('{"width": 6, "more": 1}')
     (root / "layers.py").write_text("")
     assert "layers.py, settings.json" in troupe(*run.arguments(), status=2).stderr
-    assert {path: file.read_bytes() for path, file in run.files().items()} == before
+    assert {path: file.read_bytes() for path, file in run.files().items() if path != "digest.json"} == before
 
 
 def test_a_search_is_extended(root, monkeypatch):

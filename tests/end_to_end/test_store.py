@@ -224,7 +224,7 @@ def test_views_and_forks_take_a_url_and_fetch_only_the_weights_that_they_need(pr
     variables = os.environ | {"TMPDIR": tmp_path / "temporary"}
     with subprocess.Popen([TROUPE, "dashboard", url], stdout=subprocess.PIPE, text=True, env=variables) as server:
         try:
-            page = json.load(urllib.request.urlopen(server.stdout.readline().strip() + "state"))
+            page = json.load(urllib.request.urlopen(server.stdout.readline().strip() + "state"))["run"]
         finally:
             server.terminate()
     assert (page["name"], page["outcome"], os.listdir(tmp_path / "temporary")) == (url, "completed", [])

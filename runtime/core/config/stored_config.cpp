@@ -18,6 +18,7 @@ json upgrade_stored_config(json config, int journal_format) {
   fill({"recovery", "skip_batches"}, 0);
   fill({"recovery", "rate_factor"}, 1.0);
   fill({"recovery", "max_depth"}, 1);
+  fill({"recovery", "autopsy_secs"}, 120.0);
   const json data = was.value("data", json::object());
   for (const auto& [name, set] : data.items()) {
     if (set.contains("inputs")) fill({"data", name, "allow_non_finite"}, true);

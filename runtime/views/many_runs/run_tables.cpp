@@ -46,7 +46,7 @@ std::vector<parting> partings_among(const std::vector<run_overview>& runs) {
 }
 
 /// A value that a sweep has drawn has 17 digits. They are all shown only if it takes them to tell two apart.
-text_row brief(text_row cells) {
+text_row brief(const text_row& cells) {
   text_row rounded = cells;
   for (std::string& cell : rounded)
     if (const json number = json::parse(cell, nullptr, false); number.is_number_float() && cell.size() > 12)
