@@ -116,6 +116,12 @@ def _at_once[Result](ours: Trainer, theirs: Trainer, act: Callable[[Trainer], Re
         return list(threads.map(act, (ours, theirs)))
 
 
+def _suffer_alone(file: Path, command: list[str]) -> tuple[float, float]:
+    with _training(file, command) as trainer:
+        trainer.await_step(1000)
+        return trainer.suffer()
+
+
 def calm(folder: Path) -> Figures:
     """Both sides share one core, so whatever slows the machine slows them alike."""
     with (
@@ -152,17 +158,14 @@ def killed(ranks: int, folder: Path) -> Figures:
             trainer.await_step(200)
             interval = round(trainer.calm_rate() * between_saves)
         commands = {"ours": _under_troupe(folder / "run", ranks), "theirs": _under_torchrun(folder, interval, ranks)}
-        found = []
         if ranks == 1:
             ours, theirs = (
                 running.enter_context(_training(folder / name, commands[name], core))
                 for core, name in enumerate(commands)
             )
             found = _at_once(ours, theirs, Trainer.suffer)
-        for name in [] if found else commands:
-            with _training(folder / name, commands[name]) as trainer:
-                trainer.await_step(1000)
-                found.append(trainer.suffer())
+        else:
+            found = [_suffer_alone(folder / name, command) for name, command in commands.items()]
     (our_rate, our_gap), (their_rate, their_gap) = found
     return {
         "steps gained a second, troupe": our_rate,

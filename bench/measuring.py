@@ -128,3 +128,9 @@ def cpu_seconds(pid: int) -> float:
 def peak_megabytes(pid: int) -> float:
     words = Path(f"/proc/{pid}/status").read_text().split()
     return int(words[words.index("VmHWM:") + 1]) * 1024 / 1e6
+
+
+def seconds_for(*command: object) -> float:
+    start = time.perf_counter()
+    output_of(*command)
+    return time.perf_counter() - start

@@ -2,10 +2,9 @@
 
 import os
 import subprocess
-import time
 from pathlib import Path
 
-from bench.measuring import ROOT, WORKLOADS, Figures, output_of
+from bench.measuring import ROOT, WORKLOADS, Figures, output_of, seconds_for
 
 RELEASE = "ea4ea20"
 
@@ -29,11 +28,10 @@ def built_in(folder: Path) -> Figures:
     released = _released_troupe()
     figures: Figures = {}
     for model in ("mlp", "cnn"):
-        secs = []
-        for turn, troupe in enumerate((released, "troupe", "troupe", released)):
-            start = time.perf_counter()
-            output_of(troupe, "run", WORKLOADS / f"{model}.toml", "--dir", folder / f"{model}-{turn}")
-            secs.append(time.perf_counter() - start)
+        secs = [
+            seconds_for(troupe, "run", WORKLOADS / f"{model}.toml", "--dir", folder / f"{model}-{turn}")
+            for turn, troupe in enumerate((released, "troupe", "troupe", released))
+        ]
         then, now = (secs[0] + secs[3]) / 2, (secs[1] + secs[2]) / 2
         figures |= {f"{model}, s": now, f"{model} at {RELEASE}, s": then, f"{model}, times as long": now / then}
     return figures

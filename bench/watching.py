@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from typing import BinaryIO
 
-from bench.measuring import WORKLOADS, Figures, cpu_seconds, endless_run, output_of, run
+from bench.measuring import WORKLOADS, Figures, cpu_seconds, endless_run, run, seconds_for
 from tools.browser import LOCAL, Browser
 
 
@@ -44,12 +44,6 @@ def long_run(directory: Path) -> Path:
     run(WORKLOADS / "mlp.toml", directory, "--set=train.max_steps=1250")
     lengthen(directory, 1_000_000)
     return directory
-
-
-def seconds_for(*command: object) -> float:
-    start = time.perf_counter()
-    output_of(*command)
-    return time.perf_counter() - start
 
 
 def long_journal(folder: Path) -> Figures:
