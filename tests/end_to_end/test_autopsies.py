@@ -170,6 +170,27 @@ def test_the_replay_of_a_step_that_hangs_ends_and_names_its_line(scripts):
     assert f"train.py:{line_of(scripts, 'stuck')}" in said
 
 
+def test_a_replay_whose_data_hangs_on_the_way_to_its_step_ends_too(scripts):
+    scripts.write("""
+        toy = Toy()
+
+        class Stream:
+            def __iter__(self):
+                for batch in toy.batches:
+                    if "BLOCKED" in os.environ:
+                        os.read(os.pipe()[0], 1)  # stuck
+                    yield batch
+
+        for step, batch in troupe.steps(Stream(), state=toy.state, max_steps=5, checkpoint_every=2):
+            step.log(loss=toy.train(*batch))
+        """)
+    run = scripts.run("recovery.hang_timeout_secs=3")
+    run.finish()
+    scripts.environment["BLOCKED"] = "1"
+    said = scripts.troupe("replay", run.directory, "--step=5", status=1).stderr
+    assert f"train.py:{line_of(scripts, 'stuck')}" in said
+
+
 REPLICAS = """
 import torch.distributed as dist
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "runtime/core/base/text.hpp"
+#include "runtime/core/journal/findings_text.hpp"
 
 namespace troupe {
 
@@ -87,7 +88,7 @@ std::string rollback_rule::halt_reason(const loss_out_of_bounds& bad, const std:
   if (!rollbacks_.empty() && rollbacks_.front()->to_step == rollbacks_.back()->to_step)
     reason += fmt::format("; all rollbacks went to the checkpoint at step {}", rollbacks_.back()->to_step);
   // No learning rate helps against a corrupt row.
-  if (!autopsy.empty() && !autopsy.front().blamed.empty() && !autopsy.front().blamed.front().holds.empty())
+  if (!autopsy.empty() && is_in_rows(autopsy.front()))
     return reason + "; mend the data, or go on with a higher recovery.max_trials, which leaves such batches out";
   return reason + "; what might have saved it, in [recovery]: " + advice(bad);
 }

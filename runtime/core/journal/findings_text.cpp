@@ -68,8 +68,6 @@ std::string layer_text(const layer_change& layer) {
                      layer.name, layer.gradient, layer.update);
 }
 
-bool is_in_rows(const step_findings& found) { return !found.blamed.empty() && !found.blamed.front().holds.empty(); }
-
 std::string cause_of_one(const step_findings& found) {
   std::vector<std::string> parts;
   if (found.origin && !is_in_rows(found)) parts.push_back(origin_text(*found.origin));
@@ -142,6 +140,8 @@ std::string who_is_in(stack_group group, bool names_ranks) {
 }
 
 }  // namespace
+
+bool is_in_rows(const step_findings& found) { return !found.blamed.empty() && !found.blamed.front().holds.empty(); }
 
 std::vector<step_findings> worth_telling(std::vector<step_findings> by_rank) {
   constexpr std::size_t most = 4;

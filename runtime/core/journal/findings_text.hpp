@@ -8,6 +8,9 @@ namespace troupe {
 /// Of all replicas' findings, those that say most. The others have mostly only suffered from these.
 std::vector<step_findings> worth_telling(std::vector<step_findings> by_rank);
 
+/// Whether the data itself holds a value that is not finite.
+bool is_in_rows(const step_findings& found);
+
 /// "row 4412 holds NaN in input 0". Empty if nothing was found.
 std::string cause_in(const std::vector<step_findings>& autopsy);
 /// All the rest, a line for each thing. `bad_step` is where the trouble was noticed.

@@ -16,7 +16,7 @@ struct held_copy {
 
 /// All that decides which steps follow a checkpoint.
 struct training_path {
-  path run_directory;
+  std::string run_id;
   attempt_id attempt;
   step_number checkpoint = 0;
   step_number careful_through = 0;
@@ -40,7 +40,7 @@ struct held_state {
     if (!start.trains_on || !start.checkpoint || rank != job.place.rank || replicas != job.crew.size()) return false;
     const attempt_id previous{job.attempt.trial, job.attempt.job, job.attempt.number - 1};
     if (rank > 0) return taken.attempt == previous;
-    return taken == training_path{job.run_directory,     previous,    start.checkpoint->step,
+    return taken == training_path{job.script.run_id,     previous,    start.checkpoint->step,
                                   start.careful_through, start.jumps, start.rates};
   }
 };

@@ -313,7 +313,7 @@ bool training_loop::hold() {
   vitals_.loading = true;
   tools_.held->reset();
   held_copy copy = call_task([&] { return model_->hold(); });
-  const training_path taken{setup_.run_directory,   setup_.attempt, saves_.saved_step(),
+  const training_path taken{setup_.script.run_id,   setup_.attempt, saves_.saved_step(),
                             setup_.careful_through, jumps_,         rates_};
   *tools_.held = held_state{taken, position_, std::move(copy), buffer_->stored, 0, setup_.crew.size()};
   return true;

@@ -6,6 +6,7 @@
 #include "runtime/core/journal/findings_text.hpp"
 #include "runtime/core/storage/run_layout.hpp"
 #include "runtime/platform/process/python_stacks.hpp"
+#include "runtime/platform/process/worker_process.hpp"
 #include "runtime/worker/script/step_report.hpp"
 
 namespace troupe {
@@ -112,11 +113,13 @@ json step_replay::await_unless_hung() {
   const double patience = setup_.config.recovery.hang_timeout_secs;
   const control_page& control = host_.control();
   step_number seen = control.step;
+  activity_probe is_at_work;
   // In short waits, since another rank's failure calls this one off.
   for (instant moved = std::chrono::steady_clock::now(), now = moved; now - moved < from_seconds(patience);) {
     if (std::optional<json> frame = process_->await_for(std::chrono::milliseconds{100})) return std::move(*frame);
     now = std::chrono::steady_clock::now();
-    const bool is_busy = control.loading != 0 || control.doing == occupation::compiling;
+    const bool is_loading = control.loading != 0 && control.doing != occupation::spinning;
+    const bool is_busy = (is_loading || control.doing == occupation::compiling) && is_at_work(host_.forks.processes());
     const step_number step = control.step;
     if (step != seen || is_busy) moved = now;
     seen = step;
