@@ -15,7 +15,7 @@ target_link_libraries(troupe_core PUBLIC troupe_messages fmt::fmt Threads::Threa
                                           $<$<BOOL:${ICONV_LIBRARY}>:${ICONV_LIBRARY}>)
 
 troupe_wing(troupe_platform platform/*/*.cpp)
-target_link_libraries(troupe_platform PUBLIC troupe_core PRIVATE ftxui::screen OpenSSL::SSL)
+target_link_libraries(troupe_platform PUBLIC troupe_core PRIVATE ftxui::screen OpenSSL::SSL ${CMAKE_DL_LIBS})
 
 troupe_wing(troupe_coordinator coordinator/*/*.cpp)
 target_link_libraries(troupe_coordinator PUBLIC troupe_platform PRIVATE OpenSSL::Crypto)
