@@ -134,19 +134,22 @@ def calm(folder: Path) -> Figures:
 
 
 def busy(folder: Path) -> Figures:
-    """With a thread for each core, and as many other processes that never rest."""
+    """With a thread for each core: first alone, and then beside as many other processes that never rest."""
     cores, rates = len(os.sched_getaffinity(0)), {}
     commands = {
         "troupe": run_command(CLASSIFY, folder / "run", f"--set=train.threads={cores}", "--", _RARELY),
-        "the loop alone": [*plainly(cores), peer_python(), str(CLASSIFY)],
+        "the plain loop": [*plainly(cores), peer_python(), str(CLASSIFY)],
     }
     with same_ground(folder):
         for name, command in commands.items():
             with _training(folder / name, command) as trainer, contextlib.ExitStack() as others:
                 trainer.await_step(200)
+                rates[f"alone on the machine, {name}, steps/s"] = trainer.calm_rate()
                 for _ in range(cores):
                     others.enter_context(_training(folder / "other", ["sh", "-c", "while :; do :; done"]))
-                rates[f"{name}, steps/s"] = trainer.calm_rate()
+                # troupe looks at the machine between two stretches of 100 steps.
+                trainer.await_step(trainer.news().step + 200)
+                rates[f"beside the others, {name}, steps/s"] = trainer.calm_rate()
     return rates
 
 

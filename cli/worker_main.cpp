@@ -9,6 +9,7 @@
 #include "cli/serve.hpp"
 #include "cli/verifying.hpp"
 #include "runtime/core/base/descriptor.hpp"
+#include "runtime/platform/process/spinning.hpp"
 #include "runtime/platform/process/worker_process.hpp"
 #include "runtime/worker/libtorch/engine/torch_engine.hpp"
 

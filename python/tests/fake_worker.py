@@ -126,7 +126,7 @@ class Job(End):
 
     def run(self, until, next_batch=None, expected="steps", **fields):
         assert self.ready["type"] == "ready", self.ready["text"]
-        usual = {"alarm_above": "inf", "careful": False, "rate_scale": 1}
+        usual = {"alarm_above": "inf", "careful": False, "may_spin": True, "rate_scale": 1}
         return self.ask("run", expected, until=until, next_batch=next_batch, **usual | fields)
 
     def capture(self, numbers=itertools.count()):  # noqa: B008

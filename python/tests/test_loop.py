@@ -136,6 +136,16 @@ def test_a_bad_loss_is_reported_at_once_unless_it_is_read_late(project, late, ca
     assert logged == {"loss": [1.5] * steps, "other_loss": [1, 2, "inf", 4, 5, 6][:steps]}
 
 
+@pytest.mark.parametrize(("limit", "spun"), [("1", [0, 1]), ("200", [200, 200])])
+def test_threads_spin_as_the_worker_says_unless_the_user_has_set_a_limit(project, limit, spun):
+    project.write("""
+        import ctypes
+        for step, _ in troupe.steps(state=state):
+            step.log(loss=ctypes.CDLL(None).kmp_get_blocktime())""")
+    job = project.start({"KMP_BLOCKTIME": limit})
+    assert job.run(1, may_spin=False)["logged"]["loss"] + job.run(2, may_spin=True)["logged"]["loss"] == spun
+
+
 def test_pause_and_a_high_loss_end_a_run_early_and_stop_is_remembered(project):
     project.write("""
         decay = state["decay"] = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)

@@ -124,3 +124,24 @@ def test_a_task_can_print_to_a_terminal_that_stops_background_writers(project):
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout
     assert "from the task" in done.stdout
+
+
+CROWDING = """
+import ctypes, subprocess
+
+toy, spin_millis = Toy(), ctypes.CDLL(None).kmp_get_blocktime
+for step, batch in troupe.steps(toy.batches, state=toy.state, max_steps=20_000, checkpoint_every=20_000):
+    if step.number == 1:
+        assert spin_millis() == 1
+        for _ in os.sched_getaffinity(0):
+            subprocess.Popen(["sh", "-c", "while :; do :; done"])
+    step.log(loss=toy.train(*batch))
+    if spin_millis() == 0:
+        step.stop()
+"""
+
+
+def test_a_trainers_threads_stop_spinning_once_others_want_their_cores(scripts):
+    run = scripts.write(CROWDING).run(f"train.threads={max(2, len(os.sched_getaffinity(0)))}")
+    run.finish()
+    assert run.steps("trial_ended") < [20_000]

@@ -28,6 +28,8 @@ _LARGE, _ENTERED_OF_LARGE, _MOST_OBJECTS = 10_000, 100, 100_000
 _SHORT_TUPLE = 16
 _HOUR_SECS = 3600
 _LEAST_ADDRESS = 1 << 20
+# These hold nothing but their items.
+_TABLES = (dict, collections.OrderedDict, set)
 _CLOCKS = (time.time, time.perf_counter)
 # An object, by its id, and one of its fields or None for all of it.
 Place = tuple[int, str | None]
@@ -51,7 +53,7 @@ class Known:
     """An object of the baseline."""
 
     __slots__ = (
-        *("value", "sort", "parent", "step", "names", "children", "skipped"),
+        *("value", "sort", "parent", "step", "names", "children", "skipped", "was_empty"),
         *("fields", "keys", "items", "elements", "random_state", "watch", "is_bound", "is_left", "address", "kind"),
     )
 
@@ -72,6 +74,7 @@ class Known:
         # Something else saves and restores it.
         self.is_left = False
         self.kind = type(value)
+        self.was_empty = self.kind in _TABLES and not value
         # Of a tensor's first element.
         self.address = 0
 

@@ -88,8 +88,13 @@ class _Looker:
         for known in pending:
             if id(known.value) not in reached:
                 reached.add(id(known.value))
-                replaced = self._visit(known)
-                pending += (child for step, child in known.children.items() if step not in replaced)
+                # Most objects are the modules' empty tables of hooks.
+                if known.was_empty and not known.value:
+                    continue
+                if replaced := self._visit(known):
+                    pending += (child for step, child in known.children.items() if step not in replaced)
+                else:
+                    pending += known.children.values()
                 pending += self._encoder.reached
                 self._encoder.reached.clear()
 

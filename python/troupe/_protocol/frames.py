@@ -166,6 +166,7 @@ class Run(TypedDict):
     rate_scale: float
     alarm_above: float
     careful: bool
+    may_spin: bool
 
 
 class Examine(TypedDict):

@@ -19,6 +19,7 @@ from .._determinism import kernels
 from .._devices import accelerator
 from .._distributed.replicas import Replicas, is_lost_peer
 from .._private_apis import probes
+from .._process import openmp
 from .._process.failures import as_failure
 from .._process.shutdown import OutputTail
 from .._protocol.control_page import open_page
@@ -267,6 +268,7 @@ class Supervised:
         self._files.begin_training(self._step_under_way)
         if self._replicas:
             self._replicas.start_sampling()
+        openmp.let_threads_spin(command["may_spin"])
         training.grant(command)
         if self._examiner:
             self._examiner.begin_step()

@@ -18,7 +18,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from .._base.blame import acts_for_script
 from .._base.errors import Misuse, does_not_fit
 from .._determinism.generators import is_generator, numpy
-from .._private_apis.pytorch import buffers_of, parameters_of
+from .._private_apis.pytorch import MODULE_ATTRIBUTES, buffers_of, parameters_of
 from . import dtensor
 from . import optimizers as optimizer_state
 from .decode import Loader
@@ -194,7 +194,8 @@ class State:
             if isinstance(value, nn.Module):
                 for part in value.modules():
                     members = [part, *parameters_of(part).values(), *buffers_of(part).values()]
-                    members += [one for one in vars(part).values() if isinstance(one, Tensor) or is_generator(one)]
+                    own = [one for name, one in vars(part).items() if name not in MODULE_ATTRIBUTES]
+                    members += [one for one in own if isinstance(one, Tensor) or is_generator(one)]
                     reached.update((id(one), one) for one in members if one is not None)
                 return
             if isinstance(value, Optimizer):

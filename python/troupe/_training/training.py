@@ -292,7 +292,7 @@ class Training(abc.ABC):
 
     def _rehearse(self, until: int, step: FirstStep) -> None:
         self.is_rehearsing = True
-        usual = {"type": "run", "alarm_above": float("inf"), "careful": False}
+        usual = {"type": "run", "alarm_above": float("inf"), "careful": False, "may_spin": True}
         self.grant({"until": until, "next_batch": step["behind"], "rate_scale": step["rate_scale"], **usual})  # type: ignore[typeddict-item]
 
     def _end_rehearsal(self) -> None:

@@ -12,6 +12,7 @@
 #include "runtime/core/base/fail_fast.hpp"
 #include "runtime/platform/process/descendants.hpp"
 #include "runtime/platform/process/installation.hpp"
+#include "runtime/platform/process/spinning.hpp"
 #include "runtime/platform/process/worker_process.hpp"
 
 namespace troupe {

@@ -28,13 +28,6 @@ std::int64_t bytes_read(pid_t process) {
   return total;
 }
 
-double cpu_seconds(pid_t process) {
-  clockid_t clock = 0;
-  timespec used{};
-  if (::clock_getcpuclockid(process, &clock) != 0 || ::clock_gettime(clock, &used) != 0) return 0;
-  return static_cast<double>(used.tv_sec) + (1e-9 * static_cast<double>(used.tv_nsec));
-}
-
 constexpr std::array stop_signals{SIGINT, SIGTERM, SIGHUP};
 
 void overhear(int /*number*/) {}
@@ -87,14 +80,11 @@ void keep_freed_memory() {
   ::mallopt(M_MXFAST, 0);  // Freeing a tensor would merge these bins again, many times a step.
 }
 
-std::map<std::string, std::string> spinning_limits() {
-  if (std::getenv("OMP_WAIT_POLICY") != nullptr) return {};
-  // A thread that yields while it spins loses its core for a whole time slice.
-  return {{"KMP_BLOCKTIME", "40us"}, {"KMP_USE_YIELD", "0"}, {"GOMP_SPINCOUNT", "1000"}};
-}
-
-void limit_spinning() {
-  for (const auto& [name, value] : spinning_limits()) ::setenv(name.c_str(), value.c_str(), 0);
+double cpu_seconds(pid_t process) {
+  clockid_t clock = 0;
+  timespec used{};
+  if (::clock_getcpuclockid(process, &clock) != 0 || ::clock_gettime(clock, &used) != 0) return 0;
+  return static_cast<double>(used.tv_sec) + (1e-9 * static_cast<double>(used.tv_nsec));
 }
 
 void log_to(const path& file) {

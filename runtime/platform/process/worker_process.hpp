@@ -18,11 +18,9 @@ descriptor bind_to_coordinator(int coordinator_pid);
 /// With glibc's defaults, every step would pay page faults for its activations.
 void keep_freed_memory();
 
-/// The variables that make an idle OpenMP thread spin for microseconds, unless the user has a policy of their own. On a
-/// busy machine a longer spin holds the very core that the awaited thread needs, and training is ten times as slow.
-std::map<std::string, std::string> spinning_limits();
-/// Call before LibTorch runs.
-void limit_spinning();
+/// Of all its threads. 0 if it has gone.
+double cpu_seconds(pid_t process);
+
 
 /// Appends standard output and standard error to `file` from now on.
 void log_to(const path& file);

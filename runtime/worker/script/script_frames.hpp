@@ -69,6 +69,7 @@ struct run {
   double rate_scale = 1;
   double alarm_above = 0;
   bool careful = false;
+  bool may_spin = true;
 };
 
 /// The next step is to be observed. Its report is followed by `examined`.

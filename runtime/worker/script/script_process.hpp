@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/platform/process/python_stacks.hpp"
+#include "runtime/platform/process/spinning.hpp"
 #include "runtime/worker/loops/engine.hpp"
 #include "runtime/worker/script/job_process.hpp"
 #include "runtime/worker/script/script_frames.hpp"
@@ -56,6 +57,7 @@ public:
   pid_t pid() const { return process_ ? process_->pid() : 0; }
   /// How long it took to reach its loop.
   double start_secs() const { return start_secs_; }
+  bool may_spin() { return !crowd_.is_crowded(pid(), setup_.config.train.place.threads); }
   /// Returns how it ended.
   std::string end();
 
@@ -93,6 +95,7 @@ private:
   frame_socket socket_;
   std::optional<socket_watcher> watcher_;
   frames::ready declared_;
+  crowd_meter crowd_;
   // What an inspection has printed and said, which belongs to the trainer's record if it goes on as that.
   descriptor output_;
   off_t output_shown_ = 0;

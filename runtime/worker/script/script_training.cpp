@@ -63,7 +63,8 @@ void script_training::grant(step_number until) {
                   .next_batch = jump_,
                   .rate_scale = rate_scale_,
                   .alarm_above = until >= recovery.begin_steps ? recovery.loss_upper_bound : bounds::infinity,
-                  .careful = step_ < setup.careful_through});
+                  .careful = step_ < setup.careful_through,
+                  .may_spin = process_->may_spin()});
   jump_.reset();
   process_->usage.look_at_memory(process_->pid(), step_);
 }

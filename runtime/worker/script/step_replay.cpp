@@ -99,7 +99,8 @@ void step_replay::make_until(step_number until) {
     process_->send(frames::run{.until = end,
                                .next_batch = jumps.contains(step_) ? std::optional{jumps.at(step_)} : std::nullopt,
                                .rate_scale = later_rate == rates.begin() ? 1 : std::prev(later_rate)->second,
-                               .alarm_above = bounds::infinity});
+                               .alarm_above = bounds::infinity,
+                               .may_spin = process_->may_spin()});
     const std::vector<step_outcome> made = outcomes_in(frames::read<frames::steps>(await_answer()), step_, end);
     if (made.empty()) throw std::runtime_error{fmt::format("the script's loop has ended after step {}", step_)};
     outcomes_.insert(outcomes_.end(), made.begin(), made.end());

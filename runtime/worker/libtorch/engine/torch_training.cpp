@@ -174,6 +174,7 @@ void torch_training::pool_with_replicas(accumulated& total) {
 }
 
 void torch_training::make_step(const step_plan& plan) {
+  let_threads_spin(!crowd_.is_crowded(0, setup_.config.train.place.threads));
   accumulated total = accumulate(plan);
   follow_the_module();
   if (replicas_) pool_with_replicas(total);

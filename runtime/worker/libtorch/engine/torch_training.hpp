@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/platform/process/spinning.hpp"
 #include "runtime/worker/data/batch_order.hpp"
 #include "runtime/worker/libtorch/engine/gpu_memory.hpp"
 #include "runtime/worker/libtorch/engine/model_state.hpp"
@@ -71,6 +72,7 @@ private:
   std::optional<loss_scaler> scaler_;
   callback_context context_;
   snapshot_copier copier_;
+  crowd_meter crowd_;
   std::optional<replica_group> replicas_;
   bool state_shared_ = false;
   bool has_other_layers_ = false;
