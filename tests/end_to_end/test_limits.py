@@ -130,7 +130,7 @@ CROWDING = """
 import ctypes, subprocess
 
 toy, spin_millis = Toy(), ctypes.CDLL(None).kmp_get_blocktime
-for step, batch in troupe.steps(toy.batches, state=toy.state, max_steps=20_000, checkpoint_every=20_000):
+for step, batch in troupe.steps(toy.batches, state=toy.state, max_steps=100_000, checkpoint_every=100_000):
     if step.number == 1:
         assert spin_millis() == 1
         for _ in os.sched_getaffinity(0):
@@ -144,4 +144,4 @@ for step, batch in troupe.steps(toy.batches, state=toy.state, max_steps=20_000, 
 def test_a_trainers_threads_stop_spinning_once_others_want_their_cores(scripts):
     run = scripts.write(CROWDING).run(f"train.threads={max(2, len(os.sched_getaffinity(0)))}")
     run.finish()
-    assert run.steps("trial_ended") < [20_000]
+    assert run.steps("trial_ended") < [100_000]

@@ -64,19 +64,21 @@ double busy_ticks_in(std::istream& statistics, const std::set<int>& cores, bool 
 
 bool crowd_meter::is_crowded(pid_t process, std::int64_t threads) {
   constexpr double least_secs = 0.5;
+  // An answer comes too late for a short burst, such as an evaluation.
+  constexpr double tolerated_secs = 2;
   constexpr double tolerated_cores = 0.5;
   const instant now = std::chrono::steady_clock::now();
-  if (threads < 2 || (looked_at_ && to_seconds(now - *looked_at_) < least_secs)) return is_crowded_;
+  const double elapsed = looked_at_ ? to_seconds(now - *looked_at_) : 0;
+  if (threads < 2 || (looked_at_ && elapsed < least_secs)) return crowded_secs_ > tolerated_secs;
   const std::set<int> cores = allowed_cores();
   std::ifstream statistics{"/proc/stat"};
   const bool is_niced = ::getpriority(PRIO_PROCESS, static_cast<id_t>(process)) > 0;
   const double busy_secs = busy_ticks_in(statistics, cores, is_niced) / static_cast<double>(::sysconf(_SC_CLK_TCK));
   const double before = std::exchange(others_secs_, busy_secs - cpu_seconds(process));
-  if (const std::optional<instant> since = std::exchange(looked_at_, now)) {
-    const double taken = (others_secs_ - before) / to_seconds(now - *since);
-    is_crowded_ = taken > static_cast<double>(std::ssize(cores) - threads) + tolerated_cores;
-  }
-  return is_crowded_;
+  const double spare_secs = (static_cast<double>(std::ssize(cores) - threads) + tolerated_cores) * elapsed;
+  crowded_secs_ = others_secs_ - before > spare_secs ? crowded_secs_ + elapsed : 0;
+  looked_at_ = now;
+  return crowded_secs_ > tolerated_secs;
 }
 
 }  // namespace troupe

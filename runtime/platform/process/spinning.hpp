@@ -33,7 +33,7 @@ public:
 private:
   std::optional<instant> looked_at_;
   double others_secs_ = 0;
-  bool is_crowded_ = false;
+  double crowded_secs_ = 0;
 };
 
 }  // namespace troupe
