@@ -5,6 +5,7 @@ import os
 
 import torch
 from torch import nn
+from torch.distributed.rendezvous import rendezvous
 
 import troupe
 from bench.workloads import news
@@ -21,7 +22,11 @@ torch.manual_seed(0)
 training, test = Images(training=True), Images(training=False)
 model = make_model(options.model)
 if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-    torch.distributed.init_process_group("gloo")
+    # torchrun keeps its store through a restart, and a rank that finds the address of a dead one there may hang.
+    store, rank, ranks = next(rendezvous("env://"))
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    store = torch.distributed.PrefixStore(attempt, store)  # type: ignore[attr-defined]
+    torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
     model = nn.parallel.DistributedDataParallel(model)
     torch.manual_seed(torch.distributed.get_rank())
 optimizer = torch.optim.Adam(model.parameters(), lr=options.rate, fused=True)

@@ -32,7 +32,7 @@ def test_a_killed_script_goes_on_from_memory_unless_that_is_turned_off(scripts, 
 
 
 def test_on_a_node_it_goes_on_from_memory_with_its_log_cut_back(scripts):
-    script = SLOW_STEPS.replace("    time.sleep", '    print(step.number, file=log, flush=True)\n    time.sleep')
+    script = SLOW_STEPS.replace("    time.sleep", "    print(step.number, file=log, flush=True)\n    time.sleep")
     run = scripts.write(script.replace("toy = Toy()", 'toy, log = Toy(), open(troupe.job.dir / "steps", "w")')).run()
     scripts.node(run.start("--listen=127.0.0.1:0", "--slots=0"), "box")
     run.wait()

@@ -72,6 +72,7 @@ class Plain:
                 "rate_scale": 1,
                 "alarm_above": math.inf,
                 "careful": False,
+                "may_spin": True,
             }
         )
         self._has_granted = True

@@ -21,7 +21,6 @@ void keep_freed_memory();
 /// Of all its threads. 0 if it has gone.
 double cpu_seconds(pid_t process);
 
-
 /// Appends standard output and standard error to `file` from now on.
 void log_to(const path& file);
 
