@@ -32,8 +32,8 @@ std::uint64_t own_shard(const checkpoint_reader& checkpoint, int rank) {
   stored_tensor tensor = checkpoint.tensors().at("model.shard");
   const shape start{rank % tensor.sizes.at(0)};
   std::erase_if(tensor.pieces, [&](const stored_tensor::piece& piece) { return piece.start != start; });
-  tensor.sizes = {1};
-  tensor.pieces.at(0).start = {0};
+  tensor.sizes = shape{1};
+  tensor.pieces.at(0).start = shape{0};
   std::uint64_t shard = 0;
   checkpoint.read_whole(tensor, {reinterpret_cast<char*>(&shard), sizeof shard});
   return shard;
