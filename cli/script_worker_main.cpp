@@ -18,9 +18,11 @@ int with_fork_server(const std::function<int(const std::function<fork_access()>&
   fork_servers servers;
   auto [watched, lifeline] = socket_pair();
   int status = exit_failed;
-  {
+  try {
     const descriptor held = std::move(lifeline);
     status = work([&] { return fork_access{servers.requests(), descriptor{::fcntl(held.get(), F_DUPFD_CLOEXEC, 0)}}; });
+  } catch (const std::exception& error) {
+    status = report_error(error);
   }
   // Until the jobs' keepers are gone too.
   constexpr int patience_ms = 10'000;
@@ -46,11 +48,7 @@ int verify_script(const verify_arguments& arguments) {
 int replay_script(const std::string& file) {
   const auto request = json_as<replay_request>(json::parse(read_whole(real_file_system(), file)));
   return with_fork_server([&](const std::function<fork_access()>& connect) {
-    try {
-      return replay_in_worker(script_host{.forks = connect()}, request);
-    } catch (const std::exception& error) {
-      return report_error(error);
-    }
+    return replay_in_worker(script_host{.forks = connect()}, request);
   });
 }
 

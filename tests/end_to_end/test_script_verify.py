@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from harness import living_descendants
 
 SCRIPT = """
 import itertools, time
@@ -67,3 +68,13 @@ def test_a_scheduler_that_is_left_out_is_a_misuse(scripts):
     before = "decay = torch.optim.lr_scheduler.StepLR(toy.optimizer, 3)"
     scripts.write(SCRIPT.format(before=before, inside="step.number > 1 and decay.step()"))
     assert re.search("the scheduler .*decay.* is not in state", scripts.troupe("verify", "train.py", status=2).stderr)
+
+
+def test_no_process_outlives_an_error_however_slowly_it_ends(scripts):
+    slow_exits = "import os, time\nleave = os._exit\nos._exit = lambda status: (time.sleep(1), leave(status))"
+    (scripts.folder / "site").mkdir()
+    (scripts.folder / "site/sitecustomize.py").write_text(slow_exits)
+    scripts.environment["PYTHONPATH"] = str(scripts.folder / "site")
+    scripts.write(SCRIPT.format(before="", inside="raise KeyError('a fault')"))
+    assert "a fault" in scripts.troupe("verify", "train.py", status=1).stderr
+    assert not living_descendants()
