@@ -27,8 +27,7 @@ def open_store(address: Address, start: Start, link: Link) -> Any:
     host, port, listener = address["host"], address["port"], None
     if start["rank"] == 0:
         # Left to itself, a TCPStore listens on every interface.
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, 0), family=family, backlog=socket.SOMAXCONN)
+        listener = listen_at(host)
         port = listener.getsockname()[1]
         link.send({"type": "store", "port": port})
     os.environ["MASTER_PORT"] = str(port)
@@ -39,6 +38,11 @@ def open_store(address: Address, start: Start, link: Link) -> Any:
         options = {"master_listen_fd": listener.detach(), "use_libuv": False, "wait_for_workers": False}
         return dist.TCPStore(host, port, None, True, PATIENCE, **options)
     return dist.TCPStore(host, port, None, False, PATIENCE)
+
+
+def listen_at(host: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host, 0), family=family, backlog=socket.SOMAXCONN)
 
 
 def _fork_ranks(start: Start) -> None:

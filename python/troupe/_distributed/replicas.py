@@ -1,10 +1,12 @@
 """What a trainer's replicas tell each other between two steps, and what each shows of where it stands."""
 
+import contextlib
 import random
 import re
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,6 +16,7 @@ from .._base.errors import LostPeer
 from .._base.host import Host
 from .._private_apis import probes, pytorch
 from .._protocol.control_page import POSITION, PULSE
+from .flags import FlagExchange
 from .rendezvous import PATIENCE, dist
 
 _LOST_PEER = re.compile(
@@ -23,8 +26,6 @@ _LOST_PEER = re.compile(
 _SAMPLE_SECS = 0.02
 # Above any number of collectives in one step.
 _IN_MEETING = (1 << 24) - 1
-# Enough to count the most replicas that a config allows.
-_FLAG_BITS = 13
 
 
 def is_lost_peer(traceback: str) -> bool:
@@ -32,27 +33,37 @@ def is_lost_peer(traceback: str) -> bool:
     return bool(_LOST_PEER.search(traceback))
 
 
-class Replicas:
-    """They meet on a Gloo group of their own, so the script's groups and GPU streams are left alone."""
+@contextlib.contextmanager
+def _as_lost_peer() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        raise LostPeer(f"it lost touch with another rank: {error}") from None
 
-    def __init__(self, store: Any, rank: int, count: int, host: Host) -> None:
+
+class Replicas:
+    """They meet on connections of their own, so the script's groups and GPU streams are left alone."""
+
+    def __init__(self, store: Any, store_host: str, rank: int, count: int, host: Host) -> None:
         self.count = count
         self.rank = rank
         self._control = host.control
         self._counts_collectives = probes.allows(probes.Feature.SLOW_REPLICA, host.warn)
-        self._word = torch.zeros(1, dtype=torch.int64, device="cpu")
         # The places that all replicas pass, and the script's collectives up to the last of them.
         self._marks = self._collectives_at_mark = 0
         self._is_meeting = False
         self._dwell: Counter[int] | None = None
         threading.Thread(target=self._sample, name="troupe-pulse", daemon=True).start()
-        self._group = dist.ProcessGroupGloo(dist.PrefixStore("troupe", store), rank, count, PATIENCE)
+        own = dist.PrefixStore("troupe", store)
+        self._group = dist.ProcessGroupGloo(own, rank, count, PATIENCE)
+        with _as_lost_peer():
+            self._flags = FlagExchange(own, store_host, rank, count)
 
     def any(self, *flags: object) -> list[bool]:
-        """For up to four flags, whether any replica has it set."""
-        self._word.fill_(sum(bool(flag) << (index * _FLAG_BITS) for index, flag in enumerate(flags)))
-        word = int(self._add_up(self._word))
-        return [bool((word >> (index * _FLAG_BITS)) % (1 << _FLAG_BITS)) for index in range(len(flags))]
+        """For up to eight flags, whether any replica has it set."""
+        with self._meeting():
+            union = self._flags.union(sum(1 << index for index, flag in enumerate(flags) if flag))
+        return [bool(union & 1 << index) for index in range(len(flags))]
 
     def gather(self, number: int) -> list[int]:
         numbers = torch.zeros(self.count, dtype=torch.int64, device="cpu")
@@ -68,10 +79,8 @@ class Replicas:
     def hand_out(self, tensor: Tensor) -> None:
         """Fills the others' with rank 0's. It is contiguous, and in the host's memory."""
         self.mark()
-        try:
+        with _as_lost_peer():
             self._group.broadcast([tensor.view(-1).view(torch.uint8)]).wait()
-        except RuntimeError as error:
-            raise LostPeer(f"it lost touch with another rank: {error}") from None
 
     def least(self, number: int) -> int:
         return min(self.gather(number))
@@ -93,14 +102,17 @@ class Replicas:
         return pytorch.count_collectives() if self._counts_collectives else 0
 
     def _add_up(self, numbers: Tensor) -> Tensor:
+        with self._meeting():
+            self._group.allreduce([numbers]).wait()
+        return numbers
+
+    @contextlib.contextmanager
+    def _meeting(self) -> Iterator[None]:
         self._is_meeting = True
         self.mark()
-        try:
-            self._group.allreduce([numbers]).wait()
-        except RuntimeError as error:
-            raise LostPeer(f"it lost touch with another rank: {error}") from None
+        with _as_lost_peer():
+            yield
         self._is_meeting = False
-        return numbers
 
     def _sample(self) -> None:
         # At random times, which no rhythm of the steps can fall in with.

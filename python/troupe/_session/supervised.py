@@ -75,7 +75,9 @@ class Supervised:
         return os.getpid() != self._pid
 
     def meet_replicas(self, store: Any) -> None:
-        self._replicas = Replicas(store, self._start["rank"], self._start["replicas"], self)
+        start = self._start
+        assert start["store"]
+        self._replicas = Replicas(store, start["store"]["host"], start["rank"], start["replicas"], self)
 
     def watch_top(self, early_variables: dict[str, str]) -> None:
         """Call it just before the script."""
