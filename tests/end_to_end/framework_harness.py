@@ -10,6 +10,14 @@ from environments import environment
 from harness import Run, adopt_orphans
 
 SCRIPTS = Path(__file__).with_name("frameworks")
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+# Now and then a rank with a Gloo group aborts while Python shuts down, after its script has ended well.
+WITHOUT_SHUTDOWN = """
+import os, runpy, sys
+del sys.argv[0]
+kept = runpy.run_path(sys.argv[0], run_name="__main__")
+os._exit(0)
+"""
 
 
 def interpreter():
@@ -59,7 +67,7 @@ class Place:
 def compare(folder, script, arguments, dies_in, *sets):
     """Returns the place of the run, which has ended as plain `python` does."""
     ranks = script.startswith("hugging_face") and "--devices=2" in arguments
-    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"] * ranks
+    launch = [*TORCHRUN, "--no-python", interpreter(), "-B", "-c", WITHOUT_SHUTDOWN] * ranks
     plain = Place(folder / "plain", script, arguments).python(*launch)
     often = ["checkpoint.every_steps=1"] * (dies_in == "all")
     supervised = Place(folder / "supervised", script, arguments, DIE_IN=dies_in)
